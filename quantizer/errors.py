@@ -1,0 +1,35 @@
+"""The errors and the warning that the library raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class QuantizerError(Exception):
+    """A problem that the caller can fix; the message says how."""
+
+
+class ConfigError(QuantizerError):
+    """An option, rule, op ID or saved plan is wrong."""
+
+
+class ModelError(QuantizerError):
+    """The model cannot be read, run or written."""
+
+
+class DataError(QuantizerError):
+    """The batches or the saved calibration do not fit the model."""
+
+
+class QuantizerWarning(UserWarning):
+    """The call succeeded, but its result deserves a look."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a mistyped one, or else a few of them."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    names = list(by_lower_case.values())
+    listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    return f"Choose from {listed}." if names else "There is none to choose from."
