@@ -1,0 +1,28 @@
+# Every target sets up what it needs in .venv. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+BIN := .venv/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+export NNCF_CI := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: test demo lint
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q
+
+demo: .venv/installed-demo
+	$(BIN)/python -m examples.demo
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p quantizer
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra in setup.cfg.
+.venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
