@@ -1,0 +1,105 @@
+"""The quantizers under comparison, each as a function (float file, feeds, output file).
+
+They import their library when called, so that a process pays only for the one that it runs.
+Temporary files go in the current folder.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+
+from .feeds import Feed
+
+PER_CHANNEL_OPSET = 13
+
+
+class Tool(NamedTuple):
+    #: Imported before the clock starts.
+    library: str
+    quantize: Callable[[Path, list[Feed], Path], None]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.library == "quantizer"
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec(self.library.partition(".")[0]) is not None
+
+
+def ours(model: Path, feeds: list[Feed], out: Path, **options: Any) -> None:
+    from quantizer import QuantizerConfig, quantize
+
+    quantize(model, QuantizerConfig(progress=False, **options), feeds).save(out)
+
+
+def ort_static(
+    model: Path, feeds: list[Feed], out: Path, op_types: list[str] | None = None
+) -> None:
+    """MinMax, per-channel weights, uint8 activations and Q/DQ, after the advised pre-processing."""
+    from onnxruntime import quantization
+
+    remaining = iter(feeds)
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> Feed | None:
+            return next(remaining, None)
+
+    source, prepared = _with_per_channel_opset(model), Path("prepared.onnx")
+    try:
+        quantization.quant_pre_process(source, prepared)
+    except Exception:  # Symbolic shape inference gives up on some models, with any kind of error.
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        prepared,
+        out,
+        Reader(),
+        quant_format=quantization.QuantFormat.QDQ,
+        op_types_to_quantize=op_types,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+        calibrate_method=quantization.CalibrationMethod.MinMax,
+    )
+
+
+def ort_dynamic(model: Path, feeds: list[Feed], out: Path) -> None:
+    from onnxruntime import quantization
+
+    # Given a path, it would write a temporary file into the workload's folder.
+    quantization.quantize_dynamic(
+        onnx.load(model), out, per_channel=True, weight_type=quantization.QuantType.QInt8
+    )
+
+
+def nncf_default(model: Path, feeds: list[Feed], out: Path) -> None:
+    import nncf
+
+    source = onnx.load(_with_per_channel_opset(model))
+    onnx.save(nncf.quantize(source, nncf.Dataset(feeds), subset_size=len(feeds)), out)
+
+
+def _with_per_channel_opset(path: Path) -> Path:
+    model = onnx.load(path)
+    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    if opset >= PER_CHANNEL_OPSET:
+        return path
+    raised = Path("raised.onnx")
+    onnx.save(onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET), raised)
+    return raised
+
+
+TOOLS = {
+    "ours": Tool("quantizer", ours),
+    "ours-fast": Tool("quantizer", partial(ours, effort="fast")),
+    "ort-static": Tool("onnxruntime.quantization", ort_static),
+    "ort-heavy": Tool(
+        "onnxruntime.quantization", partial(ort_static, op_types=["Conv", "MatMul", "Gemm"])
+    ),
+    "ort-dynamic": Tool("onnxruntime.quantization", ort_dynamic),
+    "nncf": Tool("nncf", nncf_default),
+}
