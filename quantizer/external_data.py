@@ -13,6 +13,8 @@ from .errors import ModelError
 from .graphs import Array
 from .model_checks import bodies
 
+LFS_HEADER = b"version https://git-lfs"
+
 
 class ExternalData:
     """The data files of one model. Each is mapped once, however many tensors it holds."""
@@ -47,7 +49,7 @@ class ExternalData:
         content = self._contents[location]
         start = int(entries.get("offset", 0))
         size = (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
-        if content[: len(b"version https://git-lfs")] == b"version https://git-lfs":
+        if bytes(content[: len(LFS_HEADER)]) == LFS_HEADER:
             raise ModelError(
                 f"The external data {location!r} is a Git LFS pointer. Run `git lfs pull`."
             )

@@ -12,12 +12,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from onnx import numpy_helper
 
 from .errors import ModelError
-from .external_data import ExternalData
+from .external_data import LFS_HEADER, ExternalData
 from .model_checks import bodies, check_structure
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-_LFS_HEADER = b"version https://git-lfs"
 
 
 def load_model(source: ModelSource) -> ir.Model:
@@ -122,7 +120,7 @@ def _read(source: ModelSource) -> onnx.ModelProto:
 def _parse(data: bytes, label: str) -> onnx.ModelProto:
     if not data:
         raise ModelError(f"{label} is empty. Download or export the model again.")
-    if data.startswith(_LFS_HEADER):
+    if data.startswith(LFS_HEADER):
         raise ModelError(f"{label} is a Git LFS pointer, not the model. Run `git lfs pull`.")
     proto = onnx.ModelProto()
     try:

@@ -56,7 +56,7 @@ def _fold_into(layer: ir.Node, editor: Editor) -> None:
 
 
 def _channel_axis(layer: ir.Node) -> int:
-    return 0 if layer.op_type == "Conv" or layer.attributes.get_int("transB", 0) else 1
+    return 0 if layer.op_type == "Conv" or layer.attributes.get_int("transB") else 1
 
 
 def _channel_count(layer: ir.Node, weight: Array) -> int:

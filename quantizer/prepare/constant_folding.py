@@ -27,7 +27,7 @@ _PARAMETER_INPUTS = {
     "MatMul": (1,),
     "RNN": (1, 2, 3),
 }
-_MAX_GROWTH = 2
+_MAX_GROWTH = 1.5
 _SMALL_BYTES = 16384  # a result up to this size is always worth storing
 _SHARED_BYTES = 1024  # equal results from this size on are stored once
 

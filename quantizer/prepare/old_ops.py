@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ..graphs import constant_of, name_of
 from .edits import Editor, schema_of, set_input
+from .shapes import infer_shapes
 
 OLDEST_OPSET = 13  # the first with per-axis Q/DQ
 
@@ -35,21 +36,23 @@ def upgrade_ops(model: ir.Model, nodes: list[ir.Node]) -> None:
     editor = Editor(model)
     for node in nodes:
         _move_attributes(node, editor)
-        if node.op_type in ("Softmax", "LogSoftmax", "Hardmax"):
-            _upgrade_softmax(node, editor)
-        elif node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11):
+        if node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11):
             _upgrade_resize(node, editor)
         elif node.op_type == "BatchNormalization":
             node.attributes.pop("spatial", None)
         node.op_type = _RENAMED.get(node.op_type, node.op_type)
     model.opset_imports[""] = OLDEST_OPSET
+    infer_shapes(model)  # it finds more ranks at the new opset
+    for node in nodes:
+        if node.op_type in ("Softmax", "LogSoftmax", "Hardmax"):
+            _upgrade_softmax(node, editor)
 
 
 def _can_upgrade(node: ir.Node, opset: int) -> bool:
     if node.op_type == "Scan" and opset < 9:  # it had a batch axis
         return False
     attributes = set(node.attributes) - set(_MOVED.get(node.op_type, ()))
-    if node.op_type == "BatchNormalization" and node.attributes.get_int("spatial", 1):
+    if node.op_type == "BatchNormalization" and node.attributes.get_int("spatial") != 0:
         attributes.discard("spatial")
     if node.op_type in _RENAMED:
         return attributes <= {"axis", "mode"}

@@ -9,7 +9,7 @@ from .old_ops import OLDEST_OPSET, upgrade_ops
 
 NEWEST_OPSET = 27  # the newest with a QuantizeLinear kernel
 _OLDEST_IR = 4  # the first in which an initializer need not be an input
-_NEWEST_IR = 13
+_NEWEST_IR = 14  # the newest that onnxruntime loads
 
 
 def clean_imports(model: ir.Model) -> None:
@@ -42,6 +42,9 @@ def _can_lower(node: ir.Node, opset: int) -> bool:
         return new is old  # onnxruntime has a few ops of its own in the default domain
     if new.since_version == old.since_version:
         return True
+    if node.op_type == "Mod" and not node.attributes.get_int("fmod"):
+        dtype = node.outputs[0].dtype
+        return dtype is not None and dtype.is_integer()  # floats used to need fmod=1
     return _same_interface(node, new, old) and _types_fit(node, old)
 
 

@@ -58,6 +58,9 @@ def _outline(model: ir.Model) -> onnx.ModelProto:
     finally:
         for value, tensor in large.items():
             value.const_value = tensor
+    for entry in proto.opset_import:
+        if (entry.domain, entry.version) == ("", 13):
+            entry.version = 14  # the same shapes, but Reshape and arithmetic follow computed sizes
     constants = {tensor.name: tensor for tensor in proto.graph.initializer}
     for depth, graph in enumerate(_graphs(proto.graph)):
         for info in graph.output:
