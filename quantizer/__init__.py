@@ -1,0 +1,25 @@
+"""INT8 post-training quantization of ONNX models that checks its own work."""
+
+from .api import list_ops, quantize
+from .choices import Form, ScaleAlgo
+from .config import QuantizerConfig
+from .errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .plan import Plan
+from .propagation import QuantParams
+from .result import QuantizedModel
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "Form",
+    "ModelError",
+    "Plan",
+    "QuantParams",
+    "QuantizedModel",
+    "QuantizerConfig",
+    "QuantizerError",
+    "QuantizerWarning",
+    "ScaleAlgo",
+    "list_ops",
+    "quantize",
+]

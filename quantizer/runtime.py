@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from .errors import ConfigError, ModelError
+from .errors import ConfigError, DataError, ModelError
+from .graphs import Feed
 
 Session = Any  # onnxruntime ships no types
 
@@ -79,3 +81,11 @@ def _load(source: bytes | str, options: Any, arguments: dict[str, Any]) -> Sessi
             f"onnxruntime cannot load the model: {error}\n"
             "If it has custom ops, name their shared library in custom_op_libraries."
         ) from error
+
+
+def run(session: Session, feed: Feed, outputs: Sequence[str] | None = None) -> list[Any]:
+    try:
+        return list(session.run(outputs, feed))
+    except Exception as error:
+        shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
+        raise DataError(f"The model does not run on the batch with {shapes}: {error}") from error

@@ -1,0 +1,85 @@
+"""Symmetric int8 scales for weights.
+
+Without VNNI, x86 kernels add each two neighbouring uint8 x int8 products in 16 bits, which
+saturates. Weights are *pair-safe* when every such pair of codes sums to at most 128 in size:
+then no input can saturate, and the step grows far less than it would with 7-bit weights.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .params import SMALLEST_STEP, QuantParams
+
+Array = NDArray[Any]
+
+PAIR_LIMIT = 128
+_BIAS_LIMIT = 2**30  # half of int32, which leaves the other half to the products
+
+
+def _kernel_order(rank: int, axis: int) -> list[int]:
+    """The channel axis first; of the others the first (a Conv's input channel) runs fastest."""
+    others = [i for i in range(rank) if i != axis]
+    return [axis, *others[1:], *others[:1]]
+
+
+def to_rows(weight: Array, axis: int) -> Array:
+    """One row for each channel, in the order in which an integer kernel sums it."""
+    return weight.transpose(_kernel_order(weight.ndim, axis)).reshape(weight.shape[axis], -1)
+
+
+def from_rows(rows: Array, shape: tuple[int, ...], axis: int) -> Array:
+    order = _kernel_order(len(shape), axis)
+    return rows.reshape([shape[i] for i in order]).transpose(np.argsort(order))
+
+
+def _magnitude(rows: Array) -> Array:
+    return np.asarray(np.maximum(rows.max(-1, initial=0), -rows.min(-1, initial=0)))
+
+
+def _pair_sums(rows: Array) -> Array:
+    return np.asarray(rows[..., 0:-1:2] + rows[..., 1::2])
+
+
+def _thresholds(rows: Array, pair_safe: bool) -> Array:
+    largest = _magnitude(rows)
+    return np.maximum(largest, _magnitude(_pair_sums(rows))) if pair_safe else largest
+
+
+def is_pair_safe(code_rows: Array) -> bool:
+    return bool((_magnitude(_pair_sums(code_rows.astype(np.int16))) <= PAIR_LIMIT).all())
+
+
+def symmetric_params(thresholds: Array | float, axis: int | None) -> QuantParams:
+    """Codes from -127 to 127 that reach to `thresholds`."""
+    steps = np.asarray(thresholds, np.float32) / np.float32(127)
+    # An all-zero channel takes the finest step beside it, so that its bias stays exact.
+    spare = steps[steps > 0].min() if steps.any() else SMALLEST_STEP
+    steps = np.maximum(np.where(steps > 0, steps, spare), SMALLEST_STEP)
+    return QuantParams(steps, 0, "int8", axis, "observed")
+
+
+def weight_params(
+    weight: Array, axis: int, *, per_channel: bool = True, pair_safe: bool = False
+) -> QuantParams:
+    """Scales for a weight whose output channels lie along `axis`."""
+    thresholds = _thresholds(to_rows(weight, axis), pair_safe)
+    if per_channel:
+        return symmetric_params(thresholds, axis)
+    return symmetric_params(thresholds.max(), None)
+
+
+def recurrent_params(*weights: Array, pair_safe: bool = False) -> QuantParams:
+    """One scale for each direction and gate row, shared by all the matrices given."""
+    return symmetric_params(np.max([_thresholds(w, pair_safe) for w in weights], axis=0), 1)
+
+
+def make_room_for_bias(params: QuantParams, bias: Array, input_step: float) -> QuantParams:
+    """Widen the steps of channels whose bias, at step input x weight, would overflow int32."""
+    needed = np.abs(bias.astype(np.float64)) / (input_step * _BIAS_LIMIT)
+    needed = needed.max() if params.axis is None else needed
+    if (needed <= params.scale).all():
+        return params
+    return replace(params, scale=np.maximum(params.scale, needed))

@@ -1,0 +1,32 @@
+"""An LSTM on onnxruntime's DynamicQuantizeLSTM, which quantizes its input and state at run time."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graphs import name_of
+from ..ops import Op
+from ..plan import OpPlan
+from .builder import MICROSOFT, Builder
+
+
+def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    matrices, grids = [], []
+    for connection, params in plan.weights.items():
+        source, weight = op.weights[connection], op.weight(connection)
+        matrices.append(b.weight_codes(params.quantize(weight).swapaxes(1, 2), source))
+        steps = np.broadcast_to(params.scale, weight.shape[:2])
+        zero_points = np.full(steps.shape, params.zero_point, params.dtype)
+        grids.append(b.constant(steps, f"{name_of(source)}_scale"))
+        grids.append(b.constant(zero_points, f"{name_of(source)}_zero_point"))
+    rest = map(op.view.optional, ("B", "sequence_lens", "initial_h", "initial_c", "P"))
+    # The kernel rejects `layout`, even 0, and needs the `hidden_size` that ONNX can do without.
+    attributes = {name: value for name, value in op.node.attributes.items() if name != "layout"}
+    node = b.node(
+        "DynamicQuantizeLSTM",
+        *(op.data[0], *matrices, *rest, *grids),
+        outputs=len(op.node.outputs),
+        domain=MICROSOFT,
+        **{"hidden_size": op.weight("R").shape[2], **attributes},
+    )
+    node.name = op.name
+    return [new for old, new in zip(op.node.outputs, node.outputs, strict=True) if old.name]

@@ -1,0 +1,76 @@
+"""Static INT8:  op(x, w, b)  ->  DQ(Q(op(DQ(Q(x)), DQ(int8 w), DQ(int32 b)))).
+
+onnxruntime fuses each such group into one integer kernel.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graphs import Array, constant_of, name_of
+from ..op_table import Role
+from ..ops import Op
+from ..plan import OpPlan
+from ..propagation import QuantParams
+from .builder import Builder
+
+
+def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    ((connection, params),) = plan.weights.items()
+    source = op.weights[connection]
+    x, input_params = b.on_grid(op.data[0]), b.scales[name_of(op.data[0])]
+    codes = b.weight_codes(params.quantize(op.weight()), source)
+    inputs = [x, b.dequantize(codes, params, name_of(source))]
+    bias = constant_of(op.bias)
+    if bias is not None:
+        inputs.append(_int32_bias(b, bias, input_params, params))
+    if op.op_type == "MatMul":
+        y = b.copy(op.node, *inputs[:2]).outputs[0]
+        y = y if bias is None else b.op("Add", y, inputs[2])
+    else:
+        y = b.copy(op.node, *inputs).outputs[0]
+    output = op.outputs[0]
+    if plan.writes_codes:
+        return [b.round_trip(y, name_of(output))]
+    # A MatMul and a float Add would become a float Gemm, and a Q beside other readers stops fusion.
+    meets_add = bias is None and any(node.op_type == "Add" for node in output.consumers())
+    return [b.fence(y) if meets_add or output.name in b.scales else y]
+
+
+def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.Value:
+    step = x.scale * w.scale
+    codes = np.rint(bias.astype(np.float64) / step).astype(np.int32)
+    return b.op(
+        "DequantizeLinear",
+        b.constant(codes, f"{b.scope}_bias"),
+        b.constant(step, f"{b.scope}_bias_scale"),
+        b.constant(np.zeros(np.shape(step), np.int32), "bias_zero_point"),
+        axis=None if w.axis is None else 0,
+        domain=b.qdq_domain,
+    )
+
+
+def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
+    if _keeps_codes(b, op):
+        name = name_of(op.outputs[0])
+        return [b.restore(_clamp(b, b.codes(op.data[0]), op.bounds, b.scales[name]), name)]
+    inputs = [b.on_grid(v) if v is not None and v in op.data else v for v in op.node.inputs]
+    outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
+    return [b.round_trip(new, name_of(old)) for old, new in zip(op.outputs, outputs, strict=True)]
+
+
+def _keeps_codes(b: Builder, op: Op) -> bool:
+    """Whether the op can vanish: its output is its input's codes, at most clamped."""
+    if op.role is Role.RESCALING or op.op_type not in ("Identity", "Mul", "Relu", "Clip"):
+        return False
+    before, after = b.scales[name_of(op.data[0])], b.scales[name_of(op.outputs[0])]
+    same_step = np.isclose(before.scale * op.factor, after.scale, rtol=1e-6, atol=0)
+    return bool(same_step and before.zero_point == after.zero_point)
+
+
+def _clamp(
+    b: Builder, codes: ir.Value, bounds: tuple[float, float], params: QuantParams
+) -> ir.Value:
+    low, high = params.quantize(np.array(bounds, np.float64))
+    if (low, high) == (0, 255):
+        return codes
+    return b.op("Clip", codes, b.constant(low, "low"), b.constant(high, "high"))

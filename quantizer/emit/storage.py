@@ -1,0 +1,36 @@
+"""INT8 storage, float arithmetic:  op(x, w)  ->  op(x, Cast(int8 w) * scale).
+
+onnxruntime folds Cast and Mul when it loads the model; a DequantizeLinear would run on every call.
+"""
+
+import onnx_ir as ir
+
+from ..graphs import name_of
+from ..ops import Op
+from ..plan import OpPlan
+from .builder import Builder
+from .unquantized import fenced
+
+
+def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    restored = {}
+    for connection, params in plan.weights.items():
+        source, weight = op.weights[connection], op.weight(connection)
+        codes = b.weight_codes(params.quantize(weight), source)
+        steps = b.constant(params.steps(weight.ndim), f"{name_of(source)}_scale")
+        if op.op_type == "Gather" and op.view.attribute("axis") == 0:
+            return [_look_up(b, op, codes, steps, params.axis)]
+        restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
+    inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
+    return [value for value in b.copy(op.node, *inputs).outputs if value.name]
+
+
+def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:
+    return b.op("Mul", b.op("Cast", codes, to=ir.DataType.FLOAT), steps)
+
+
+def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | None) -> ir.Value:
+    """An embedding gathers the codes first, so that the table stays INT8 in memory too."""
+    indices = op.view.value("indices")
+    rows = b.copy(op.node, codes, indices).outputs[0]
+    return _restore(b, rows, b.op("Gather", steps, indices) if axis == 0 else steps)

@@ -1,0 +1,36 @@
+"""Writes files so that a failure or Ctrl-C leaves the earlier one whole."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import QuantizerError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to. On success it replaces `path`, with any files written beside it."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.exists() and not target.is_file():
+            raise QuantizerError(f"Cannot write {path}: it is not a regular file. Name a file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The same folder, since only a move within one file system is atomic.
+        with tempfile.TemporaryDirectory(prefix=".quantizer-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            yield draft
+            files = [*(file for file in Path(folder).iterdir() if file != draft), draft]
+            for file in files:
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+                if target.exists():
+                    shutil.copymode(target, file)
+            for file in files:
+                file.replace(target.with_name(file.name))
+    except OSError as error:
+        raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error

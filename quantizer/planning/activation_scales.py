@@ -1,0 +1,134 @@
+"""Gives each tensor of the island its scale: one choice for each group that shares codes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+import onnx_ir as ir
+
+from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_range
+from ..choices import ScaleAlgo
+from ..graphs import constant_of, is_constant, name_of, sole_consumer
+from ..op_table import Role
+from ..ops import Op
+from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
+from .island import Island
+from .problem import Problem
+
+
+def choose_range(histogram: Histogram, algo: ScaleAlgo, percentile: float) -> tuple[float, float]:
+    if algo is ScaleAlgo.PERCENTILE:
+        return percentile_range(histogram, percentile)
+    return {ScaleAlgo.KL: kl_range, ScaleAlgo.MSE: mse_range}.get(algo, max_range)(histogram)
+
+
+class Ranges:
+    """The histograms, and the ranges already searched in them."""
+
+    def __init__(self, histograms: Mapping[str, Histogram], percentile: float) -> None:
+        self.histograms = histograms
+        self._percentile = percentile
+        self._found: dict[tuple[str, ScaleAlgo], tuple[float, float]] = {}
+
+    def of(self, tensor: str, algo: ScaleAlgo) -> tuple[float, float]:
+        if (tensor, algo) not in self._found:
+            self._found[tensor, algo] = choose_range(
+                self.histograms[tensor], algo, self._percentile
+            )
+        return self._found[tensor, algo]
+
+    def width(self, tensor: str) -> float:
+        low, high = self.of(tensor, ScaleAlgo.MAX) if tensor in self.histograms else (0, 0)
+        return high - low
+
+
+class _Rank(IntEnum):
+    USER = 0
+    LAYER_RULE = 1
+    DEFAULT = 2
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """One connection's say in the scale of its group."""
+
+    op: Op
+    tensor: ir.Value
+    algo: ScaleAlgo
+    rank: _Rank
+
+
+def choose_scales(
+    problem: Problem, island: Island, ranges: Ranges
+) -> tuple[dict[str, QuantParams], dict[str, str]]:
+    """The scales, and for each tensor whose scale was observed, the tensor it was observed on."""
+    links = [
+        Link(name_of(op.data[0]), name_of(output), op.factor)
+        for op in island.ops.values()
+        if op.role in (Role.IMMUTABLE, Role.CLAMP)
+        for output in op.outputs
+    ]
+    groups = find_groups(links)
+    tensors = {name_of(v): v for op in island.ops.values() for v in island.tensors(op)}
+    known: dict[str, QuantParams] = {}
+    claims = defaultdict(list)
+    for op in island.ops.values():
+        for claim in _claims(problem, op):
+            if name_of(claim.tensor) in tensors:
+                claims[groups.get(name_of(claim.tensor), name_of(claim.tensor))].append(claim)
+    joins, observed = [], {}
+    for group, rivals in claims.items():
+        first, best = rivals[0], min(rivals, key=lambda claim: claim.rank)
+        written = first.tensor in first.op.outputs
+        # The writer's range serves every reader. Without one, the widest reader's has to.
+        widest = max(rivals, key=lambda claim: ranges.width(name_of(claim.tensor)))
+        head = name_of(past_clamps((first if written else widest).tensor, island))
+        derivable = written and best.rank is not _Rank.USER and head == name_of(first.tensor)
+        if derivable and first.op.op_type == "Concat":
+            joins.append(Join(tuple(map(name_of, first.op.data)), head))
+        elif derivable and first.op.spec and first.op.spec.output_range:
+            known[head] = activation_params(*first.op.spec.output_range, origin="fixed")
+        elif head in ranges.histograms:
+            known[head] = activation_params(*ranges.of(head, best.algo))
+            observed[group] = head
+    for name, value in tensors.items():
+        constant = constant_of(value)
+        if constant is not None and name not in known:
+            known[name] = activation_params(constant.min(initial=0), constant.max(initial=0))
+    sources = {n: observed[groups.get(n, n)] for n in tensors if groups.get(n, n) in observed}
+    return propagate(known, links, joins), sources
+
+
+def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:
+    by_connection = [
+        (connection, value)
+        for connection in op.view.input_names
+        for value in op.view.values(connection)
+        if value in op.data and not is_constant(value)
+    ]
+    by_connection += [(op.view.output_names[0], value) for value in op.outputs]
+    for connection, value in by_connection:
+        algo = problem.algo(op, connection)
+        if connection in problem.wishes[op.name].algos:
+            rank = _Rank.USER
+        elif op.role is Role.LAYER:
+            rank = _Rank.LAYER_RULE
+        elif op.role is Role.RESCALING:
+            rank = _Rank.DEFAULT if algo is ScaleAlgo.MAX else _Rank.USER
+        else:
+            continue  # codes pass through, so it has no say unless the user gave it one
+        if algo is not ScaleAlgo.NONE:
+            yield _Claim(op, value, algo, rank)
+
+
+def past_clamps(value: ir.Value, island: Island) -> ir.Value:
+    """Values that a later Relu or Clip cuts off anyway need no room on the grid."""
+    result = value
+    while (node := sole_consumer(value)) is not None:
+        op = island.ops.get(name_of(node))
+        if op is None or op.role not in (Role.IMMUTABLE, Role.CLAMP) or len(op.outputs) > 1:
+            break
+        value = op.outputs[0]
+        result = value if op.role is Role.CLAMP else result
+    return result

@@ -1,0 +1,78 @@
+"""Finds the weightless ops that should run on integers, given the static layers.
+
+Such an op gains nothing by itself. It pays where it saves a dequantize-quantize pair between two
+INT8 ops, and it is free where codes pass through it unchanged.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..graphs import is_constant, name_of, sole_consumer
+from ..op_table import Role
+from ..ops import Op
+
+
+@dataclass(frozen=True)
+class Island:
+    """`ops` read codes, and are in running order. `writers` are those that write codes too."""
+
+    ops: dict[str, Op]
+    writers: set[str]
+
+    def tensors(self, op: Op) -> list[ir.Value]:
+        return [*op.data, *op.outputs] if op.name in self.writers else op.data
+
+
+def find_island(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) -> Island:
+    """`anchors` run on integers in any case; `candidates` may join them."""
+    inside = _between_anchors(ops, anchors, candidates)
+    # A MatMul can write floats at no cost, so it writes codes only where all its readers want them.
+    optional = {name for name in anchors if ops[name].op_type in ("MatMul", "Gemm")}
+    coded = {value for name in inside - optional for value in ops[name].outputs}
+    lossless = [op for op in ops.values() if op.name in candidates and _is_lossless(op)]
+    for op in lossless:
+        if op.data[0] in coded:
+            inside.add(op.name)
+            coded.update(op.outputs)
+    for op in reversed(lossless):
+        alone = sole_consumer(op.data[0]) is op.node and len(op.outputs) == 1
+        if op.role is Role.IMMUTABLE and alone and _all_read_codes(op.outputs[0], ops, inside):
+            inside.add(op.name)
+    floats = {name for name in optional if not _all_read_codes(ops[name].outputs[0], ops, inside)}
+    return Island({name: op for name, op in ops.items() if name in inside}, inside - floats)
+
+
+def _is_lossless(op: Op) -> bool:
+    return op.role in (Role.IMMUTABLE, Role.CLAMP)
+
+
+def _all_read_codes(value: ir.Value, ops: Mapping[str, Op], inside: set[str]) -> bool:
+    readers = [name_of(node) for node in value.consumers()]
+    return not value.is_graph_output() and all(
+        n in inside and value in ops[n].data for n in readers
+    )
+
+
+def _between_anchors(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) -> set[str]:
+    """Start from every candidate, and drop those that no codes reach or that lead nowhere."""
+    inside = anchors | candidates
+    writer = {value: name for name in inside for value in ops[name].outputs}
+    readers = defaultdict(list)
+    for name in inside:
+        for value in ops[name].data:
+            readers[value].append(name)
+    anchored = {value for name in anchors for value in ops[name].data}
+    pending = list(candidates)
+    while pending:
+        op = ops[pending.pop()]
+        if op.name not in inside or op.name in anchors:
+            continue
+        after = [name for value in op.outputs for name in readers[value]]
+        fed = all(is_constant(v) or v in anchored or writer.get(v) in inside for v in op.data)
+        if not fed or inside.isdisjoint(after):
+            inside.remove(op.name)
+            pending += [*after, *(writer[value] for value in op.data if value in writer)]
+    return inside

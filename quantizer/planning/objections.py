@@ -1,0 +1,86 @@
+"""Finds the ops of an island that cannot work on calibrated 8-bit tensors after all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..calibration import lost_share
+from ..choices import Form, ScaleAlgo
+from ..graphs import is_constant, name_of
+from ..op_table import Role
+from ..ops import Op
+from ..propagation import QuantParams
+from .activation_scales import Ranges
+from .island import Island
+from .problem import Problem
+
+_MOST_LOST = 0.8  # of a tensor's non-zero values, rounded to zero
+_WIDEST_RATIO = 16  # between ranges on one grid: the narrow one keeps only 4 bits
+
+
+@dataclass(frozen=True)
+class Objection:
+    """`fallback` is the fastest form that a layer may take instead."""
+
+    reason: str
+    fallback: Form
+
+
+def find_objections(
+    problem: Problem,
+    island: Island,
+    ranges: Ranges,
+    scales: Mapping[str, QuantParams],
+    sources: Mapping[str, str],
+) -> dict[str, Objection]:
+    # NaN in the warm-up data spreads everywhere, and says nothing about the model.
+    inputs = [ranges.histograms.get(name_of(value)) for value in problem.model.graph.inputs]
+    clean_data = not any(histogram.non_finite for histogram in inputs if histogram is not None)
+    objections = {}
+    for op in island.ops.values():
+        # A MatMul's output is its readers' concern, since it can write floats too.
+        checked = op.data if op.op_type in ("MatMul", "Gemm") else island.tensors(op)
+        names = [name_of(value) for value in checked]
+        objection = _unscaled(problem, op, names, scales)
+        if objection is None and not problem.wishes[op.name].algos:
+            observed = [sources[name] for name in names if name in sources]
+            objection = _unfit(observed, ranges, clean_data) or _mismatched(op, scales)
+        if objection is not None:
+            objections[op.name] = objection
+    return objections
+
+
+def _unscaled(
+    problem: Problem, op: Op, tensors: list[str], scales: Mapping[str, QuantParams]
+) -> Objection | None:
+    for name in tensors:
+        if name in scales:
+            continue
+        if op.role is not Role.LAYER or ScaleAlgo.NONE in problem.wishes[op.name].algos.values():
+            return Objection(f"no rule gives {name!r} a scale, and none reaches it", Form.FLOAT)
+        return Objection(f"{name!r} was not calibrated", Form.DYNAMIC)
+    return None
+
+
+def _unfit(tensors: list[str], ranges: Ranges, clean_data: bool) -> Objection | None:
+    for name in tensors:
+        histogram = ranges.histograms[name]
+        if histogram.non_finite and (clean_data or not histogram.count):
+            return Objection(f"{name!r} holds infinities or NaN", Form.STORAGE)
+        if not histogram.count:
+            return Objection(f"{name!r} was empty in every warm-up batch", Form.DYNAMIC)
+        if (lost := lost_share(histogram)) > _MOST_LOST:
+            reason = f"one 8-bit grid would round {lost:.0%} of {name!r} to zero"
+            return Objection(reason, Form.DYNAMIC_ROW)
+    return None
+
+
+def _mismatched(op: Op, scales: Mapping[str, QuantParams]) -> Objection | None:
+    if op.op_type not in ("Add", "Concat", "Where"):
+        return None
+    steps = [scales[name_of(value)].scale for value in op.data if not is_constant(value)]
+    # A small term of a sum is small in the result too; a small part of a Concat is not.
+    own = max(steps) if op.op_type == "Add" else min(steps)
+    coarsest = max(scales[name_of(value)].scale for value in (*op.data, *op.outputs))
+    if coarsest > _WIDEST_RATIO * own:
+        return Objection(f"it joins ranges that differ {coarsest / own:.3g} times", Form.FLOAT)
+    return None

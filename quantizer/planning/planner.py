@@ -1,0 +1,110 @@
+"""Completes a choice of form for each layer into a plan for the whole model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..choices import Form
+from ..graphs import constant_of, is_constant, name_of
+from ..op_ids import positions
+from ..op_table import Role
+from ..ops import Op
+from ..plan import OpPlan, Plan
+from ..propagation import QuantParams, make_room_for_bias
+from .activation_scales import Ranges, choose_scales, past_clamps
+from .island import Island, find_island
+from .objections import find_objections
+from .problem import Problem
+from .weight_scales import choose_weight_scales
+
+
+def first_forms(problem: Problem) -> dict[str, OpPlan]:
+    """For each layer, what the rules alone say."""
+    layers = {}
+    for op in problem.layers:
+        wish, form, reason = problem.wishes[op.name], op.forms[0], op.limit
+        if wish.form is not None:
+            form, reason = wish.form, wish.reason
+        elif op.op_type == "GRU" and form.is_integer:
+            form, reason = Form.STORAGE, "the integer GRU pays only when large, which takes tuning"
+        layers[op.name] = plan_layer(problem, op, form, reason or "its fastest form, by the rules")
+    return layers
+
+
+def plan_layer(problem: Problem, op: Op, form: Form, reason: str) -> OpPlan:
+    return replace(_plain(op, form, reason), weights=choose_weight_scales(problem, op, form))
+
+
+def _plain(op: Op, form: Form, reason: str) -> OpPlan:
+    return OpPlan(op.name, op.op_type, positions(op.node), form, reason)
+
+
+def tensors_to_observe(problem: Problem, layers: Mapping[str, OpPlan]) -> list[str]:
+    """The tensors whose histograms `plan_model` may need, for these forms or any slower ones."""
+    island = _island(problem, layers, {})
+    values = [past_clamps(v, island) for op in island.ops.values() for v in island.tensors(op)]
+    if values:
+        values += [v for v in problem.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
+    return sorted({name_of(value) for value in values if not is_constant(value)})
+
+
+def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]) -> Island:
+    biases = {name_of(op.bias_add) for op in problem.layers if op.bias_add is not None}
+    candidates = {
+        name
+        for name, op in problem.ops.items()
+        if op.role is not Role.LAYER and Form.STATIC in op.forms
+        if problem.wishes[name].form is not Form.FLOAT
+        if name not in refused and name not in biases
+    }
+    anchors = {name for name, layer in layers.items() if layer.form is Form.STATIC}
+    return find_island(problem.ops, anchors, candidates)
+
+
+def plan_model(problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan]) -> Plan:
+    layers = dict(layers)
+    refused: dict[str, str] = {}
+    while True:
+        island = _island(problem, layers, refused)
+        scales, sources = choose_scales(problem, island, ranges)
+        objections = find_objections(problem, island, ranges, scales, sources)
+        if not objections:
+            break
+        for name, objection in objections.items():
+            op = problem.ops[name]
+            if name in layers:
+                slower = list(Form)[list(Form).index(objection.fallback) :]
+                form = next(form for form in op.forms if form in slower)
+                layers[name] = plan_layer(problem, op, form, objection.reason)
+            else:
+                refused[name] = objection.reason
+    decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
+    for op in problem.layers:
+        layer = decided[op.name] = _fit_bias(op, layers[op.name], scales)
+        if op.bias_add is not None and layer.form.is_integer:
+            add = problem.ops[name_of(op.bias_add)]
+            decided[add.name] = _plain(add, layer.form, f"the bias of {op.name!r}")
+    ops = [
+        decided.get(name) or _weightless(problem, op, island) for name, op in problem.ops.items()
+    ]
+    ops = [replace(op, writes_codes=True) if op.name in island.writers else op for op in ops]
+    return Plan(tuple(ops), scales, problem.config.target, problem.config.custom_ops)
+
+
+def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPlan:
+    bias = constant_of(op.bias)
+    if layer.form is not Form.STATIC or bias is None:
+        return layer
+    ((connection, params),) = layer.weights.items()
+    roomy = make_room_for_bias(params, bias, float(scales[name_of(op.data[0])].scale))
+    return layer if roomy is params else replace(layer, weights={connection: roomy})
+
+
+def _weightless(problem: Problem, op: Op, island: Island) -> OpPlan:
+    if op.name not in island.ops:
+        reason = problem.wishes[op.name].reason or op.limit
+        return _plain(op, Form.FLOAT, reason or "it does not lie between INT8 ops")
+    if op.role is Role.RESCALING:
+        return _plain(op, Form.STATIC, "it lies between INT8 ops")
+    if op.role is Role.CLAMP or op.op_type == "Mul":
+        return _plain(op, Form.STATIC, "folded into the scale beside it")
+    return _plain(op, Form.STATIC, "codes pass through it unchanged")

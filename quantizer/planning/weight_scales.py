@@ -1,0 +1,54 @@
+"""Chooses the scales of a layer's weights."""
+
+from ..calibration import Histogram
+from ..choices import Form, ScaleAlgo
+from ..graphs import Array
+from ..op_table import RECURRENT
+from ..ops import Op
+from ..propagation import (
+    QuantParams,
+    is_pair_safe,
+    recurrent_params,
+    symmetric_params,
+    to_rows,
+    weight_params,
+)
+from .activation_scales import choose_range
+from .problem import Problem
+
+
+def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, QuantParams]:
+    if form is Form.FLOAT:
+        return {}
+    pair_safe = op.can_saturate(form)
+    scales = {connection: _scales(problem, op, connection, pair_safe) for connection in op.weights}
+    # Scales that were not made for the bound may break it. Unsigned weights never saturate.
+    unbounded = [c for c in scales if problem.algo(op, c) not in _BOUNDED]
+    if pair_safe and not all(_is_safe(op, scales[c].quantize(op.weight(c))) for c in unbounded):
+        return {connection: params.as_uint8() for connection, params in scales.items()}
+    return scales
+
+
+_BOUNDED = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN, ScaleAlgo.MAX)
+
+
+def _is_safe(op: Op, codes: Array) -> bool:
+    return is_pair_safe(codes if op.op_type in RECURRENT else to_rows(codes, op.axis))
+
+
+def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> QuantParams:
+    weight, algo = op.weight(connection), problem.algo(op, connection)
+    if algo not in _BOUNDED:
+        histogram = Histogram()
+        histogram.add(weight)
+        low, high = choose_range(histogram, algo, problem.config.percentile)
+        return symmetric_params(max(-low, high), None)
+    if op.op_type not in RECURRENT:
+        # One scale for each single value would be larger than the values.
+        per_channel = algo is ScaleAlgo.MAX_CH and weight.ndim > 1
+        return weight_params(weight, op.axis, per_channel=per_channel, pair_safe=pair_safe)
+    if algo is ScaleAlgo.MAX:
+        rows = weight.reshape(-1, weight.shape[-1])
+        return weight_params(rows, 0, per_channel=False, pair_safe=pair_safe)
+    sharing = map(op.weight, op.weights) if algo is ScaleAlgo.MAX_CH_RNN else [weight]
+    return recurrent_params(*sharing, pair_safe=pair_safe)
