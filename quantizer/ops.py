@@ -239,6 +239,12 @@ def _no_weightless_kernel(op: Op) -> str:
         return "it fills in a value of its own"
     if op.op_type == "Clip" and not all(v is None or is_constant(v) for v in op.node.inputs[1:]):
         return "its bounds are not constants"
-    if op.op_type == "AveragePool" and "dilations" in op.node.attributes:
+    return _no_integer_average(op.node) if op.op_type == "AveragePool" else ""
+
+
+def _no_integer_average(node: ir.Node) -> str:
+    if any(dilation != 1 for dilation in node.attributes.get_ints("dilations", ())):
         return "the integer kernel does not take dilations"
+    if node.attributes.get_int("ceil_mode") and node.attributes.get_int("count_include_pad"):
+        return "the integer kernel miscounts windows that overhang the padding"
     return ""

@@ -28,12 +28,20 @@ def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         y = y if bias is None else b.op("Add", y, inputs[2])
     else:
         y = b.copy(op.node, *inputs).outputs[0]
-    output = op.outputs[0]
     if plan.writes_codes:
-        return [b.round_trip(y, name_of(output))]
-    # A MatMul and a float Add would become a float Gemm, and a Q beside other readers stops fusion.
-    meets_add = bias is None and any(node.op_type == "Add" for node in output.consumers())
-    return [b.fence(y) if meets_add or output.name in b.scales else y]
+        return [b.round_trip(y, name_of(op.outputs[0]))]
+    return [b.fence(y) if _readers_stop_fusion(b, op) else y]
+
+
+def _readers_stop_fusion(b: Builder, op: Op) -> bool:
+    """Whether the runtime would leave a layer that writes floats on a float kernel."""
+    readers = {node.op_type for node in op.outputs[0].consumers()}
+    return (
+        name_of(op.outputs[0]) in b.scales  # a Q beside other readers
+        or not readers.isdisjoint(("Relu", "Clip"))  # it then expects a Q after the clamp
+        or "Expand" in readers  # it may drop this one, and so meet any other
+        or (op.bias is None and "Add" in readers)  # the two would become a float Gemm
+    )
 
 
 def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.Value:
@@ -54,7 +62,10 @@ def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
         name = name_of(op.outputs[0])
         return [b.restore(_clamp(b, b.codes(op.data[0]), op.bounds, b.scales[name]), name)]
     inputs = [b.on_grid(v) if v is not None and v in op.data else v for v in op.node.inputs]
-    outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
+    node = b.copy(op.node, *inputs)
+    if op.op_type == "AveragePool":
+        node.attributes.pop("dilations", None)  # all 1, but the kernel rejects the attribute
+    outputs = [value for value in node.outputs if value.name]
     return [b.round_trip(new, name_of(old)) for old, new in zip(op.outputs, outputs, strict=True)]
 
 
