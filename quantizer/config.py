@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 
 from . import option_types as types
-from .choices import Effort, ScaleAlgo, Target
+from .choices import Effort, Form, ScaleAlgo, Target
 from .errors import ConfigError, suggest
 from .op_ids import OpId
 from .op_table import MATRIX_PRODUCTS, OpSpec, op_table
+from .propagation import QuantParams
 from .rules import check_rule
 
 Progress = Callable[[str, int, int | None], object]
@@ -42,6 +44,15 @@ class QuantizerConfig:
     excluded_op_ids: set[OpId] = _option(
         (), types.op_ids, "Ops that stay float, by name, glob or position."
     )
+    overrides: dict[OpId, dict[str, ScaleAlgo | Form]] = _option(
+        (),
+        types.overrides,
+        "`{op ID or glob: {connection: algorithm, 'form': form}}` for single ops. A later entry "
+        "beats an earlier one, and a name or position beats a glob.",
+    )
+    scales: dict[str, QuantParams] = _option(
+        (), types.scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
+    )
     warmup_data: Any = _option(
         None, lambda data: data, "The warm-up data, if the call does not pass it."
     )
@@ -61,6 +72,18 @@ class QuantizerConfig:
     )
     min_sqnr_db: float = _option(
         20.0, types.number(), "The fidelity aimed at. A result below it comes with a warning."
+    )
+    rewrite_files: tuple[Path, ...] = _option(
+        (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."
+    )
+    rewrites: dict[str, bool] = _option(
+        (), types.switches, "`{rule name: on or off}`. Every rule is on by default."
+    )
+    custom_op_libraries: tuple[Path, ...] = _option(
+        (), types.paths, "Shared libraries with the model's custom ops, for onnxruntime."
+    )
+    dump_dir: Path | None = _option(
+        None, types.optional(types.path), "A folder that gets the graph after each stage."
     )
     progress: bool | Progress = _option(
         True,

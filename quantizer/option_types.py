@@ -1,14 +1,17 @@
 """Readers for option values: each checks a value and returns a copy in its stored type."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, TypeVar
 
-from .choices import ScaleAlgo
+from .choices import Form, ScaleAlgo
 from .errors import ConfigError
 from .op_ids import OpId
 from .op_table import OpSpec, Role
+from .propagation import QuantParams
 from .rules import PER_CHANNEL
 
 T = TypeVar("T")
@@ -87,6 +90,45 @@ def rules(value: object) -> dict[str, dict[str, ScaleAlgo]]:
         text(op_type): {text(c): ScaleAlgo(algo) for c, algo in _table(algos, expected).items()}
         for op_type, algos in _table(value, expected).items()
     }
+
+
+def overrides(value: object) -> dict[OpId, dict[str, ScaleAlgo | Form]]:
+    expected = "{op ID: {connection: algorithm, 'form': form}}"
+    return {
+        op_id(key): {
+            text(name): Form(choice) if name == "form" else ScaleAlgo(choice)
+            for name, choice in _table(entry, expected).items()
+        }
+        for key, entry in _table(value, expected).items()
+    }
+
+
+def scales(value: object) -> dict[str, QuantParams]:
+    table = _table(value, "{tensor name: QuantParams}")
+    for params in table.values():
+        if not isinstance(params, QuantParams):
+            raise _wrong(params, "a QuantParams")
+    return {text(name): params for name, params in table.items()}
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong(value, "True or False")
+    return value
+
+
+def switches(value: object) -> dict[str, bool]:
+    return {text(name): flag(on) for name, on in _table(value, "{name: True or False}").items()}
+
+
+def path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise _wrong(value, "a path")
+    return Path(value)
+
+
+def paths(value: object) -> tuple[Path, ...]:
+    return tuple(map(path, _items(value)))
 
 
 def custom_ops(value: object) -> tuple[OpSpec, ...]:
