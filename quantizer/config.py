@@ -1,19 +1,32 @@
 """What the user asks for. Each option is typed, checked and documented here, once."""
 
+import re
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from . import config_files
 from . import option_types as types
 from .choices import Effort, Form, ScaleAlgo, Target
-from .errors import ConfigError, suggest
+from .errors import ConfigError, QuantizerWarning, suggest
+from .files import PathLike
 from .op_ids import OpId
 from .op_table import MATRIX_PRODUCTS, OpSpec, op_table
 from .propagation import QuantParams
-from .rules import check_rule
+from .rules import check_rule, find_spec, spelled_connection
 
 Progress = Callable[[str, int, int | None], object]
+
+
+class Option(NamedTuple):
+    """One option, as a listing shows it."""
+
+    name: str
+    type: str
+    default: Any
+    doc: str
 
 
 def _option(default: object, read: Callable[[Any], object], doc: str) -> Any:
@@ -53,9 +66,7 @@ class QuantizerConfig:
     scales: dict[str, QuantParams] = _option(
         (), types.scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
     )
-    warmup_data: Any = _option(
-        None, lambda data: data, "The warm-up data, if the call does not pass it."
-    )
+    warmup_data: Any = _option(None, types.data, "The warm-up data, if the call does not pass it.")
     warmup_batch_size: int | None = _option(
         None,
         types.optional(types.count),
@@ -93,48 +104,107 @@ class QuantizerConfig:
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
         for name in options:
-            cls._reader(name)
+            _reader(name)
         return super().__new__(cls)
 
-    @classmethod
-    def _reader(cls, name: str) -> Any:
-        readers = {option.name: option.metadata["read"] for option in fields(cls)}
-        if name not in readers:
-            raise ConfigError(f"There is no option {name!r}. {suggest(name, readers)}")
-        return readers[name]
-
     def __setattr__(self, name: str, value: Any) -> None:
-        read = self._reader(name)
+        super().__setattr__(name, self._read(name, value))
+
+    def __copy__(self) -> Self:
+        """A copy shares no table or set with the original."""
+        return replace(self)
+
+    @classmethod
+    def options(cls) -> tuple[Option, ...]:
+        """The name, type, default and description of every option."""
+        defaults = cls()
+        return tuple(
+            Option(name, _type_name(option.type), getattr(defaults, name), option.metadata["doc"])
+            for name, option in _FIELDS.items()
+        )
+
+    def get(self, name: str) -> Any:
+        """The value of an option, named in any letter case."""
+        return getattr(self, find_option(name).name)
+
+    def set(self, name: str, value: object) -> None:
+        """Set an option. A dotted name, such as `rules.Conv.X`, sets one entry of a table."""
+        head, dot, keys = types.text(name).partition(".")
+        option = find_option(head)
+        if dot:
+            try:
+                entry = config_files.nest(keys, value, option.type)
+            except ConfigError as error:
+                raise ConfigError(f"{option.name}: {error}") from None
+            current = self._read(option.name, self.get(head))
+            value = _merged(current, self._read(option.name, entry))
+        setattr(self, option.name, value)
+
+    def save(self, path: PathLike) -> None:
+        """Write a .toml or .json file. Callables and in-memory data are left out, with a warning.
+
+        Paths inside the file's folder are written relative to it. A key of `overrides` that is
+        a position is written as "#3".
+        """
+        values = vars(replace(self))
+        kept = {n: v for n, v in values.items() if config_files.can_save(v, _FIELDS[n])}
         try:
-            value = read(value)
-            if name == "rules":
-                for op_type, algos in value.items():
-                    for connection, algo in algos.items():
-                        check_rule(self._spec(op_type), connection, algo)
-            if name == "enabled_op_types":
-                for op_type in value:
-                    self._spec(op_type)
+            config_files.write_options(path, kept, _FIELDS)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+        if left_out := ", ".join(name for name in values if name not in kept):
+            message = (
+                f"{path} is saved without {left_out}: a file cannot hold callables or "
+                "in-memory data. Set them again after loading."
+            )
+            warnings.warn(message, QuantizerWarning, stacklevel=2)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a .toml or .json file. Relative paths in it start from the file's folder."""
+        try:
+            return cls(**config_files.read_options(path, _FIELDS))
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    def _read(self, name: str, value: object) -> Any:
+        read = _reader(name)
+        try:
+            return self._against_op_table(name, read(value))
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
-        super().__setattr__(name, value)
+
+    def _against_op_table(self, name: str, value: Any) -> Any:
+        """Check the op types and connections in a value, and spell them as their schemas do."""
+        if name == "enabled_op_types":
+            return {self._spec(op_type).op_type for op_type in value}
+        if name == "rules":
+            return types.unique(self._rule(op_type, algos) for op_type, algos in value.items())
+        if name == "overrides":  # only the model can tell which op type each one is for
+            specs = op_table(self.custom_ops).values()
+            keys = {key for entry in value.values() for key in entry} - {"form"}
+            names = {key: spelled_connection(key, *specs) for key in keys}
+            return {
+                op_id: types.unique((names.get(key, key), choice) for key, choice in entry.items())
+                for op_id, entry in value.items()
+            }
+        return value
+
+    def _rule(self, op_type: str, algos: dict[str, ScaleAlgo]) -> tuple[str, dict[str, ScaleAlgo]]:
+        spec = self._spec(op_type)
+        return spec.op_type, types.unique((check_rule(spec, c, a), a) for c, a in algos.items())
 
     def _spec(self, op_type: str) -> OpSpec:
-        specs = {spec.op_type: spec for spec in op_table(self.custom_ops).values()}
-        if op_type not in specs:
-            raise ConfigError(
-                f"{op_type!r} is no op type that can be quantized. {suggest(op_type, specs)}"
-            )
-        return specs[op_type]
+        return find_spec(types.text(op_type), op_table(self.custom_ops).values())
 
     def set_scale_algo(self, op_type: str, connection: str, algo: ScaleAlgo | str) -> None:
         """Set the rule for one connection, named as in the op's ONNX schema."""
-        algos = {**self.rules.get(op_type, {}), connection: ScaleAlgo(algo)}
-        self.rules = {**self.rules, op_type: algos}
+        self.set(f"rules.{op_type}", {connection: algo})
 
     def scale_algo(self, op_type: str, connection: str) -> ScaleAlgo:
         """The algorithm in force for one connection: your rule, or else the default."""
         spec = self._spec(op_type)
-        check_rule(spec, connection, ScaleAlgo.NONE)
+        op_type, connection = spec.op_type, check_rule(spec, types.text(connection), ScaleAlgo.NONE)
         if connection in self.rules.get(op_type, {}):
             return ScaleAlgo(self.rules[op_type][connection])
         if connection in spec.weights:
@@ -142,3 +212,27 @@ class QuantizerConfig:
         if op_type in ("Conv", *MATRIX_PRODUCTS) and connection != spec.bias:
             return ScaleAlgo.KL
         return self.default_scale_algo
+
+
+_FIELDS = {option.name: option for option in fields(QuantizerConfig)}
+
+
+def find_option(name: str) -> Field[Any]:
+    return _FIELDS[types.field_name(name, _FIELDS, "option")]
+
+
+def _reader(name: str) -> Any:
+    if name not in _FIELDS:
+        raise ConfigError(f"There is no option {name!r}. {suggest(name, _FIELDS)}")
+    return _FIELDS[name].metadata["read"]
+
+
+def _type_name(annotation: object) -> str:
+    name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return re.sub(r"(\w+\.)+(?=\w)", "", name)
+
+
+def _merged(old: object, new: object) -> object:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
