@@ -59,6 +59,16 @@ class QuantParams:
             return self
         return replace(self, zero_point=self.zero_point + 128, dtype="uint8")
 
+    def as_int8(self) -> "QuantParams":
+        """The same grid with signed codes."""
+        if self.dtype == "int8":
+            return self
+        return replace(self, zero_point=self.zero_point - 128, dtype="int8")
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.as_int8().zero_point == 0
+
     def steps(self, rank: int) -> NDArray[np.float32]:
         """The scale, shaped to broadcast over a tensor of that rank."""
         scale = np.asarray(self.scale)

@@ -4,6 +4,7 @@ from .api import list_ops, quantize
 from .choices import Form, ScaleAlgo
 from .config import QuantizerConfig
 from .errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .op_table import OpSpec
 from .plan import Plan
 from .propagation import QuantParams
 from .result import QuantizedModel
@@ -13,6 +14,7 @@ __all__ = [
     "DataError",
     "Form",
     "ModelError",
+    "OpSpec",
     "Plan",
     "QuantParams",
     "QuantizedModel",

@@ -7,9 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import onnx_ir as ir
+
 from .errors import QuantizerError
+from .runtime import weight_bytes
 
 PathLike = str | os.PathLike[str]
+
+_MOST_INLINE_BYTES = (1 << 31) - (1 << 26)  # 2 GB, less room for the graph
 
 
 @contextmanager
@@ -34,3 +39,12 @@ def replacing(path: PathLike) -> Iterator[Path]:
                 file.replace(target.with_name(file.name))
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def save_model(model: ir.Model, path: PathLike) -> None:
+    """Past protobuf's limit, the weights go to `<path>.data`."""
+    with replacing(path) as draft:
+        if weight_bytes(model) < _MOST_INLINE_BYTES:
+            draft.write_bytes(ir.to_proto(model).SerializeToString())
+        else:
+            ir.save(model, draft, format="protobuf", external_data=f"{draft.name}.data")

@@ -22,7 +22,9 @@ class Observer:
                 model.graph.outputs.append(values[name])
         # Unoptimized and on one thread, a tensor's bits depend neither on what else is fetched
         # nor on the number of cores.
-        self._session = open_session(model, session_options(optimize=False))
+        self._session = open_session(
+            model, session_options(optimize=False, libraries=config.custom_op_libraries)
+        )
 
     def __call__(self, feed: Feed) -> Iterator[tuple[str, Array]]:
         yield from ((name, feed[name]) for name in self._fed)

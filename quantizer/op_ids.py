@@ -58,6 +58,9 @@ class OpIndex:
             if op.name:
                 self._by_name.setdefault(op.name, []).append(op.position)
 
+    def is_glob(self, op_id: OpId) -> bool:
+        return isinstance(op_id, str) and op_id not in self._by_name and not op_id.isdecimal()
+
     def find(self, op_id: OpId, option: str) -> list[int]:
         if isinstance(op_id, str):
             if op_id in self._by_name:

@@ -33,6 +33,9 @@ class OpSpec:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "role", Role(self.role))
+        for name in ("data", "weights", "output_range"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
 _IMMUTABLE = (

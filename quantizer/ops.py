@@ -1,5 +1,6 @@
 """Reads the ops of a prepared model against the op table: what each is, and what it can become."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 
@@ -8,8 +9,10 @@ import onnx_ir as ir
 
 from .choices import Form, Target
 from .graphs import Array, all_nodes, constant_of, is_constant, name_of, sole_consumer
+from .imported_scales import fake_quantizer
 from .node_view import NodeView
 from .op_table import MATRIX_PRODUCTS, RECURRENT, OpSpec, OpTable, Role
+from .propagation import QuantParams
 
 PER_AXIS_OPSET = 13
 _DEFAULT_GRU_ACTIVATIONS = ["sigmoid", "tanh"]
@@ -26,11 +29,13 @@ class Op:
     role: Role | None = None
     data: list[ir.Value] = field(default_factory=list)
     outputs: list[ir.Value] = field(default_factory=list)
+    # Nodes that an integer form replaces too: a MatMul's bias Add, or the DQ nodes after a Q.
+    absorbed: list[ir.Node] = field(default_factory=list)
+    grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
     # Layers only:
     weights: dict[str, ir.Value] = field(default_factory=dict)
     axis: int = 0
     bias: ir.Value | None = None
-    bias_add: ir.Node | None = None  # the Add after a MatMul, which integer forms absorb
     # Ops that codes pass through only:
     factor: float = 1.0
     bounds: tuple[float, float] = (-np.inf, np.inf)
@@ -74,7 +79,7 @@ def read_ops(
         op = Op(NodeView(node, model.opset_imports), table.get((node.domain, node.op_type)))
         ops[op.name] = op
         if op.spec is None:
-            op.limit = f"onnxruntime has no INT8 kernel that pays for {node.op_type}"
+            _read_unlisted(op, model)
             continue
         op.outputs = [value for value in node.outputs if value.name]
         connections = op.spec.data or op.view.input_names[:1]
@@ -85,6 +90,23 @@ def read_ops(
             _read_weightless(op, op.spec)
         _apply_limits(op, model, target)
     return ops
+
+
+def _read_unlisted(op: Op, model: ir.Model) -> None:
+    pair = fake_quantizer(op.node) if op.node.graph is model.graph else None
+    if pair is None:
+        known = re.search("[Qq]uantize|QLinear|QGemm|Integer|NBits", op.op_type)
+        op.limit = "it came quantized" if known else f"no INT8 kernel pays for {op.op_type}"
+        return
+    op.grid, op.absorbed = pair
+    op.forms, op.outputs = (Form.STATIC, Form.FLOAT), [node.outputs[0] for node in op.absorbed]
+    # The grid is that of the input too, unless others read the input as it is.
+    op.data = [v for v in op.node.inputs[:1] if v is not None and sole_consumer(v) is op.node]
+    op.role = Role.IMMUTABLE if op.data else Role.RESCALING
+
+
+def drop_integer_forms(op: Op, limit: str) -> None:
+    _drop(op, _INTEGER_FORMS, limit)
 
 
 def _drop(op: Op, forms: Container[Form], limit: str) -> None:
@@ -195,7 +217,7 @@ def _absorb_bias(op: Op, float_ops: Container[str]) -> None:
     for value in add.inputs:
         bias = constant_of(value)
         if bias is not None and _is_channel_bias(op, bias):
-            op.bias, op.bias_add, op.outputs = value, add, list(add.outputs)
+            op.bias, op.absorbed, op.outputs = value, [add], list(add.outputs)
 
 
 def _read_weightless(op: Op, spec: OpSpec) -> None:

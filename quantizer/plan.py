@@ -1,10 +1,22 @@
 """The plan: what each op becomes and why. With the float model it fixes the file."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
 
+from .archives import read_arrays, write_arrays
 from .choices import Form, Target
+from .errors import ConfigError
+from .files import PathLike, replacing
+from .graphs import Array
 from .op_table import OpSpec
 from .propagation import QuantParams
+from .rewrite import Rewrite
+
+_FORMAT = "onnx-int8-quantizer plan"
+_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +30,103 @@ class OpPlan:
     reason: str
     weights: dict[str, QuantParams] = field(default_factory=dict, repr=False)
     writes_codes: bool = field(default=False, repr=False)
+    arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`ops` is in running order. `scales` holds the grid of each tensor, by name."""
+    """`ops` is in running order. `scales` holds the grid of each activation, by name."""
 
     ops: tuple[OpPlan, ...]
     scales: dict[str, QuantParams] = field(repr=False)
-    target: Target = Target.CPU
-    custom_ops: tuple[OpSpec, ...] = ()
+    target: Target
+    custom_ops: tuple[OpSpec, ...] = field(repr=False)
+    rewrites: tuple[Rewrite, ...] = field(repr=False)
+    fingerprint: str = field(repr=False)
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON, atomically. Arrays that tuning derived go to `<path>.npz`."""
+        arrays = {f"{i}.{k}": a for i, op in enumerate(self.ops) for k, a in op.arrays.items()}
+        with replacing(path) as draft:
+            if arrays:
+                write_arrays(_arrays_file(draft), arrays)
+            document = {
+                "format": _FORMAT,
+                "version": _VERSION,
+                "fingerprint": self.fingerprint,
+                "arrays_sha256": _digest(_arrays_file(draft)) if arrays else None,
+                "target": self.target,
+                "custom_ops": [asdict(spec) for spec in self.custom_ops],
+                "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
+                "scales": _scales_to_json(self.scales),
+                "ops": [_op_to_json(op) for op in self.ops],
+            }
+            draft.write_text(json.dumps(document) + "\n", "utf-8")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Plan":
+        try:
+            document = json.loads(Path(path).read_bytes())
+            if not isinstance(document, dict) or document.get("format") != _FORMAT:
+                raise ConfigError(f"{path} is no plan. Pass a file that Plan.save wrote.")
+            if document["version"] != _VERSION:
+                raise ConfigError(
+                    f"{path} has plan format {document['version']}, and this release reads "
+                    f"{_VERSION}. Upgrade onnx-int8-quantizer."
+                )
+            return _plan_from_json(document, _load_arrays(Path(path), document["arrays_sha256"]))
+        except OSError as error:
+            raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise ConfigError(f"The plan {path} is damaged: {error!r}. Save it again.") from error
+
+
+def _arrays_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.npz")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _load_arrays(path: Path, digest: str | None) -> dict[str, Array]:
+    if digest is None:
+        return {}
+    file = _arrays_file(path.resolve())
+    if _digest(file) != digest:
+        raise ConfigError(f"{file} belongs to another plan. Keep the two files together.")
+    return read_arrays(file)
+
+
+def _scales_to_json(scales: dict[str, QuantParams]) -> dict[str, Any]:
+    return {name: {**params.to_dict(), "signed": params.signed} for name, params in scales.items()}
+
+
+def _scales_from_json(scales: dict[str, Any]) -> dict[str, QuantParams]:
+    names = [entry.name for entry in fields(QuantParams)]
+    return {name: QuantParams(**{key: s[key] for key in names}) for name, s in scales.items()}
+
+
+def _op_to_json(op: OpPlan) -> dict[str, Any]:
+    return {**vars(op), "weights": _scales_to_json(op.weights), "arrays": list(op.arrays)}
+
+
+def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
+    ops = []
+    for i, op in enumerate(document["ops"]):
+        typed = {
+            "ids": tuple(op["ids"]),
+            "form": Form(op["form"]),
+            "weights": _scales_from_json(op["weights"]),
+            "arrays": {key: arrays[f"{i}.{key}"] for key in op["arrays"]},
+        }
+        ops.append(OpPlan(**{**op, **typed}))
+    return Plan(
+        tuple(ops),
+        _scales_from_json(document["scales"]),
+        Target(document["target"]),
+        tuple(OpSpec(**spec) for spec in document["custom_ops"]),
+        tuple(Rewrite(**rewrite) for rewrite in document["rewrites"]),
+        document["fingerprint"],
+    )

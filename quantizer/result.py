@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
-from .files import PathLike, replacing
+from .files import PathLike, save_model
 from .plan import Plan
 from .propagation import QuantParams
-from .runtime import Session, open_session, weight_bytes
-
-_MOST_INLINE_BYTES = (1 << 31) - (1 << 26)  # protobuf's limit, less room for the graph
+from .runtime import Session, open_session, register_libraries
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,22 +22,22 @@ class QuantizedModel:
     model: onnx.ModelProto = field(repr=False)
     plan: Plan = field(repr=False)
     scales: dict[str, QuantParams] = field(repr=False)
+    _libraries: tuple[Path, ...] = field(default=(), repr=False)
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""
-        model = ir.from_proto(self.model)
-        with replacing(path) as draft:
-            if weight_bytes(model) < _MOST_INLINE_BYTES:
-                draft.write_bytes(self.model.SerializeToString(deterministic=True))
-            else:
-                ir.save(model, draft, format="protobuf", external_data=f"{draft.name}.data")
+        save_model(ir.from_proto(self.model), path)
 
     def session(
         self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any
     ) -> Session:
-        """An onnxruntime session. The arguments are those of `InferenceSession`."""
+        """An onnxruntime session. The arguments are those of `InferenceSession`.
+
+        Without `sess_options`, the config's custom op libraries are loaded.
+        """
         if providers is not None:
             arguments["providers"] = providers
-        return open_session(
-            ir.from_proto(self.model), sess_options or ort.SessionOptions(), **arguments
-        )
+        if sess_options is None:
+            sess_options = ort.SessionOptions()
+            register_libraries(sess_options, self._libraries)
+        return open_session(ir.from_proto(self.model), sess_options, **arguments)

@@ -3,6 +3,8 @@
 onnxruntime fuses each such group into one integer kernel.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
@@ -58,6 +60,8 @@ def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.V
 
 
 def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
+    if op.grid is not None:
+        return _imported_pair(b, op)
     if _keeps_codes(b, op):
         name = name_of(op.outputs[0])
         return [b.restore(_clamp(b, b.codes(op.data[0]), op.bounds, b.scales[name]), name)]
@@ -67,6 +71,19 @@ def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
         node.attributes.pop("dilations", None)  # all 1, but the kernel rejects the attribute
     outputs = [value for value in node.outputs if value.name]
     return [b.round_trip(new, name_of(old)) for old, new in zip(op.outputs, outputs, strict=True)]
+
+
+def _imported_pair(b: Builder, op: Op) -> list[ir.Value]:
+    """A Q/DQ pair of the user's model, written as unsigned codes and merged with our own."""
+    x, names = op.node.inputs[0], [name_of(value) for value in op.outputs]
+    assert x is not None
+    own = b.scales.get(name_of(x))
+    return [
+        b.restore(b.codes(x), name)
+        if own is not None and replace(own, origin=b.scales[name].origin) == b.scales[name]
+        else b.round_trip(x, name)
+        for name in names
+    ]
 
 
 def _keeps_codes(b: Builder, op: Op) -> bool:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..choices import Form
-from ..graphs import all_nodes, name_of
-from ..op_ids import untag_ops
+from ..errors import ConfigError
+from ..graphs import name_of
 from ..op_table import Role, op_table
 from ..ops import Op, read_ops
 from ..plan import Plan
 from .builder import Builder
 from .forms import write_layer
 from .static import static_weightless
+from .tidy import tidy
 from .unquantized import keep_float
 
 
@@ -21,12 +21,14 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
     model = prepared.clone()
     float_ops = {op.name for op in plan.ops if op.form is Form.FLOAT}
     ops = read_ops(model, op_table(plan.custom_ops), plan.target, float_ops)
+    if list(ops) != [op.name for op in plan.ops]:
+        raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
     b = Builder(model, plan.scales, plan.target)
     replaced: dict[ir.Value, ir.Value] = {}
     for decision in plan.ops:
         op = ops[decision.name]
         graph = op.node.graph
-        if graph is None:  # a bias that its layer absorbed
+        if graph is None:  # absorbed by an earlier op
             continue
         b.scope, b.graph = op.name, graph
         op.data = [replaced.get(value, value) for value in op.data]
@@ -38,9 +40,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         outputs = write_layer(b, op, decision) if is_layer else static_weightless(b, op)
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
-    RemoveUnusedNodesPass()(model)
-    untag_ops(model)
-    _drop_inferred_shapes(model)
+    tidy(b)
     return model
 
 
@@ -52,16 +52,5 @@ def _replace(op: Op, outputs: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
         new.doc_string = old.doc_string
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     assert op.node.graph is not None
-    op.node.graph.remove([op.node, op.bias_add] if op.bias_add else op.node, safe=True)
+    op.node.graph.remove([op.node, *op.absorbed], safe=True)
     return replaced
-
-
-def _drop_inferred_shapes(model: ir.Model) -> None:
-    """The runtime infers them again, and in a small model they outweigh the weights."""
-    for node in all_nodes(model):
-        for value in node.outputs:
-            if not node.domain and not value.is_graph_output():
-                value.type = value.shape = None
-    for value in model.graph.initializers.values():
-        if not value.is_graph_output():
-            value.type = value.shape = None

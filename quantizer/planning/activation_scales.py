@@ -71,12 +71,15 @@ def choose_scales(
     ]
     groups = find_groups(links)
     tensors = {name_of(v): v for op in island.ops.values() for v in island.tensors(op)}
-    known: dict[str, QuantParams] = {}
+    weights = {name_of(value) for op in problem.layers for value in op.weights.values()}
+    known = {name: params for name, params in problem.fixed.items() if name not in weights}
+    settled = {groups.get(name, name) for name in known}
     claims = defaultdict(list)
     for op in island.ops.values():
         for claim in _claims(problem, op):
-            if name_of(claim.tensor) in tensors:
-                claims[groups.get(name_of(claim.tensor), name_of(claim.tensor))].append(claim)
+            name = name_of(claim.tensor)
+            if name in tensors and groups.get(name, name) not in settled:
+                claims[groups.get(name, name)].append(claim)
     joins, observed = [], {}
     for group, rivals in claims.items():
         first, best = rivals[0], min(rivals, key=lambda claim: claim.rank)

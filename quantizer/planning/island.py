@@ -39,7 +39,12 @@ def find_island(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) 
             coded.update(op.outputs)
     for op in reversed(lossless):
         alone = sole_consumer(op.data[0]) is op.node and len(op.outputs) == 1
-        if op.role is Role.IMMUTABLE and alone and _all_read_codes(op.outputs[0], ops, inside):
+        if (
+            op.role is Role.IMMUTABLE
+            and alone
+            and not _ends_activation(op)
+            and _all_read_codes(op.outputs[0], ops, inside)
+        ):
             inside.add(op.name)
     floats = {name for name in optional if not _all_read_codes(ops[name].outputs[0], ops, inside)}
     return Island({name: op for name, op in ops.items() if name in inside}, inside - floats)
@@ -47,6 +52,12 @@ def find_island(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) 
 
 def _is_lossless(op: Op) -> bool:
     return op.role in (Role.IMMUTABLE, Role.CLAMP)
+
+
+def _ends_activation(op: Op) -> bool:
+    """The last `* 0.5` of a spelled-out GELU must stay, or the runtime cannot fuse the rest."""
+    producer = op.data[0].producer()
+    return op.op_type == "Mul" and producer is not None and producer.op_type == "Mul"
 
 
 def _all_read_codes(value: ir.Value, ops: Mapping[str, Op], inside: set[str]) -> bool:

@@ -41,7 +41,7 @@ def find_objections(
         checked = op.data if op.op_type in ("MatMul", "Gemm") else island.tensors(op)
         names = [name_of(value) for value in checked]
         objection = _unscaled(problem, op, names, scales)
-        if objection is None and not problem.wishes[op.name].algos:
+        if objection is None and not problem.wishes[op.name].pinned:
             observed = [sources[name] for name in names if name in sources]
             objection = _unfit(observed, ranges, clean_data) or _mismatched(op, scales)
         if objection is not None:

@@ -48,7 +48,7 @@ def tensors_to_observe(problem: Problem, layers: Mapping[str, OpPlan]) -> list[s
 
 
 def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]) -> Island:
-    biases = {name_of(op.bias_add) for op in problem.layers if op.bias_add is not None}
+    biases = {name_of(node) for op in problem.layers for node in op.absorbed}
     candidates = {
         name
         for name, op in problem.ops.items()
@@ -57,6 +57,9 @@ def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str
         if name not in refused and name not in biases
     }
     anchors = {name for name, layer in layers.items() if layer.form is Form.STATIC}
+    anchors |= {
+        n for n in candidates if problem.ops[n].grid or problem.wishes[n].form is Form.STATIC
+    }
     return find_island(problem.ops, anchors, candidates)
 
 
@@ -78,16 +81,26 @@ def plan_model(problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan]) -
             else:
                 refused[name] = objection.reason
     decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
-    for op in problem.layers:
-        layer = decided[op.name] = _fit_bias(op, layers[op.name], scales)
-        if op.bias_add is not None and layer.form.is_integer:
-            add = problem.ops[name_of(op.bias_add)]
-            decided[add.name] = _plain(add, layer.form, f"the bias of {op.name!r}")
-    ops = [
-        decided.get(name) or _weightless(problem, op, island) for name, op in problem.ops.items()
-    ]
-    ops = [replace(op, writes_codes=True) if op.name in island.writers else op for op in ops]
-    return Plan(tuple(ops), scales, problem.config.target, problem.config.custom_ops)
+    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.layers}
+    ops = []
+    for name, op in problem.ops.items():
+        decision = decided.get(name) or _weightless(problem, op, island)
+        ops.append(replace(decision, writes_codes=name in island.writers))
+        for node in op.absorbed if decision.form.is_integer else ():
+            part = problem.ops[name_of(node)]
+            decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")
+    config, source = problem.config, problem.source
+    return Plan(
+        tuple(ops), scales, config.target, config.custom_ops, source.rewrites, source.fingerprint
+    )
+
+
+def needs_data(problem: Problem, layers: Mapping[str, OpPlan]) -> bool:
+    """False if the scales that were given or imported reach every tensor that needs one."""
+    island = _island(problem, layers, {})
+    scales, _ = choose_scales(problem, island, Ranges({}, problem.config.percentile))
+    tensors = (value for op in island.ops.values() for value in island.tensors(op))
+    return not problem.fixed or any(value.name not in scales for value in tensors)
 
 
 def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPlan:
@@ -103,6 +116,8 @@ def _weightless(problem: Problem, op: Op, island: Island) -> OpPlan:
     if op.name not in island.ops:
         reason = problem.wishes[op.name].reason or op.limit
         return _plain(op, Form.FLOAT, reason or "it does not lie between INT8 ops")
+    if op.grid is not None:
+        return _plain(op, Form.STATIC, "the model came with this scale")
     if op.role is Role.RESCALING:
         return _plain(op, Form.STATIC, "it lies between INT8 ops")
     if op.role is Role.CLAMP or op.op_type == "Mul":

@@ -1,33 +1,33 @@
 """The config, resolved against the ops of one model."""
 
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..choices import Form, ScaleAlgo
+from ..choices import ScaleAlgo
 from ..config import QuantizerConfig
-from ..graphs import all_nodes, name_of
-from ..op_ids import OpIndex, SourceOp, positions
 from ..op_table import Role, op_table
 from ..ops import Op, read_ops
-
-
-@dataclass(frozen=True)
-class Wish:
-    """What the user set for one op. Tuning never revises it."""
-
-    algos: dict[str, ScaleAlgo]
-    form: Form | None = None
-    reason: str = ""
+from ..propagation import QuantParams
+from ..source import Source
+from .fixed_scales import fix_scales
+from .wishes import OpFinder, Wish, float_ops, resolve_wishes
 
 
 @dataclass(frozen=True)
 class Problem:
-    model: ir.Model
+    """`fixed` holds the scales that were given or imported, by tensor name."""
+
+    source: Source
     config: QuantizerConfig
     ops: dict[str, Op]
     wishes: dict[str, Wish]
+    fixed: Mapping[str, QuantParams]
+
+    @property
+    def model(self) -> ir.Model:
+        return self.source.model
 
     @property
     def layers(self) -> list[Op]:
@@ -38,36 +38,14 @@ class Problem:
             return self.wishes[op.name].algos[connection]
         if connection in op.weights:
             return ScaleAlgo.MAX_CH
-        if op.spec is not None and connection in op.spec.weights:  # an activation in its place
+        if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
             return self.config.default_scale_algo
         return self.config.scale_algo(op.op_type, connection)
 
 
-def pose_problem(model: ir.Model, source_ops: list[SourceOp], config: QuantizerConfig) -> Problem:
-    index, names_at = OpIndex(source_ops), defaultdict(list)
-    for node in all_nodes(model):
-        for position in positions(node):
-            names_at[position].append(name_of(node))
-    excluded = {
-        name
-        for op_id in config.excluded_op_ids
-        for position in index.find(op_id, "excluded_op_ids")
-        for name in names_at[position]
-    }
-    ops = read_ops(model, op_table(config.custom_ops), config.target, excluded)
-    wishes = {name: _wish(op, config, name in excluded) for name, op in ops.items()}
-    return Problem(model, config, ops, wishes)
-
-
-def _wish(op: Op, config: QuantizerConfig, excluded: bool) -> Wish:
-    algos = dict(config.rules.get(op.op_type, {}))
-    if excluded:
-        return Wish(algos, Form.FLOAT, "excluded by excluded_op_ids")
-    # A clamp is part of the grid of the op before it, rather than an op to enable.
-    enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
-    if op.role not in (None, Role.CLAMP) and not enabled:
-        return Wish(algos, Form.FLOAT, f"{op.op_type} is not in enabled_op_types")
-    for connection in op.weights:
-        if algos.get(connection) is ScaleAlgo.NONE:
-            return Wish(algos, Form.FLOAT, f"the rule for its weight {connection} is NONE")
-    return Wish(algos)
+def pose_problem(source: Source, config: QuantizerConfig) -> Problem:
+    finder = OpFinder(source)
+    table = op_table(config.custom_ops)
+    ops = read_ops(source.model, table, config.target, float_ops(finder, config))
+    fixed = fix_scales(source, ops, config.scales)
+    return Problem(source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed)

@@ -2,7 +2,7 @@
 
 from ..calibration import Histogram
 from ..choices import Form, ScaleAlgo
-from ..graphs import Array
+from ..graphs import Array, name_of
 from ..op_table import RECURRENT
 from ..ops import Op
 from ..propagation import (
@@ -23,7 +23,7 @@ def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, Quan
     pair_safe = op.can_saturate(form)
     scales = {connection: _scales(problem, op, connection, pair_safe) for connection in op.weights}
     # Scales that were not made for the bound may break it. Unsigned weights never saturate.
-    unbounded = [c for c in scales if problem.algo(op, c) not in _BOUNDED]
+    unbounded = [c for c in scales if not _is_bounded(problem, op, c)]
     if pair_safe and not all(_is_safe(op, scales[c].quantize(op.weight(c))) for c in unbounded):
         return {connection: params.as_uint8() for connection, params in scales.items()}
     return scales
@@ -32,11 +32,18 @@ def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, Quan
 _BOUNDED = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN, ScaleAlgo.MAX)
 
 
+def _is_bounded(problem: Problem, op: Op, connection: str) -> bool:
+    fixed = op.weights[connection].name in problem.fixed
+    return not fixed and problem.algo(op, connection) in _BOUNDED
+
+
 def _is_safe(op: Op, codes: Array) -> bool:
     return is_pair_safe(codes if op.op_type in RECURRENT else to_rows(codes, op.axis))
 
 
 def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> QuantParams:
+    if (name := name_of(op.weights[connection])) in problem.fixed:
+        return problem.fixed[name]
     weight, algo = op.weight(connection), problem.algo(op, connection)
     if algo not in _BOUNDED:
         histogram = Histogram()

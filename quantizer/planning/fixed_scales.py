@@ -1,0 +1,60 @@
+"""Gathers the scales that are not ours to choose: those the model carries, and those given."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import ConfigError, suggest
+from ..graphs import Array, all_values, name_of
+from ..ops import Op, drop_integer_forms
+from ..propagation import QuantParams
+from ..source import Source
+
+
+def fix_scales(
+    source: Source, ops: Mapping[str, Op], given: Mapping[str, QuantParams]
+) -> dict[str, QuantParams]:
+    """Weights come out as int8 and all else as uint8, on the same grids.
+
+    A layer whose weight is fixed along an axis that no kernel takes loses its integer forms.
+    """
+    fixed = dict(source.imported)
+    for op in ops.values():
+        if op.grid is not None:
+            fixed.update({name_of(value): op.grid for value in (*op.data, *op.outputs)})
+    weights = {name_of(v): op.weight(c) for op in ops.values() for c, v in op.weights.items()}
+    names = {name_of(value) for value in all_values(source.model)} if given else set()
+    for name, params in given.items():
+        if name not in names:
+            raise ConfigError(
+                f"scales: the model has no tensor {name!r}, or folding removes it. "
+                + suggest(name, sorted(names))
+            )
+        _check_given(name, params, weights.get(name))
+        fixed[name] = replace(params, origin="given")
+    for op in ops.values():
+        axes = [fixed[name].axis for name in map(name_of, op.weights.values()) if name in fixed]
+        if any(axis not in (None, op.axis) for axis in axes):
+            drop_integer_forms(op, "its weight's scales do not lie along the output channels")
+    return {n: p.as_int8() if n in weights else p.as_uint8() for n, p in fixed.items()}
+
+
+def _check_given(name: str, params: QuantParams, weight: Array | None) -> None:
+    shape = np.shape(params.scale)
+    if weight is None:
+        if shape or params.axis is not None:
+            raise ConfigError(f"scales: {name!r} is no weight, so it takes one scale and no axis.")
+        return
+    if not params.is_symmetric:
+        raise ConfigError(
+            f"scales: the weight {name!r} needs a symmetric grid: dtype='int8', zero_point=0."
+        )
+    end = 0 if params.axis is None else params.axis + 1
+    fits = weight.shape[end - len(shape) : end] == shape and len(shape) <= end <= weight.ndim
+    if not fits or (params.axis is not None and not shape):
+        raise ConfigError(
+            f"scales: {name!r} has shape {list(weight.shape)}, which {np.size(params.scale)} "
+            f"scales along axis {params.axis} do not fit. Give one scale and no axis, or one for "
+            "each channel with its axis counted from 0."
+        )

@@ -1,0 +1,50 @@
+"""The user's model, taken through the stages that keep it float: load, prepare, rewrite, import."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from .config import QuantizerConfig
+from .graphs import Feed
+from .imported_scales import import_constants
+from .loading import ModelSource, fingerprint, load_model
+from .op_ids import SourceOp, tag_ops
+from .prepare import prepare
+from .propagation import QuantParams
+from .rewrite import Rewrite, apply_rules, load_rules, replay_rules
+
+
+@dataclass(frozen=True)
+class Source:
+    """`ops` and `fingerprint` are those of the user's own graph; `model` is what became of it."""
+
+    model: ir.Model
+    ops: list[SourceOp]
+    fingerprint: str
+    rewrites: tuple[Rewrite, ...] = ()
+    imported: dict[str, QuantParams] = field(default_factory=dict)
+
+
+def load_source(model: ModelSource) -> Source:
+    loaded = load_model(model)
+    digest, ops = fingerprint(loaded), tag_ops(loaded)
+    return Source(prepare(loaded), ops, digest)
+
+
+def rewrite_source(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
+    """Apply the rules that leave the outputs on `feeds` as they are."""
+    rules = load_rules(config.rewrite_files, config.rewrites)
+    model, rewrites = apply_rules(source.model, rules, feeds, config.custom_op_libraries)
+    return _finish(source, model, rewrites)
+
+
+def replay_source(source: Source, rewrites: Sequence[Rewrite]) -> Source:
+    """Apply the rules that an earlier run accepted."""
+    return _finish(source, replay_rules(source.model, rewrites), rewrites)
+
+
+def _finish(source: Source, model: ir.Model, rewrites: Sequence[Rewrite]) -> Source:
+    # Last, so that no folding changes a weight whose grid is fixed.
+    imported = import_constants(model)
+    return replace(source, model=model, rewrites=tuple(rewrites), imported=imported)
