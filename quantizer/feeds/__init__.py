@@ -1,0 +1,5 @@
+"""Turns the user's data, in whatever form, into feeds that fit the model."""
+
+from .reading import count_feeds, read_feeds, read_labelled
+
+__all__ = ["count_feeds", "read_feeds", "read_labelled"]
