@@ -22,6 +22,8 @@ from .rule import Rule, is_constant_node
 # The RMS error, as a share of the output's RMS, that rounding can add up to in a deep model.
 _ROUNDING = 1e-4
 _FLOAT16_ROUNDING = 2e-3
+# A mask's fill value would drown out any change to the other elements.
+_MASK_VALUE = -1e4
 
 _Outputs = list[list[Any]]  # for each feed, each output
 
@@ -109,6 +111,9 @@ def _difference(model: ir.Model, reference: _Outputs, outputs: _Outputs) -> str:
             is_array = isinstance(wanted, np.ndarray)
             if is_array and wanted.shape != np.shape(got):
                 return f"it changes the shape of the output {name!r}"
+            if is_array and wanted.dtype.kind == "f":
+                is_mask = (wanted <= _MASK_VALUE) & (wanted == got)
+                wanted, got = wanted[~is_mask], got[~is_mask]
             tally = Tally()
             tally.add(wanted, got)
             is_float16 = is_array and wanted.dtype == np.float16
