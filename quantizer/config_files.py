@@ -195,8 +195,8 @@ def _check_numbers(value: object) -> None:
 
 
 def _check_version(version: object) -> None:
-    if type(version) is not int or not 1 <= version < 2**63:
-        raise ConfigError(f"version must be a whole number, such as {VERSION}.")
+    if not isinstance(version, int | float) or not 1 <= version < 2**63 or version % 1:
+        raise ConfigError(f"version must be a whole number without quotes, such as {VERSION}.")
     if version > VERSION:
         raise ConfigError(
             f"it has format version {version}, and this release reads up to {VERSION}. "

@@ -53,16 +53,18 @@ def optional(read: Callable[[Any], T]) -> Callable[[Any], T | None]:
     return lambda value: None if value is None else read(value)
 
 
-def count(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise _wrong(value, "a whole number of 1 or more")
-    return int(value)
-
-
 def _whole(value: object) -> int:
+    if isinstance(value, float) and value.is_integer():  # as some JSON writers spell it
+        return int(value)
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise _wrong(value, "a whole number")
     return int(value)
+
+
+def count(value: object) -> int:
+    if _whole(value) < 1:
+        raise _wrong(value, "a whole number of 1 or more")
+    return _whole(value)
 
 
 def number(above: float = -math.inf, at_most: float = math.inf) -> Callable[[Any], float]:

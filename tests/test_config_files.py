@@ -73,7 +73,8 @@ def test_a_file_as_people_save_it(tmp_path, encoding):
         RULES.conv.x = "max"
         overrides.Op = {FORM = "Static", w = "max"}
         custom_ops = [{OP_TYPE = "pad", Role = "Immutable", data = "DATA"}]
-        scales.T = {Scale = 1, dtype = "INT8"}
+        scales.T = {Scale = 1, dtype = "INT8", zero_point = 0.0}
+        Version = 1.0
     """
     assert load(tmp_path, "c.toml", text.replace("\n", "\r\n"), encoding) == QuantizerConfig(
         target="portable",
