@@ -47,7 +47,7 @@ def quantize(
     """
     if isinstance(config, Plan):
         return _replay(model, config)
-    config = replace(config) if config else QuantizerConfig()
+    config = _own_config(config)
     data = config.warmup_data if warmup_batches is None else warmup_batches
     source = load_source(model)
     dump(source.model, "1-prepared", config)
@@ -75,6 +75,19 @@ def quantize(
     return QuantizedModel(
         ir.to_proto(quantized), plan, _named_scales(problem, plan), config.custom_op_libraries
     )
+
+
+def _own_config(config: object) -> QuantizerConfig:
+    """A copy, which also checks the tables and sets that were edited in place."""
+    if config is None:
+        return QuantizerConfig()
+    if not isinstance(config, QuantizerConfig):
+        raise ConfigError(
+            f"config must be a QuantizerConfig or a Plan, not a {type(config).__name__}. Pass "
+            "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
+            "QuantizerConfig.load(path) or Plan.load(path)."
+        )
+    return replace(config)
 
 
 def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
@@ -105,11 +118,15 @@ def _check(problem: Problem, quantized: ir.Model, feeds: list[Feed]) -> None:
 
 
 def _named_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
-    scales = dict(plan.scales)
+    """A tied weight with scales along two axes has no one grid, so only the plan lists it."""
+    scales, ambiguous = dict(plan.scales), set()
     for layer in plan.ops:
         for connection, params in layer.weights.items():
-            scales[name_of(problem.ops[layer.name].weights[connection])] = params
-    return scales
+            name = name_of(problem.ops[layer.name].weights[connection])
+            if name in scales and scales[name].axis != params.axis:
+                ambiguous.add(name)
+            scales[name] = params
+    return {name: params for name, params in scales.items() if name not in ambiguous}
 
 
 @dataclass(frozen=True)

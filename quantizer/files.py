@@ -20,7 +20,7 @@ _MOST_INLINE_BYTES = (1 << 31) - (1 << 26)  # 2 GB, less room for the graph
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to. On success it replaces `path`, with any files written beside it."""
-    target = Path(os.path.realpath(path))
+    target = _file_path(path)
     try:
         if target.exists() and not target.is_file():
             raise QuantizerError(f"Cannot write {path}: it is not a regular file. Name a file.")
@@ -39,6 +39,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
                 file.replace(target.with_name(file.name))
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _file_path(path: object) -> Path:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str) or "\0" in text or text[-1:] in ("", "/", os.sep):
+        raise QuantizerError(f"Cannot write {path!r}: it is not the path of a file. Name a file.")
+    return Path(os.path.realpath(text))
 
 
 def save_model(model: ir.Model, path: PathLike) -> None:

@@ -61,6 +61,7 @@ class Plan:
                 "scales": _scales_to_json(self.scales),
                 "ops": [_op_to_json(op) for op in self.ops],
             }
+            document["checksum"] = _checksum(document)
             draft.write_text(json.dumps(document) + "\n", "utf-8")
 
     @classmethod
@@ -74,11 +75,24 @@ class Plan:
                     f"{path} has plan format {document['version']}, and this release reads "
                     f"{_VERSION}. Upgrade onnx-int8-quantizer."
                 )
+            if document.pop("checksum") != _checksum(document):
+                raise ConfigError(
+                    f"The plan {path} was edited or damaged. Save it again; to change a scale or "
+                    "a form, use the options `scales` and `overrides`."
+                )
             return _plan_from_json(document, _load_arrays(Path(path), document["arrays_sha256"]))
         except OSError as error:
             raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise ConfigError(f"The plan {path} is damaged: {error!r}. Save it again.") from error
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    """Forms and scales depend on each other, so an edit to one can silently spoil the model.
+
+    It covers the content and its order, but not the white space.
+    """
+    return hashlib.sha256(json.dumps(document).encode()).hexdigest()
 
 
 def _arrays_file(path: Path) -> Path:

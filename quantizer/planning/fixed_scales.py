@@ -24,13 +24,15 @@ def fix_scales(
         if op.grid is not None:
             fixed.update({name_of(value): op.grid for value in (*op.data, *op.outputs)})
     weights = {name_of(v): op.weight(c) for op in ops.values() for c, v in op.weights.items()}
-    names = {name_of(value) for value in all_values(source.model)} if given else set()
+    dtypes = {name_of(value): value.dtype for value in all_values(source.model)} if given else {}
     for name, params in given.items():
-        if name not in names:
+        if name not in dtypes:
             raise ConfigError(
                 f"scales: the model has no tensor {name!r}, or folding removes it. "
-                + suggest(name, sorted(names))
+                + suggest(name, sorted(dtypes))
             )
+        if (dtype := dtypes[name]) is not None and not dtype.is_floating_point():
+            raise ConfigError(f"scales: {name!r} holds {dtype.name}. Name a float tensor.")
         _check_given(name, params, weights.get(name))
         fixed[name] = replace(params, origin="given")
     for op in ops.values():

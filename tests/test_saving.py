@@ -1,0 +1,75 @@
+"""Saving is atomic, and wrong arguments get a clear error."""
+
+import os
+
+import pytest
+from helpers import batches, build, weights
+
+from quantizer import ConfigError, DataError, QuantizerConfig, QuantizerError, quantize
+
+MODEL = build("g (float[4,16] x) => (float[4,8] y) { y = MatMul(x, w) }", w=weights(16, 8))
+DATA = batches(4, 16, count=2)
+CONFIG = QuantizerConfig(effort="fast", progress=False)
+
+
+@pytest.fixture(scope="module", params=["model", "plan"])
+def save(request):
+    result = quantize(MODEL, CONFIG, DATA)
+    return result.save if request.param == "model" else result.plan.save
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+@pytest.mark.parametrize(
+    ("fault", "seen"),
+    [(OSError(28, "No space left"), QuantizerError), (KeyboardInterrupt(), KeyboardInterrupt)],
+)
+def test_failure_leaves_the_earlier_file_alone(save, tmp_path, monkeypatch, step, fault, seen):
+    def fail(*arguments):
+        raise fault
+
+    file = tmp_path / "out"
+    file.write_bytes(b"earlier")
+    with monkeypatch.context() as patch, pytest.raises(seen):
+        patch.setattr(os, step, fail)
+        save(file)
+    assert file.read_bytes() == b"earlier"
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_makes_folders_and_replaces_without_leftovers(save, tmp_path):
+    file = tmp_path / "new" / "out"
+    save(str(file))
+    saved = file.read_bytes()
+    file.write_bytes(saved * 2)
+    save(file)
+    assert file.read_bytes() == saved
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_path_that_names_no_file(save, tmp_path):
+    for path in (tmp_path, f"{tmp_path}/new/", f"{tmp_path}/a\0b", "", None, 3):
+        with pytest.raises(QuantizerError, match="Name a file"):
+            save(path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("data", [None, [], iter(())])
+def test_no_batches(data):
+    with pytest.raises(DataError, match="batches"):
+        quantize(MODEL, CONFIG, data)
+
+
+@pytest.mark.parametrize(
+    "config", [{}, {"effort": "fast"}, [], DATA, DATA[0]["x"], "config.toml", QuantizerConfig]
+)
+def test_something_else_in_place_of_the_config(config):
+    with pytest.raises(ConfigError, match="must be a QuantizerConfig"):
+        quantize(MODEL, config, DATA)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"), [(None, DATA), (CONFIG, DATA), (DATA, DATA), (MODEL, 3), (MODEL, CONFIG)]
+)
+def test_something_else_in_place_of_the_model_or_data(model, data):
+    with pytest.raises(QuantizerError):
+        quantize(model, CONFIG, data)
