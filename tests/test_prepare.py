@@ -170,8 +170,8 @@ def test_old_softmax_on_the_last_axis_needs_no_reshape():
 
 
 def test_opset_stays_when_an_op_has_no_equivalent():
-    text = f"{IMAGE} {{ a = Clip<min = 0.0>(x) y = Affine<alpha = 2.0, beta = 1.0>(a) }}"
-    model = prepared(build(text, opset=9))
+    text = f"{IMAGE} {{ a = Clip<min = 0.0>(x) y = DynamicSlice(a, start, end) }}"
+    model = prepared(build(text, opset=9, start=[0], end=[1]))
     assert model.opset_imports == {"": 9} and "min" in model.graph[0].attributes
 
 

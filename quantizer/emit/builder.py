@@ -60,6 +60,7 @@ class Builder:
             node.op_type, *inputs, outputs=len(node.outputs), domain=node.domain, **node.attributes
         )
         copy.name = node.name
+        copy.meta.update(node.meta)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.name = new.name if old.name else ""
         return copy

@@ -1,40 +1,53 @@
-"""The last edits, which make the file smaller and change no result."""
+"""The last edits, which make the file smaller."""
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ..graphs import all_nodes, constant_of, name_of
+from ..graphs import Array, all_nodes, constant_of, name_of
 from ..op_ids import untag_ops
+from ..prepare import WAS_FLOAT16, remove_dead_code
 from .builder import Builder
 
 _SMALLEST_HALVED = 256  # values; below this the Cast takes more room than it saves
 
 
 def tidy(b: Builder) -> None:
-    RemoveUnusedNodesPass()(b.model)
+    remove_dead_code(b.model)
     untag_ops(b.model)
     _restore_half_precision(b)
     _drop_inferred_shapes(b.model)
 
 
 def _restore_half_precision(b: Builder) -> None:
-    """A float16 model is computed in float32. What stayed float is stored as it came."""
+    """Float16 ops are computed in float32. What stayed float is stored as it came."""
     graph = b.model.graph
-    if not any(value.dtype is ir.DataType.FLOAT16 for value in (*graph.inputs, *graph.outputs)):
+    if not any(node.meta.get(WAS_FLOAT16) for node in all_nodes(b.model)):
         return
     for name, value in list(graph.initializers.items()):
-        array = constant_of(value)
-        if array is None or array.dtype != np.float32 or array.size < _SMALLEST_HALVED:
-            continue
-        with np.errstate(over="ignore"):
-            half = array.astype(np.float16)
-        if np.array_equal(half, array) and not value.is_graph_output():
+        half = _as_half(value)
+        if half is not None:
             b.scope = name_of(value)
             stored = b.constant(half, f"{name}_float16")
             value.replace_all_uses_with(b.op("Cast", stored, to=ir.DataType.FLOAT))
             del graph.initializers[name]
     graph.insert_before(graph[0], b.take())
+
+
+def _as_half(value: ir.Value) -> Array | None:
+    array = constant_of(value)
+    if array is None or array.dtype != np.float32 or array.size < _SMALLEST_HALVED:
+        return None
+    if value.is_graph_output():
+        return None
+    with np.errstate(all="ignore"):
+        half = array.astype(np.float16)
+        if np.array_equal(half, array):
+            return half
+        # Folding leaves a float16 weight between float16 values. It may round, but not underflow.
+        rows = np.abs(array).reshape(len(array), -1).max(axis=1)
+        fits = np.isfinite(half).all() and (rows[rows > 0] >= np.finfo(np.float16).tiny).all()
+    was_half = all(node.meta.get(WAS_FLOAT16) for node in value.consumers())
+    return half if was_half and fits else None
 
 
 def _drop_inferred_shapes(model: ir.Model) -> None:

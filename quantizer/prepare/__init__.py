@@ -6,7 +6,7 @@ from .affine import fold_affine
 from .constant_folding import fold_constants
 from .constants import lift_constants
 from .dead_code import remove_dead_code
-from .float16 import widen_float16
+from .float16 import WAS_FLOAT16, widen_float16
 from .functions import inline_functions
 from .gemm import simplify_gemms
 from .identities import remove_identities
@@ -14,7 +14,7 @@ from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 from .shapes import infer_shapes
 
-__all__ = ["fold", "infer_shapes", "normalize", "prepare"]
+__all__ = ["WAS_FLOAT16", "fold", "infer_shapes", "normalize", "prepare", "remove_dead_code"]
 
 
 def prepare(model: ir.Model) -> ir.Model:

@@ -7,6 +7,7 @@ from ..graphs import all_nodes, all_values, name_of
 from .edits import Editor, is_op, take_over
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+WAS_FLOAT16 = "was_float16"  # the mark of a node that read no wider floats
 _TYPE_ATTRIBUTES = {
     "dtype",
     "output_datatype",
@@ -28,6 +29,8 @@ def widen_float16(model: ir.Model) -> None:
         return
     editor = Editor(model)
     for node in nodes:
+        types = {value.dtype for value in node.inputs if value is not None}
+        node.meta[WAS_FLOAT16] = _HALF in types and _FLOAT not in types
         if node.domain == "":
             _widen_attributes(node)
     for value in inputs:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ..graphs import constant_of, name_of
 from .edits import Editor, schema_of, set_input
+from .retired_ops import is_retired, spell_out
 from .shapes import infer_shapes
 
 OLDEST_OPSET = 13  # the first with per-axis Q/DQ
@@ -35,6 +36,9 @@ def upgrade_ops(model: ir.Model, nodes: list[ir.Node]) -> None:
         return
     editor = Editor(model)
     for node in nodes:
+        if is_retired(node, opset):
+            spell_out(node, editor)
+            continue
         _move_attributes(node, editor)
         if node.op_type == "Upsample" or (node.op_type == "Resize" and opset < 11):
             _upgrade_resize(node, editor)
@@ -49,6 +53,8 @@ def upgrade_ops(model: ir.Model, nodes: list[ir.Node]) -> None:
 
 
 def _can_upgrade(node: ir.Node, opset: int) -> bool:
+    if is_retired(node, opset):
+        return True
     if node.op_type == "Scan" and opset < 9:  # it had a batch axis
         return False
     attributes = set(node.attributes) - set(_MOVED.get(node.op_type, ()))
