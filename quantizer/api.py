@@ -1,5 +1,6 @@
 """The entry points, and the order of the stages."""
 
+import logging
 import warnings
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -8,13 +9,15 @@ from typing import Any
 import onnx_ir as ir
 
 from .calibration import collect
+from .choices import Effort
 from .config import QuantizerConfig
 from .dump import dump
 from .emit import emit
 from .errors import ConfigError, DataError, QuantizerWarning
 from .feeds import count_feeds, read_feeds
-from .fidelity import Tally
+from .findings import Findings
 from .graphs import Feed, name_of
+from .judge import Judge
 from .loading import ModelSource
 from .observer import Observer
 from .op_ids import positions
@@ -31,11 +34,16 @@ from .planning import (
 from .progress import track
 from .propagation import QuantParams
 from .result import QuantizedModel
-from .runtime import core_count, open_session, run, session_options
+from .runtime import core_count
 from .sample import Sample
 from .source import load_source, replay_source, rewrite_source
+from .streaming import check_links
+from .tuning import Tuned, tune
 
-_REWRITE_FEEDS = 2
+logger = logging.getLogger(__name__)
+
+_REWRITE_FEEDS, _CHECKING_FEEDS, _TUNING_FEEDS = 2, 4, 128
+_HELD_OUT = 4  # one feed in so many is kept from the search
 
 
 def quantize(
@@ -50,6 +58,7 @@ def quantize(
     config = _own_config(config)
     data = config.warmup_data if warmup_batches is None else warmup_batches
     source = load_source(model)
+    check_links(source.model.graph, config.state_links or {})
     dump(source.model, "1-prepared", config)
     shape = (source.model.graph.inputs, config.warmup_batch_size)
     feeds = iter(()) if data is None else read_feeds(data, *shape)
@@ -59,22 +68,58 @@ def quantize(
     layers = first_forms(problem)
     if not first and (data is not None or needs_data(problem, layers)):
         raise DataError("There are no warm-up batches. Pass warmup_batches, or set warmup_data.")
-    sample = Sample(4)
-    feeds = track(
-        sample.watch(chain(first, feeds)),
-        "calibrate",
-        config.progress,
-        count_feeds(data, *shape) if first else 0,
-    )
+    sample = Sample(_TUNING_FEEDS if config.effort is Effort.BALANCED else _CHECKING_FEEDS)
+    total = count_feeds(data, *shape) if first else 0
+    feeds = track(sample.watch(chain(first, feeds)), "calibrate", config.progress, total)
     observer = Observer(problem.model, tensors_to_observe(problem, layers), config)
-    histograms = collect(feeds, observer, core_count())
-    plan = plan_model(problem, Ranges(histograms, config.percentile), layers)
-    quantized = emit(problem.model, plan)
-    dump(quantized, "3-quantized", config)
-    _check(problem, quantized, sample.feeds)
-    return QuantizedModel(
-        ir.to_proto(quantized), plan, _named_scales(problem, plan), config.custom_op_libraries
+    ranges = Ranges(collect(feeds, observer, core_count()), config.percentile)
+    del observer
+    quantized, findings = _finish(
+        problem, ranges, plan_model(problem, ranges, layers), sample.feeds
     )
+    dump(quantized, "3-quantized", config)
+    for message in findings.warnings:
+        warnings.warn(message, QuantizerWarning, stacklevel=2)
+    return _result(quantized, findings)
+
+
+def _finish(
+    problem: Problem, ranges: Ranges, plan: Plan, feeds: list[Feed]
+) -> tuple[ir.Model, Findings]:
+    """Tune the plan if the effort says so, emit it, and check the result."""
+    notes: tuple[str, ...]
+    if not feeds:
+        notes = ("There was no warm-up data, so the result is neither tuned nor checked.",)
+        return emit(problem.model, plan), Findings(problem, plan, ranges.histograms, notes=notes)
+    judge = Judge(problem.model, problem.config, feeds[0])
+    held_out, notes = feeds[_HELD_OUT - 1 :: _HELD_OUT], ()
+    if problem.config.effort is Effort.FAST:
+        tuned, held_out = Tuned(plan, emit(problem.model, plan)), []
+    else:
+        searched = [feed for i, feed in enumerate(feeds, 1) if i % _HELD_OUT]
+        tuned = tune(problem, ranges, plan, judge, searched)
+        if not held_out:
+            notes = (f"Under {_HELD_OUT} batches, the result is checked on those that tuned it.",)
+            logger.info(notes[0])
+    checked = held_out or feeds
+    fidelity = judge.fidelity(judge.open(tuned.model), checked)
+    return tuned.model, Findings(
+        problem,
+        tuned.plan,
+        ranges.histograms,
+        checked,
+        bool(held_out),
+        judge.links or {},
+        fidelity,
+        tuned.speedup,
+        tuned.scores,
+        notes,
+    )
+
+
+def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
+    scales = _named_scales(findings.problem, findings.plan)
+    return QuantizedModel(ir.to_proto(quantized), findings.plan, scales, findings)
 
 
 def _own_config(config: object) -> QuantizerConfig:
@@ -87,6 +132,10 @@ def _own_config(config: object) -> QuantizerConfig:
             "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
             "QuantizerConfig.load(path) or Plan.load(path)."
         )
+    if (config.metric is None) != (config.max_drop is None):
+        raise ConfigError("metric and max_drop work together. Set both, or neither.")
+    if config.metric is not None and config.effort is Effort.FAST:
+        raise ConfigError('metric steers tuning, which effort="fast" skips. Use "balanced".')
     return replace(config)
 
 
@@ -96,25 +145,8 @@ def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
         raise ConfigError("The plan was made for another model. Quantize this one from its data.")
     config = QuantizerConfig(target=plan.target, custom_ops=plan.custom_ops)
     problem = pose_problem(replay_source(source, plan.rewrites), config)
-    return QuantizedModel(
-        ir.to_proto(emit(problem.model, plan)), plan, _named_scales(problem, plan)
-    )
-
-
-def _check(problem: Problem, quantized: ir.Model, feeds: list[Feed]) -> None:
-    sessions = [
-        open_session(m, session_options(libraries=problem.config.custom_op_libraries))
-        for m in (problem.model, quantized)
-    ]
-    tallies = [Tally() for _ in quantized.graph.outputs]
-    for feed in feeds:
-        for tally, *outputs in zip(tallies, *(run(s, feed) for s in sessions), strict=True):
-            tally.add(*outputs)
-    worst = min(tally.sqnr_db for tally in tallies)
-    if worst < problem.config.min_sqnr_db:
-        warnings.warn(
-            f"The INT8 model's SQNR is only {worst:.1f} dB.", QuantizerWarning, stacklevel=3
-        )
+    notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
+    return _result(emit(problem.model, plan), Findings(problem, plan, notes=notes))
 
 
 def _named_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:

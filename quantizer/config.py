@@ -74,7 +74,10 @@ class QuantizerConfig:
         "size, or else the array is one batch.",
     )
     effort: Effort = _option(
-        Effort.FAST, Effort, "`fast` applies the rules in one pass and checks the result."
+        Effort.BALANCED,
+        Effort,
+        "`fast` applies the rules in one pass and checks the result. `balanced` also chooses "
+        "forms and ranges by measurement.",
     )
     target: Target = _option(
         Target.CPU,
@@ -83,6 +86,33 @@ class QuantizerConfig:
     )
     min_sqnr_db: float = _option(
         20.0, types.number(), "The fidelity aimed at. A result below it comes with a warning."
+    )
+    metric: Callable[[Any], float] | None = _option(
+        None,
+        types.optional(types.function),
+        "Your own score of an onnxruntime session, higher being better. With `max_drop`, it "
+        "decides what is accurate enough.",
+    )
+    max_drop: float | None = _option(
+        None, types.optional(types.number()), "How far `metric` may fall, in its own units."
+    )
+    threads: int = _option(1, types.count, "The threads that the model is timed on.")
+    timing: bool = _option(
+        True,
+        types.flag,
+        "Whether tuning times the model on this machine. Without it, every run gives the same "
+        "bytes.",
+    )
+    batch_independent: bool = _option(
+        False,
+        types.flag,
+        "Forbids per-tensor dynamic scales, by which a sample's result depends on its batch.",
+    )
+    state_links: dict[str, str] | None = _option(
+        None,
+        types.optional(types.table_of(types.text, "{input name: output name}")),
+        "`{input: output}` for a streaming model's state. By default they are found from names "
+        "and shapes; `{}` means none.",
     )
     rewrite_files: tuple[Path, ...] = _option(
         (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."

@@ -1,13 +1,14 @@
 """How closely one model's outputs follow another's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .graphs import Array
+from .padding import drop_padding
 
 _MOST_DB = 200.0  # what identical outputs score: a number that JSON can hold
 
@@ -42,16 +43,15 @@ class Tally:
         """How often the argmax over the last axis, or a whole-number output, is the same."""
         return self.agreeing / self.decisions if self.decisions else None
 
-    def add(self, wanted: Any, got: Any, mask: Array | None = None) -> None:
-        """`mask` marks the real positions of the leading axes; the others are padding."""
+    def add(self, wanted: Any, got: Any, masks: Sequence[Array] = ()) -> None:
+        """Positions that `masks` mark as padding do not count."""
         want, have = _as_array(wanted), _as_array(got)
         self.is_float = want.dtype.kind == "f"
         if want.shape != have.shape:  # a detector found other boxes, say: all of it is wrong
             energy = float(np.square(_finite(want)).sum()) if self.is_float else want.size
             self.signal, self.error = self.signal + energy, self.error + max(energy, 1e-30)
             return
-        if mask is not None and want.ndim > mask.ndim and want.shape[: mask.ndim] == mask.shape:
-            want, have = want[mask], have[mask]
+        want, have = drop_padding(want, masks), drop_padding(have, masks)
         if not self.is_float:
             self._count(want == have)
             self.signal, self.error = self.decisions, self.decisions - self.agreeing

@@ -1,6 +1,5 @@
 """One view of a node: its inputs, outputs and attributes under their ONNX schema names."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -31,34 +30,23 @@ class NodeView:
         self.name = name_of(node)
         self.op_type = node.op_type
         self._schema = find_schema(node.op_type, node.domain, opsets.get(node.domain))
-        self._inputs = self._by_name(node.inputs, "input")
-        self._outputs = self._by_name(node.outputs, "output")
+        self.input_names = self._names("input", len(node.inputs))
+        self.output_names = self._names("output", len(node.outputs))
 
-    def _by_name(self, values: Sequence[ir.Value | None], side: str) -> dict[str, list[ir.Value]]:
+    def _names(self, side: str, count: int) -> list[str]:
         if self._schema is None:
-            names = [f"{side}{i}" for i in range(len(values))]
-        else:
-            names = [formal.name for formal in getattr(self._schema, f"{side}s")]
-        by_name: dict[str, list[ir.Value]] = {name: [] for name in names}
-        for i, value in enumerate(values):
-            if value is not None and value.name:
-                by_name[names[min(i, len(names) - 1)]].append(value)  # the last may be variadic
-        return by_name
-
-    @property
-    def input_names(self) -> list[str]:
-        return list(self._inputs)
-
-    @property
-    def output_names(self) -> list[str]:
-        return list(self._outputs)
+            return [f"{side}{i}" for i in range(count)]
+        return [formal.name for formal in getattr(self._schema, f"{side}s")]
 
     def values(self, connection: str) -> list[ir.Value]:
         """All the values of an input or output: several if it is variadic, none if omitted."""
-        for side in (self._inputs, self._outputs):
-            if connection in side:
-                return side[connection]
-        raise self._missing("connection", connection, [*self._inputs, *self._outputs])
+        sides = (self.input_names, self.node.inputs), (self.output_names, self.node.outputs)
+        for names, values in sides:
+            if connection in names:
+                at = names.index(connection)
+                found = values[at:] if at == len(names) - 1 else values[at : at + 1]
+                return [value for value in found if value is not None and value.name]
+        raise self._missing("connection", connection, [*self.input_names, *self.output_names])
 
     def optional(self, connection: str) -> ir.Value | None:
         return next(iter(self.values(connection)), None)

@@ -6,13 +6,17 @@ import onnx_ir as ir
 
 from .config import QuantizerConfig
 from .graphs import Array, Feed, all_values
+from .padding import drop_padding, find_masks
 from .runtime import open_session, run, session_options
 
 
 class Observer:
     """Call it with a feed, from any number of threads."""
 
-    def __init__(self, model: ir.Model, tensors: Sequence[str], config: QuantizerConfig) -> None:
+    def __init__(
+        self, model: ir.Model, tensors: Sequence[str], config: QuantizerConfig, masked: bool = True
+    ) -> None:
+        self._masked = masked
         model = model.clone()
         values = {value.name: value for value in all_values(model)}
         self._fed = [name for name in tensors if values[name].is_graph_input()]
@@ -27,6 +31,8 @@ class Observer:
         )
 
     def __call__(self, feed: Feed) -> Iterator[tuple[str, Array]]:
-        yield from ((name, feed[name]) for name in self._fed)
-        if self._fetched:
-            yield from zip(self._fetched, run(self._session, feed, self._fetched), strict=True)
+        masks = find_masks(feed) if self._masked else []
+        fetched = run(self._session, feed, self._fetched) if self._fetched else []
+        tensors = [*(feed[name] for name in self._fed), *fetched]
+        for name, tensor in zip([*self._fed, *self._fetched], tensors, strict=True):
+            yield name, drop_padding(tensor, masks)

@@ -15,6 +15,7 @@ from .op_table import MATRIX_PRODUCTS, RECURRENT, OpSpec, OpTable, Role
 from .propagation import QuantParams
 
 PER_AXIS_OPSET = 13
+INTEGER_FORMS = tuple(form for form in Form if form.is_integer)
 _DEFAULT_GRU_ACTIVATIONS = ["sigmoid", "tanh"]
 
 
@@ -105,28 +106,21 @@ def _read_unlisted(op: Op, model: ir.Model) -> None:
     op.role = Role.IMMUTABLE if op.data else Role.RESCALING
 
 
-def drop_integer_forms(op: Op, limit: str) -> None:
-    _drop(op, _INTEGER_FORMS, limit)
-
-
-def _drop(op: Op, forms: Container[Form], limit: str) -> None:
+def drop_forms(op: Op, forms: Container[Form], limit: str) -> None:
     kept = tuple(form for form in op.forms if form not in forms)
     if kept[0] is not op.forms[0]:
         op.limit = limit
     op.forms = kept
 
 
-_INTEGER_FORMS = tuple(form for form in Form if form.is_integer)
-
-
 def _apply_limits(op: Op, model: ir.Model, target: Target) -> None:
     if op.node.graph is not model.graph:
-        _drop(op, [Form.STATIC], "tensors inside a subgraph cannot be calibrated")
+        drop_forms(op, [Form.STATIC], "tensors inside a subgraph cannot be calibrated")
     if model.opset_imports.get("", PER_AXIS_OPSET) < PER_AXIS_OPSET:
-        _drop(op, _INTEGER_FORMS, f"the model cannot be raised to opset {PER_AXIS_OPSET}")
+        drop_forms(op, INTEGER_FORMS, f"the model cannot be raised to opset {PER_AXIS_OPSET}")
     if target is Target.PORTABLE:
-        own = _INTEGER_FORMS if op.op_type == "LSTM" else [Form.BLOCKWISE]
-        _drop(op, own, "its integer kernel exists in onnxruntime alone")
+        own = INTEGER_FORMS if op.op_type == "LSTM" else [Form.BLOCKWISE]
+        drop_forms(op, own, "its integer kernel exists in onnxruntime alone")
 
 
 def _read_layer(op: Op, spec: OpSpec, float_ops: Container[str]) -> None:

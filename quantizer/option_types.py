@@ -276,6 +276,12 @@ def custom_ops(value: object) -> tuple[OpSpec, ...]:
     return tuple(map(_op_spec, _items(value)))
 
 
+def function(value: object) -> object:
+    if not callable(value):
+        raise _wrong(value, "a function")
+    return value
+
+
 def progress(value: object) -> object:
     if not isinstance(value, bool) and not callable(value):
         raise _wrong(value, "True, False or a callback (stage, done, total)")

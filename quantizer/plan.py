@@ -18,6 +18,11 @@ from .rewrite import Rewrite
 _FORMAT = "onnx-int8-quantizer plan"
 _VERSION = 1
 
+# The keys of OpPlan.arrays.
+SMOOTHING = "smoothing"  # what each input channel is divided by
+CODES = "codes"  # the weight's codes, where they are not simply the nearest
+BIAS = "bias"  # the corrected bias
+
 
 @dataclass(frozen=True, eq=False)
 class OpPlan:
@@ -28,7 +33,10 @@ class OpPlan:
     ids: tuple[int, ...]
     form: Form
     reason: str
+    batch_dependent: bool = field(default=False, repr=False)  # one scale spans the whole batch
     weights: dict[str, QuantParams] = field(default_factory=dict, repr=False)
+    # A matrix product's own grid for its smoothed input, which no other op shares.
+    input: QuantParams | None = field(default=None, repr=False)
     writes_codes: bool = field(default=False, repr=False)
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
 
@@ -123,7 +131,12 @@ def _scales_from_json(scales: dict[str, Any]) -> dict[str, QuantParams]:
 
 
 def _op_to_json(op: OpPlan) -> dict[str, Any]:
-    return {**vars(op), "weights": _scales_to_json(op.weights), "arrays": list(op.arrays)}
+    return {
+        **vars(op),
+        "weights": _scales_to_json(op.weights),
+        "input": op.input and op.input.to_dict(),
+        "arrays": list(op.arrays),
+    }
 
 
 def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
@@ -133,6 +146,7 @@ def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
             "ids": tuple(op["ids"]),
             "form": Form(op["form"]),
             "weights": _scales_from_json(op["weights"]),
+            "input": op["input"] and QuantParams(**op["input"]),
             "arrays": {key: arrays[f"{i}.{key}"] for key in op["arrays"]},
         }
         ops.append(OpPlan(**{**op, **typed}))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -10,6 +9,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from .files import PathLike, save_model
+from .findings import Findings
 from .plan import Plan
 from .propagation import QuantParams
 from .runtime import Session, open_session, register_libraries
@@ -22,7 +22,7 @@ class QuantizedModel:
     model: onnx.ModelProto = field(repr=False)
     plan: Plan = field(repr=False)
     scales: dict[str, QuantParams] = field(repr=False)
-    _libraries: tuple[Path, ...] = field(default=(), repr=False)
+    _findings: Findings = field(repr=False)
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""
@@ -39,5 +39,5 @@ class QuantizedModel:
             arguments["providers"] = providers
         if sess_options is None:
             sess_options = ort.SessionOptions()
-            register_libraries(sess_options, self._libraries)
+            register_libraries(sess_options, self._findings.problem.config.custom_op_libraries)
         return open_session(ir.from_proto(self.model), sess_options, **arguments)

@@ -32,8 +32,12 @@ class Sample:
             yield feed
 
     def _is_full(self) -> bool:
-        size = sum(np.asarray(array).nbytes for feed in self.feeds for array in feed.values())
+        size = sum(_bytes(value) for feed in self.feeds for value in feed.values())
         return len(self.feeds) > self._most_feeds or (len(self.feeds) > 2 and size > _MOST_BYTES)
+
+
+def _bytes(value: object) -> int:
+    return sum(map(_bytes, value)) if isinstance(value, list) else np.asarray(value).nbytes
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

@@ -84,7 +84,7 @@ def test_rules_overlay_the_defaults():
         ({"rules": {"Conv": {"X": "percentil"}}}, "PERCENTILE"),
         ({"rules": {"Conv": {"X": "MAX_CH"}}}, "for weights"),
         ({"rules": {"Conv": {"W": "MAX_CH_RNN"}}}, "MAX_CH for Conv"),
-        ({"enabled_op_types": {"Matmul"}}, "MatMul"),
+        ({"enabled_op_types": {"Matmull"}}, "MatMul"),
         ({"excluded_op_ids": {"midle"}}, "middle"),
         ({"excluded_op_ids": {6}}, "0 to 5"),
         ({"warmup_batch_size": 0}, "warmup_batch_size"),

@@ -55,15 +55,29 @@ class Builder:
         return self.node(op_type, *inputs, **attributes).outputs[0]
 
     def copy(self, node: ir.Node, *inputs: Operand) -> ir.Node:
-        """The same op under the same name, on other inputs."""
+        """The same op on other inputs. In the place of `node`, it takes that one's name."""
         copy = self.node(
             node.op_type, *inputs, outputs=len(node.outputs), domain=node.domain, **node.attributes
         )
-        copy.name = node.name
+        copy.name = node.name if self.graph is node.graph else copy.name
         copy.meta.update(node.meta)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             new.name = new.name if old.name else ""
         return copy
+
+    def subgraph(self, make: Callable[..., list[ir.Value]], inputs: int = 0) -> ir.Graph:
+        """A graph of the nodes that `make` adds. Its inputs and outputs are float32."""
+        outer = self._nodes, self.graph
+        self._nodes, self.graph = [], object()
+        arguments = [ir.Value(name=self.name(f"{self.scope}/input")) for _ in range(inputs)]
+        results = make(*arguments)
+        for value in (*arguments, *results):
+            value.dtype = ir.DataType.FLOAT
+        graph = ir.Graph(
+            arguments, results, nodes=self._nodes, name=self.name(f"{self.scope}/body")
+        )
+        self._nodes, self.graph = outer
+        return graph
 
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
         """Equal constants are stored once, which is what keeps tied weights tied."""

@@ -28,5 +28,4 @@ def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         domain=MICROSOFT,
         **{"hidden_size": op.weight("R").shape[2], **attributes},
     )
-    node.name = op.name
     return [new for old, new in zip(op.node.outputs, node.outputs, strict=True) if old.name]

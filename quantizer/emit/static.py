@@ -8,21 +8,22 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, constant_of, name_of
+from ..graphs import Array, name_of
 from ..op_table import Role
 from ..ops import Op
 from ..plan import OpPlan
 from ..propagation import QuantParams
 from .builder import Builder
+from .operands import layer_bias, layer_codes
 
 
 def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
     source = op.weights[connection]
     x, input_params = b.on_grid(op.data[0]), b.scales[name_of(op.data[0])]
-    codes = b.weight_codes(params.quantize(op.weight()), source)
+    codes = b.weight_codes(layer_codes(op, plan, connection), source)
     inputs = [x, b.dequantize(codes, params, name_of(source))]
-    bias = constant_of(op.bias)
+    bias = layer_bias(op, plan)
     if bias is not None:
         inputs.append(_int32_bias(b, bias, input_params, params))
     if op.op_type == "MatMul":

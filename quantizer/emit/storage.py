@@ -9,20 +9,28 @@ from ..graphs import name_of
 from ..ops import Op
 from ..plan import OpPlan
 from .builder import Builder
+from .operands import layer_codes
 from .unquantized import fenced
+
+_LARGE_TABLE = 1 << 16  # values; a smaller one is not worth three more ops on every call
 
 
 def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     restored = {}
     for connection, params in plan.weights.items():
         source, weight = op.weights[connection], op.weight(connection)
-        codes = b.weight_codes(params.quantize(weight), source)
+        codes = b.weight_codes(layer_codes(op, plan, connection), source)
         steps = b.constant(params.steps(weight.ndim), f"{name_of(source)}_scale")
-        if op.op_type == "Gather" and op.view.attribute("axis") == 0:
+        if (
+            op.op_type == "Gather"
+            and op.view.attribute("axis") == 0
+            and weight.size >= _LARGE_TABLE
+        ):
             return [_look_up(b, op, codes, steps, params.axis)]
         restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
     inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
-    return [value for value in b.copy(op.node, *inputs).outputs if value.name]
+    outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
+    return [b.op("Add", outputs[0], op.bias)] if op.absorbed else outputs
 
 
 def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:

@@ -12,6 +12,7 @@ from ..ops import Op, read_ops
 from ..plan import Plan
 from .builder import Builder
 from .forms import write_layer
+from .smoothing import fold_smoothing_into_norms
 from .static import static_weightless
 from .tidy import tidy
 from .unquantized import keep_float
@@ -40,6 +41,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         outputs = write_layer(b, op, decision) if is_layer else static_weightless(b, op)
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
+    fold_smoothing_into_norms(b)
     tidy(b)
     return model
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -28,6 +29,7 @@ class Ranges:
 
     def __init__(self, histograms: Mapping[str, Histogram], percentile: float) -> None:
         self.histograms = histograms
+        self.preferred: ScaleAlgo | None = None
         self._percentile = percentile
         self._found: dict[tuple[str, ScaleAlgo], tuple[float, float]] = {}
 
@@ -37,6 +39,12 @@ class Ranges:
                 self.histograms[tensor], algo, self._percentile
             )
         return self._found[tensor, algo]
+
+    def preferring(self, algo: ScaleAlgo) -> "Ranges":
+        """The same ranges, with `algo` wherever the user set no rule."""
+        other = copy(self)
+        other.preferred = algo
+        return other
 
     def width(self, tensor: str) -> float:
         low, high = self.of(tensor, ScaleAlgo.MAX) if tensor in self.histograms else (0, 0)
@@ -93,7 +101,8 @@ def choose_scales(
         elif derivable and first.op.spec and first.op.spec.output_range:
             known[head] = activation_params(*first.op.spec.output_range, origin="fixed")
         elif head in ranges.histograms:
-            known[head] = activation_params(*ranges.of(head, best.algo))
+            algo = best.algo if best.rank is _Rank.USER else ranges.preferred or best.algo
+            known[head] = activation_params(*ranges.of(head, algo))
             observed[group] = head
     for name, value in tensors.items():
         constant = constant_of(value)

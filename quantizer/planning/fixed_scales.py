@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import ConfigError, suggest
 from ..graphs import Array, all_values, name_of
-from ..ops import Op, drop_integer_forms
+from ..ops import INTEGER_FORMS, Op, drop_forms
 from ..propagation import QuantParams
 from ..source import Source
 
@@ -38,7 +38,9 @@ def fix_scales(
     for op in ops.values():
         axes = [fixed[name].axis for name in map(name_of, op.weights.values()) if name in fixed]
         if any(axis not in (None, op.axis) for axis in axes):
-            drop_integer_forms(op, "its weight's scales do not lie along the output channels")
+            drop_forms(
+                op, INTEGER_FORMS, "its weight's scales do not lie along the output channels"
+            )
     return {n: p.as_int8() if n in weights else p.as_uint8() for n, p in fixed.items()}
 
 

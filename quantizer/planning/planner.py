@@ -8,7 +8,7 @@ from ..graphs import constant_of, is_constant, name_of
 from ..op_ids import positions
 from ..op_table import Role
 from ..ops import Op
-from ..plan import OpPlan, Plan
+from ..plan import BIAS, OpPlan, Plan
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps
 from .island import Island, find_island
@@ -47,6 +47,10 @@ def tensors_to_observe(problem: Problem, layers: Mapping[str, OpPlan]) -> list[s
     return sorted({name_of(value) for value in values if not is_constant(value)})
 
 
+def _shares_grids(layer: OpPlan) -> bool:
+    return layer.form is Form.STATIC and layer.input is None
+
+
 def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]) -> Island:
     biases = {name_of(node) for op in problem.layers for node in op.absorbed}
     candidates = {
@@ -56,16 +60,23 @@ def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str
         if problem.wishes[name].form is not Form.FLOAT
         if name not in refused and name not in biases
     }
-    anchors = {name for name, layer in layers.items() if layer.form is Form.STATIC}
+    anchors = {name for name, layer in layers.items() if _shares_grids(layer)}
     anchors |= {
         n for n in candidates if problem.ops[n].grid or problem.wishes[n].form is Form.STATIC
     }
     return find_island(problem.ops, anchors, candidates)
 
 
-def plan_model(problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan]) -> Plan:
+def plan_model(
+    problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan], glue: bool = True
+) -> Plan:
+    """Without `glue`, weightless ops run on integers only where that adds no error."""
     layers = dict(layers)
-    refused: dict[str, str] = {}
+    refused = {
+        name: "in INT8 it costs more accuracy than its speed is worth"
+        for name, op in problem.ops.items()
+        if not glue and op.role is Role.RESCALING and not problem.wishes[name].pinned
+    }
     while True:
         island = _island(problem, layers, refused)
         scales, sources = choose_scales(problem, island, ranges)
@@ -85,6 +96,9 @@ def plan_model(problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan]) -
     ops = []
     for name, op in problem.ops.items():
         decision = decided.get(name) or _weightless(problem, op, island)
+        if decision.weights and decision.form is Form.DYNAMIC:
+            reason = f"{decision.reason}; its scale depends on the whole batch"
+            decision = replace(decision, reason=reason, batch_dependent=True)
         ops.append(replace(decision, writes_codes=name in island.writers))
         for node in op.absorbed if decision.form.is_integer else ():
             part = problem.ops[name_of(node)]
@@ -104,12 +118,12 @@ def needs_data(problem: Problem, layers: Mapping[str, OpPlan]) -> bool:
 
 
 def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPlan:
-    bias = constant_of(op.bias)
-    if layer.form is not Form.STATIC or bias is None:
+    bias = layer.arrays.get(BIAS, constant_of(op.bias))
+    if not _shares_grids(layer) or bias is None:
         return layer
     ((connection, params),) = layer.weights.items()
     roomy = make_room_for_bias(params, bias, float(scales[name_of(op.data[0])].scale))
-    return layer if roomy is params else replace(layer, weights={connection: roomy})
+    return layer if roomy is params else replace(layer, weights={connection: roomy}, arrays={})
 
 
 def _weightless(problem: Problem, op: Op, island: Island) -> OpPlan:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..choices import ScaleAlgo
+from ..choices import Form, ScaleAlgo
 from ..config import QuantizerConfig
 from ..op_table import Role, op_table
-from ..ops import Op, read_ops
+from ..ops import Op, drop_forms, read_ops
 from ..propagation import QuantParams
 from ..source import Source
 from .fixed_scales import fix_scales
@@ -47,5 +47,7 @@ def pose_problem(source: Source, config: QuantizerConfig) -> Problem:
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
     ops = read_ops(source.model, table, config.target, float_ops(finder, config))
+    for op in ops.values() if config.batch_independent else ():
+        drop_forms(op, [Form.DYNAMIC], "batch_independent forbids one scale for the whole batch")
     fixed = fix_scales(source, ops, config.scales)
     return Problem(source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed)

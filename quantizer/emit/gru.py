@@ -1,0 +1,113 @@
+"""An integer GRU, from standard ops: one integer MatMul for all steps, then a Scan over them.
+
+z, r = Sigmoid(x Wzr + h Rzr)
+n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
+h    = n + z * (h - n)
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graphs import Array, constant_of, name_of
+from ..ops import Op
+from ..plan import OpPlan
+from .builder import Builder
+from .products import Matrix, dynamic_product, make_matrix
+
+# Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
+_HOLD = 1e4
+
+
+def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    x, lengths = op.data[0], op.view.optional("sequence_lens")
+    real = None if lengths is None else _real_steps(b, x, lengths)
+    lasts, sequences = zip(
+        *(_one_direction(b, op, plan, d, real) for d in range(len(op.weight()))), strict=True
+    )
+    y, y_h = _stack(b, sequences, 1), _stack(b, lasts, 0)
+    if real is not None:  # padded steps, and the state of an empty sequence, are zero
+        y = b.op("Mul", y, b.op("Unsqueeze", real, b.ints(1)))
+        y_h = b.op("Mul", y_h, b.op("Gather", real, b.ints(0)))
+    return [new for old, new in zip(op.node.outputs, (y, y_h), strict=False) if old.name]
+
+
+def _stack(b: Builder, values: tuple[ir.Value, ...], axis: int) -> ir.Value:
+    parts = [b.op("Unsqueeze", value, b.ints(axis)) for value in values]
+    return parts[0] if len(parts) == 1 else b.op("Concat", *parts, axis=axis)
+
+
+def _index(b: Builder, value: int) -> ir.Value:
+    return b.constant(value, "index", np.int64)
+
+
+def _real_steps(b: Builder, x: ir.Value, lengths: ir.Value) -> ir.Value:
+    """[step, batch, 1]: 1 within a sequence, 0 past its end."""
+    count = b.op("Gather", b.op("Shape", x), _index(b, 0))
+    steps = b.op("Unsqueeze", b.op("Range", _index(b, 0), count, _index(b, 1)), b.ints(1, 2))
+    ends = b.op("Unsqueeze", b.op("Cast", lengths, to=ir.DataType.INT64), b.ints(1))
+    return b.op("Cast", b.op("Less", steps, ends), to=ir.DataType.FLOAT)
+
+
+def _one_direction(
+    b: Builder, op: Op, plan: OpPlan, direction: int, real: ir.Value | None
+) -> tuple[ir.Value, ir.Value]:
+    """The last state, and the state at every step."""
+    size = op.weight("R").shape[2]
+    linear = bool(op.view.attribute("linear_before_reset"))
+    biases = constant_of(op.view.optional("B"))
+    both = np.zeros(6 * size, np.float32) if biases is None else biases[direction]
+    # Only the part of the bias that r multiplies has to stay inside the loop.
+    inner = np.where(linear & (np.arange(3 * size) >= 2 * size), both[3 * size :], 0)
+    outer = both[: 3 * size] + (both[3 * size :] - inner)
+
+    def matrix(connection: str, gates: slice, bias: Array | None) -> Matrix:
+        params, weight = plan.weights[connection], op.weight(connection)
+        codes = params.quantize(weight)[direction, gates].T
+        steps = np.broadcast_to(params.scale, weight.shape[:2])[direction, gates]
+        return make_matrix(
+            b, codes, steps, params.zero_point, bias, name_of(op.weights[connection])
+        )
+
+    def split(value: ir.Value, *sizes: int) -> list[ir.Value]:
+        return list(b.node("Split", value, b.ints(*sizes), outputs=2, axis=-1).outputs)
+
+    def step(h: ir.Value, x_zr: ir.Value, x_n: ir.Value) -> list[ir.Value]:
+        if linear:
+            h_zr, h_n = split(
+                dynamic_product(b, h, matrix("R", slice(None), inner)), 2 * size, size
+            )
+        else:
+            h_zr = dynamic_product(b, h, matrix("R", slice(2 * size), None))
+        z, r = split(b.op("Sigmoid", b.op("Add", h_zr, x_zr)), size, size)
+        if linear:
+            h_n = b.op("Mul", r, h_n)
+        else:
+            h_n = dynamic_product(b, b.op("Mul", r, h), matrix("R", slice(2 * size, None), None))
+        n = b.op("Tanh", b.op("Add", h_n, x_n))
+        state = b.op("Add", n, b.op("Mul", z, b.op("Sub", h, n)))
+        return [state, b.op("Identity", state)]
+
+    gates = dynamic_product(b, op.data[0], matrix("W", slice(None), outer))
+    x_zr, x_n = split(gates, 2 * size, size)
+    if real is not None:
+        padded = b.op("Sub", b.constant(1, "one", np.float32), real)
+        x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
+    backwards = [int(direction == 1 or op.view.attribute("direction") == "reverse")]
+    scan = b.node(
+        "Scan",
+        *(_first_state(b, op, direction, size), x_zr, x_n),
+        outputs=2,
+        body=b.subgraph(step, inputs=3),
+        num_scan_inputs=2,
+        scan_input_directions=backwards * 2,
+        scan_output_directions=backwards,
+    )
+    return scan.outputs[0], scan.outputs[1]
+
+
+def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
+    initial = op.view.optional("initial_h")
+    if initial is not None:
+        return b.op("Gather", initial, _index(b, direction))
+    batch = b.op("Gather", b.op("Shape", op.data[0]), b.ints(1))
+    return b.op("ConstantOfShape", b.op("Concat", batch, b.ints(size), axis=0))

@@ -1,0 +1,25 @@
+"""A layer's weight and bias as the plan has them, after any repair."""
+
+import numpy as np
+
+from ..graphs import Array, constant_of
+from ..ops import Op
+from ..plan import BIAS, CODES, SMOOTHING, OpPlan
+
+
+def layer_weight(op: Op, plan: OpPlan, connection: str | None = None) -> Array:
+    """The float weight, multiplied by what smoothing takes from the input."""
+    weight = op.weight(connection)
+    if SMOOTHING not in plan.arrays:
+        return weight
+    return np.asarray(weight * np.expand_dims(plan.arrays[SMOOTHING], op.axis))
+
+
+def layer_codes(op: Op, plan: OpPlan, connection: str) -> Array:
+    if CODES in plan.arrays:
+        return plan.arrays[CODES]
+    return plan.weights[connection].quantize(layer_weight(op, plan, connection))
+
+
+def layer_bias(op: Op, plan: OpPlan) -> Array | None:
+    return plan.arrays.get(BIAS, constant_of(op.bias))

@@ -1,0 +1,82 @@
+"""Judges a model by its outputs, against the float model on the same feeds."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from .config import QuantizerConfig
+from .fidelity import Tally, to_decibels
+from .graphs import Feed, name_of
+from .padding import find_masks
+from .runtime import Session, core_count, open_session, run, session_options
+from .streaming import can_feed, find_links
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """A tally for each output that is judged."""
+
+    outputs: dict[str, Tally]
+
+    @property
+    def noise(self) -> float:
+        """Error energy over signal energy, summed over the outputs, so that each one counts."""
+        return sum(tally.noise for tally in self.outputs.values())
+
+    @property
+    def sqnr_db(self) -> float:
+        """That of the worst output."""
+        return to_decibels(max((tally.noise for tally in self.outputs.values()), default=0))
+
+
+class Judge:
+    """A streaming model runs on its own state, since error builds up there."""
+
+    def __init__(self, model: ir.Model, config: QuantizerConfig, first: Feed) -> None:
+        self._config = config
+        self._outputs = [name_of(value) for value in model.graph.outputs]
+        self.float_session = self.open(model)
+        self.links = config.state_links
+        if self.links is None:
+            self.links = find_links(model.graph, first, run(self.float_session, first))
+        # Tuning judges the same few lists many times. Holding a list keeps its id its own.
+        self._wanted: dict[int, tuple[Sequence[Feed], list[list[Any]]]] = {}
+
+    def open(self, model: ir.Model, threads: int = 1) -> Session:
+        libraries = self._config.custom_op_libraries
+        return open_session(model, session_options(threads=threads, libraries=libraries))
+
+    def fidelity(
+        self, session: Session, feeds: Sequence[Feed], extra: Feed | None = None
+    ) -> Fidelity:
+        """`extra` holds inputs that only `session` has."""
+        if id(feeds) not in self._wanted:
+            self._wanted[id(feeds)] = feeds, self._run(self.float_session, feeds, {})
+        tallies = {name: Tally() for name in self._outputs}
+        runs = zip(
+            feeds, self._wanted[id(feeds)][1], self._run(session, feeds, extra or {}), strict=True
+        )
+        for feed, wanted, got in runs:
+            masks = find_masks(feed)
+            for name, want, have in zip(self._outputs, wanted, got, strict=True):
+                tallies[name].add(want, have, masks)
+        # A state counts through the results that it leads to, and a label through its scores.
+        states = set((self.links or {}).values())
+        results = {name: tally for name, tally in tallies.items() if name not in states} or tallies
+        return Fidelity({name: t for name, t in results.items() if t.is_float} or results)
+
+    def _run(self, session: Session, feeds: Sequence[Feed], extra: Feed) -> list[list[Any]]:
+        if not self.links:
+            with ThreadPoolExecutor(core_count()) as pool:
+                return list(pool.map(lambda feed: run(session, feed | extra), feeds))
+        results = []
+        state: Feed = {}
+        for feed in feeds:
+            carried = {name: value for name, value in state.items() if can_feed(value, feed[name])}
+            results.append(run(session, feed | carried | extra))
+            named = dict(zip(self._outputs, results[-1], strict=True))
+            state = {name: named[output] for name, output in self.links.items()}
+        return results

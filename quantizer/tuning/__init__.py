@@ -1,0 +1,6 @@
+"""Chooses each layer's form, and repairs it, by measuring the model's outputs and its speed."""
+
+from .search import Tuned, tune
+from .sensitivity import blame
+
+__all__ = ["Tuned", "blame", "tune"]

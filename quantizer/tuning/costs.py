@@ -1,0 +1,103 @@
+"""Estimates the time of each form from the shapes seen at warm-up.
+
+The rates are those of one x86 core with VNNI. They only rank the choices, the same way on every
+machine; whether a choice is really faster is then timed.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..choices import Form
+from ..graphs import Feed
+from ..op_table import RECURRENT
+from ..ops import Op
+from ..plan import SMOOTHING, OpPlan
+from ..planning import Problem
+from ..profiling import profile
+from ..runtime import session_options
+
+# All in nanoseconds.
+_NODE = 600  # to call one node
+_PASS = 0.2  # for an elementwise op, on one value
+_WEIGHT_BYTE = 0.02
+_FLOAT_PRODUCT, _INTEGER_PRODUCT, _BLOCKWISE_PRODUCT = 0.022, 0.006, 0.014
+_DEPTHWISE_SLOWDOWN = {True: 8, False: 4}  # integer, float: these are bound by memory
+_LAYOUT_PASSES = 4  # between a float and an integer Conv: convert, transpose, reorder
+_GRU_STEP_NODES = 14
+
+
+@dataclass
+class Work:
+    """What one op does in an average run."""
+
+    calls: float = 0
+    inputs: float = 0  # values in its first input
+    outputs: float = 0
+    steps: float = 0  # along its first input's first axis
+
+
+def measure_work(problem: Problem, feeds: Sequence[Feed]) -> dict[str, Work]:
+    """By op name. An op in a branch that no feed reaches is missing."""
+    branches = any(op.node.graph is not problem.model.graph for op in problem.layers)
+    feeds = feeds if branches else feeds[:1]
+    options = session_options(optimize=False, libraries=problem.config.custom_op_libraries)
+    work: dict[str, Work] = defaultdict(Work)
+    for call in profile(problem.model, options, feeds):
+        first = call.inputs[0][1] if call.inputs else []
+        entry = work[call.name]
+        entry.calls += 1 / len(feeds)
+        entry.inputs += math.prod(first) / len(feeds)
+        entry.outputs += sum(math.prod(shape) for _, shape in call.outputs) / len(feeds)
+        entry.steps += math.prod(first[:1]) / len(feeds)
+    return dict(work)
+
+
+def weightless_time(problem: Problem, work: dict[str, Work]) -> float:
+    others = (work[name] for name, op in problem.ops.items() if not op.weights and name in work)
+    return sum(entry.calls * _NODE + entry.outputs * _PASS for entry in others) / 2  # many fuse
+
+
+def layer_time(op: Op, layer: OpPlan, work: Work, integer_sides: tuple[bool, bool]) -> float:
+    """`integer_sides` says whether the ops before and after it would run on integers."""
+    if op.op_type == "Gather":
+        return work.calls * _NODE + work.outputs * _PASS
+    form, size = layer.form, sum(op.weight(connection).size for connection in op.weights)
+    rate = _INTEGER_PRODUCT if form.is_integer else _FLOAT_PRODUCT
+    rate = _BLOCKWISE_PRODUCT if form is Form.BLOCKWISE else rate
+    rate *= _DEPTHWISE_SLOWDOWN[form.is_integer] if op.is_depthwise else 1
+    reads = work.steps if op.op_type in RECURRENT else work.calls
+    time = (
+        _products(op, work, size) * rate
+        + reads * size * (1 if form.is_integer else 4) * _WEIGHT_BYTE
+    )
+    if op.op_type == "Conv":
+        sides = zip(integer_sides, (work.inputs, work.outputs), strict=True)
+        borders = [values for integer, values in sides if integer != form.is_integer]
+        passes = 1.5 if form.is_integer else _LAYOUT_PASSES
+        return time + (1 + len(borders)) * work.calls * _NODE + sum(borders) * passes * _PASS
+    if op.op_type == "GRU" and form.is_integer:
+        return time + (work.steps * len(op.weight()) + work.calls) * _GRU_STEP_NODES * _NODE
+    nodes, before, after = _OVERHEAD.get(form, (1, 0, 0))
+    if SMOOTHING in layer.arrays:
+        nodes, before = nodes + 1, before + 1
+    return time + nodes * work.calls * _NODE + (before * work.inputs + after * work.outputs) * _PASS
+
+
+# Nodes, passes over the input, and passes over the output.
+_OVERHEAD: dict[Form, tuple[float, float, float]] = {
+    Form.STATIC: (2, 1, 0),
+    Form.DYNAMIC: (1.5, 1.5, 0),
+    Form.DYNAMIC_ROW: (9, 3.5, 2),
+    Form.BLOCKWISE: (2, 2, 0),
+}
+
+
+def _products(op: Op, work: Work, size: int) -> float:
+    shape: tuple[int, ...] = op.weight().shape
+    if op.op_type in RECURRENT:
+        return work.inputs / shape[2] * size
+    if op.op_type == "ConvTranspose":
+        return work.inputs / shape[0] * size
+    return work.outputs / shape[op.axis] * size

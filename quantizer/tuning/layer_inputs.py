@@ -1,0 +1,125 @@
+"""Samples what each layer multiplies its weight by: rows of a matrix, or patches of an image."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from ..choices import Form
+from ..graphs import Array, Feed, name_of
+from ..observer import Observer
+from ..ops import Op
+from ..padding import drop_padding, find_masks
+from ..planning import Problem
+from ..progress import track
+from ..runtime import core_count
+
+_MOST_ROWS, _FEWEST_ROWS = 8192, 256
+_MOST_BYTES = 512 << 20
+_STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
+
+
+@dataclass(frozen=True)
+class LayerInput:
+    """`stored` is [row, group, value], with the values in the order of `to_rows`.
+
+    For a matrix product, `real` and `padded` are [feed, (lowest, highest), channel], without and
+    with the padded positions.
+    """
+
+    stored: Array
+    real: Array
+    padded: Array
+
+    def rows(self, most: int | None = None) -> Array:
+        stride = 1 if most is None else -(-len(self.stored) // most)
+        return self.stored[::stride].astype(np.float32)
+
+
+def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[str, LayerInput]:
+    """By op name, for the layers that can be static and whose input is finite and not empty."""
+    layers = [op for op in problem.layers if Form.STATIC in op.forms]
+    layers = [op for op in layers if problem.wishes[op.name].form is not Form.FLOAT]
+    by_key = {_key(op): op for op in layers}
+    readers = defaultdict(list)
+    for op in by_key.values():
+        readers[name_of(op.data[0])].append(op)
+    if not readers:
+        return {}
+    width = sum(map(_width, by_key.values()))
+    total = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
+    observer = Observer(problem.model, list(readers), problem.config, masked=False)
+
+    def sample(number: int) -> dict[str, LayerInput]:
+        rng, masks = np.random.default_rng(number), find_masks(feeds[number])
+        count = -(-total // len(feeds))
+        return {
+            _key(op): _sample(op, tensor, masks, count, rng)
+            for name, tensor in observer(feeds[number])
+            if tensor.size and np.isfinite([tensor.min(), tensor.max()]).all()
+            for op in readers[name]
+        }
+
+    parts = defaultdict(list)
+    with ThreadPoolExecutor(core_count()) as pool:
+        results = pool.map(sample, range(len(feeds)))
+        for result in track(results, "sample", problem.config.progress, len(feeds)):
+            for key, part in result.items():
+                parts[key].append(part)
+    joined = {key: _join(parts.pop(key)) for key in list(parts)}
+    return {op.name: joined[_key(op)] for op in layers if _key(op) in joined}
+
+
+def _key(op: Op) -> str:
+    """Matrix products on one tensor see the same rows."""
+    return f"patches of {op.name}" if op.op_type == "Conv" else f"rows of {op.data[0].name}"
+
+
+def _groups(op: Op) -> int:
+    return int(op.view.attribute("group")) if op.op_type == "Conv" else 1
+
+
+def _width(op: Op) -> int:
+    return int(op.weight().size // op.weight().shape[op.axis] * _groups(op))
+
+
+def _join(parts: list[LayerInput]) -> LayerInput:
+    fields = zip(*((part.stored, part.real, part.padded) for part in parts), strict=True)
+    return LayerInput(*map(np.concatenate, fields))
+
+
+def _sample(
+    op: Op, x: Array, masks: list[Array], count: int, rng: np.random.Generator
+) -> LayerInput:
+    if op.op_type == "Conv":
+        return LayerInput(_patches(op, x, count, rng).astype(_STORED), np.zeros(0), np.zeros(0))
+    every, real = (rows.reshape(-1, x.shape[-1]) for rows in (x, drop_padding(x, masks)))
+    chosen = real[rng.choice(len(real), min(count, len(real)), replace=False)]
+    extremes = (np.stack([rows.min(0), rows.max(0)])[None] for rows in (real, every))
+    return LayerInput(chosen[:, None].astype(_STORED), *extremes)
+
+
+def _patches(op: Op, x: Array, count: int, rng: np.random.Generator) -> Array:
+    kernel, size = np.array(op.weight().shape[2:]), np.array(x.shape[2:])
+    strides, dilations = (
+        np.array(op.view.attribute(a) or [1] * len(size)) for a in ("strides", "dilations")
+    )
+    reach = dilations * (kernel - 1)
+    pads = np.array(op.view.attribute("pads") or [0] * 2 * len(size)).reshape(2, -1)
+    if op.view.attribute("auto_pad").startswith("SAME"):  # near enough for statistics
+        pads = np.stack([reach // 2, reach - reach // 2])
+    grid = (len(x), *np.maximum((size + pads.sum(0) - reach - 1) // strides + 1, 1).tolist())
+    picks = rng.choice(math.prod(grid), min(count, math.prod(grid)), replace=False)
+    image, *corner = np.unravel_index(np.sort(picks), grid)
+    taps = np.indices(kernel.tolist()).reshape(len(size), 1, -1)
+    # [axis, patch, tap]
+    at = (np.array(corner).T * strides - pads[0]).T[:, :, None] + taps * dilations[:, None, None]
+    inside = np.clip(at, 0, size[:, None, None] - 1)
+    values = np.moveaxis(x, 1, -1)[(image[:, None], *inside)]
+    values[(at != inside).any(0)] = 0
+    by_group = values.reshape(*values.shape[:2], _groups(op), -1).swapaxes(1, 2)
+    return np.asarray(by_group.reshape(len(values), _groups(op), -1))

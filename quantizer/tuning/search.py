@@ -1,0 +1,209 @@
+"""The search: which form each unit takes.
+
+Every option has a cost: its share of the run time, plus a price for its share of the file, plus a
+price for the noise that it adds. Noise powers roughly add, so each unit can take its cheapest
+option alone. If the result is not good enough, the price of noise goes up.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from ..choices import Form, ScaleAlgo
+from ..emit import emit
+from ..fidelity import to_decibels
+from ..graphs import Feed
+from ..judge import Fidelity, Judge
+from ..op_table import Role
+from ..plan import OpPlan, Plan
+from ..planning import Problem, Ranges, plan_model
+from ..progress import track
+from ..runtime import weight_bytes
+from ..sample import spread
+from .costs import measure_work, weightless_time
+from .layer_inputs import sample_inputs
+from .options import Lister, Option, Unit
+from .repairs import repair
+from .sensitivity import measure_options
+from .speed import Choice, Stopwatch, find_slow_families
+from .user_metric import UserMetric
+
+logger = logging.getLogger(__name__)
+
+# At 30 dB, halving the noise is worth 5% of the run time; at 20 dB it is worth half of it.
+_NOISE_PRICE = 100.0
+_SIZE_PRICE = 4.0  # keeping 1% of the weights float is worth 3% of the run time
+_DEARER = (1, 4, 16, 64, 1024, 1e12)
+_CHEAPER = (1e-4, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
+_GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
+_JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
+_FEWEST_FEEDS = 4
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`speedup` is None if nothing was timed. `scores` are the user's metric before and after."""
+
+    plan: Plan
+    model: ir.Model
+    speedup: float | None = None
+    scores: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class _Trial:
+    choice: Choice
+    plan: Plan
+    model: ir.Model
+    fidelity: Fidelity
+
+
+def tune(
+    problem: Problem, ranges: Ranges, by_rules: Plan, judge: Judge, feeds: Sequence[Feed]
+) -> Tuned:
+    return _Search(problem, ranges, by_rules, judge, feeds).run()
+
+
+class _Search:
+    def __init__(
+        self, problem: Problem, ranges: Ranges, by_rules: Plan, judge: Judge, feeds: Sequence[Feed]
+    ) -> None:
+        self.problem, self.ranges, self.judge = problem, ranges, judge
+        self.metric = UserMetric(problem, judge) if problem.config.metric else None
+        work = measure_work(problem, feeds)
+        self.seen = sample_inputs(problem, feeds)
+        self.units = Lister(problem, by_rules, work, self.seen).units()
+        rest = weightless_time(problem, work) + 1
+        self.best_time = rest + sum(min(o.time for o in unit.options) for unit in self.units)
+        self.float_time = rest + sum(unit.options[-1].time for unit in self.units)
+        self.float_size = weight_bytes(problem.model) + 1
+        self.feeds = spread(feeds, max(int(_JUDGING_BUDGET / self.float_time), _FEWEST_FEEDS))
+        measure_options(problem, by_rules, self.units, judge, feeds, self.float_time)
+        self.slow: set[str] = set()  # families whose integer forms lost when they were timed
+        self.glue = True
+        self._repaired: dict[Option, list[OpPlan]] = {}
+
+    def run(self) -> Tuned:
+        config = self.problem.config
+        prices = [_NOISE_PRICE * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
+        stopwatch = Stopwatch(self.judge, self.feeds, config.threads) if config.timing else None
+        if stopwatch is not None:
+
+            def draft(slow: set[str]) -> tuple[Choice, Callable[[], ir.Model]]:
+                choice = self._choose(prices[0], slow)
+                return choice, lambda: emit(self.problem.model, self._plan(choice, repaired=False))
+
+            self.slow = find_slow_families(stopwatch, self.problem.model, draft)
+        while True:
+            trial, scores = self._climb(prices)
+            speedup = stopwatch.speedup(self.problem.model, trial.model) if stopwatch else None
+            integer = {
+                u.family for u, o in trial.choice.items() if o.form.is_integer and not u.settled
+            }
+            if speedup is None or speedup >= 1 or not integer:
+                return Tuned(trial.plan, trial.model, speedup, scores)
+            self.slow |= integer
+
+    def _climb(self, prices: Sequence[float]) -> tuple[_Trial, tuple[float, float] | None]:
+        """The first result that is good enough, as noise gets dearer; or else the best one."""
+        best, last = None, None
+        for price in prices:
+            choice = self._choose(price, self.slow)
+            if best is not None and choice == last:
+                continue
+            trial, last = self._try(choice), choice
+            if best is None:
+                trial = self._try_range_algos(trial)
+            trial = self._try_float_glue(trial, price)
+            logger.debug("noise price %g gives %.1f dB", price, trial.fidelity.sqnr_db)
+            if self.metric is not None:
+                scores = self.metric.scores(trial.model)
+                if self.metric.allows(scores):
+                    return trial, scores
+                best = trial
+            elif trial.fidelity.sqnr_db >= self.problem.config.min_sqnr_db:
+                return trial, None
+            elif best is None or self._total_cost(trial) < self._total_cost(best):
+                best = trial
+        assert best is not None
+        return best, self.metric.scores(best.model) if self.metric else None
+
+    def _cost(self, option: Option) -> float:
+        return option.time / self.best_time + _SIZE_PRICE * option.size / self.float_size
+
+    def _total_cost(self, trial: _Trial) -> float:
+        return sum(map(self._cost, trial.choice.values())) + _NOISE_PRICE * trial.fidelity.noise
+
+    def _open_options(self, unit: Unit, slow: set[str]) -> list[Option]:
+        barred = unit.family in slow and not unit.settled
+        return [option for option in unit.options if not (barred and option.form.is_integer)]
+
+    def _choose(self, price: float, slow: set[str]) -> Choice:
+        return {
+            unit: min(self._open_options(unit, slow), key=lambda o: self._cost(o) + price * o.noise)
+            for unit in self.units
+        }
+
+    def _try(self, choice: Choice) -> _Trial:
+        plan = self._plan(choice, repaired=True)
+        model = emit(self.problem.model, plan)
+        return _Trial(choice, plan, model, self.judge.fidelity(self.judge.open(model), self.feeds))
+
+    def _try_range_algos(self, trial: _Trial) -> _Trial:
+        """Ranges that suit each tensor need not suit the outputs, so try each algorithm on all."""
+        if not any(params.origin == "observed" for params in trial.plan.scales.values()):
+            return trial
+        best = self.ranges
+        for algo in (ScaleAlgo.MSE, ScaleAlgo.MAX):
+            self.ranges = best.preferring(algo)
+            other = self._try(trial.choice)
+            logger.debug("%s ranges give %.1f dB", algo, other.fidelity.sqnr_db)
+            if other.fidelity.noise < trial.fidelity.noise:
+                best, trial = self.ranges, other
+        self.ranges = best
+        return trial
+
+    def _try_float_glue(self, trial: _Trial, price: float) -> _Trial:
+        ops = (self.problem.ops[op.name] for op in trial.plan.ops if op.form is Form.STATIC)
+        could_pay = price * trial.fidelity.noise > _GLUE_TIME
+        if not (self.glue and could_pay and any(op.role is Role.RESCALING for op in ops)):
+            return trial
+        self.glue = False
+        other = self._try(trial.choice)
+        self.glue = price * (trial.fidelity.noise - other.fidelity.noise) <= _GLUE_TIME
+        return trial if self.glue else other
+
+    def _plan(self, choice: Choice, repaired: bool) -> Plan:
+        fresh = [pair for pair in choice.items() if repaired and pair[1] not in self._repaired]
+        for unit, option in (
+            track(fresh, "round weights", self.problem.config.progress) if fresh else ()
+        ):
+            self._repaired[option] = [
+                repair(self.problem, op, layer, self.seen.get(op.name))
+                for op, layer in zip(unit.ops, option.layers, strict=True)
+            ]
+        layers = {
+            layer.name: replace(layer, reason=self._reason(unit, option))
+            for unit, option in choice.items()
+            for layer in (self._repaired[option] if repaired else option.layers)
+        }
+        return plan_model(self.problem, self.ranges, layers, glue=self.glue)
+
+    def _reason(self, unit: Unit, chosen: Option) -> str:
+        if unit.settled:
+            return unit.settled
+        cheapest = min(self._open_options(unit, self.slow), key=self._cost)
+        if chosen is not cheapest:
+            decibels = to_decibels(cheapest.noise)
+            return f"as {cheapest.form}, it alone would hold the outputs to {decibels:.0f} dB"
+        if chosen.form.is_integer:
+            return unit.limit or "its fastest form keeps the outputs right"
+        if chosen.form is Form.FLOAT:
+            return "its weight is too small to gain from INT8"
+        if not any(option.form.is_integer for option in unit.options):
+            return unit.limit
+        if unit.family in self.slow:
+            return f"timed on this model, integer {unit.family} ops are no faster"
+        return "it is too small for integer arithmetic to be faster"

@@ -1,0 +1,101 @@
+"""Measures what single layers, quantized alone, do to the model's outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..choices import Form
+from ..emit import emit_switchboard
+from ..graphs import Feed
+from ..judge import Judge
+from ..plan import OpPlan, Plan
+from ..planning import Problem
+from ..progress import track
+from ..sample import spread
+from .options import Option, Unit
+
+_MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
+_BUDGET = 24e9  # estimated nanoseconds of running the model
+_FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
+
+
+def _in_parts(count: int) -> list[range]:
+    size = max(-(-count // _MOST_PARTS), 1)
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _measure(
+    problem: Problem,
+    plan: Plan,
+    probes: Sequence[Sequence[OpPlan]],
+    judge: Judge,
+    feeds: Sequence[Feed],
+) -> list[float]:
+    if not probes:
+        return []
+    model, switches = emit_switchboard(problem.model, plan, probes)
+    session = judge.open(model)
+    settings = track(
+        list(np.eye(len(probes), dtype=bool)), "measure layers", problem.config.progress
+    )
+    return [judge.fidelity(session, feeds, {switches: setting}).noise for setting in settings]
+
+
+def measure_options(
+    problem: Problem,
+    plan: Plan,
+    units: Sequence[Unit],
+    judge: Judge,
+    feeds: Sequence[Feed],
+    run_time: float,
+) -> None:
+    """Set the noise of every option. `plan` has the scales of the static ones.
+
+    Where measuring each form would take too long, a unit's roughest is measured, and the others
+    follow from it by their local errors.
+    """
+    units = [unit for unit in units if not unit.settled]
+    parts = [[units[i] for i in part] for part in _in_parts(len(units))]
+    runs = int(_BUDGET / run_time)
+    groups = _group(parts, every_form=True)
+    if len(groups) * min(len(feeds), _ENOUGH_FEEDS) > runs:
+        groups = _group(parts, every_form=False)
+    feeds = spread(feeds, max(runs // max(len(groups), 1), _FEWEST_FEEDS))
+    probes = [[layer for option in group for layer in option.layers] for group in groups]
+    for group, noise in zip(groups, _measure(problem, plan, probes, judge, feeds), strict=True):
+        for option in group:
+            option.noise = noise / len(group)
+    measured = {option for group in groups for option in group}
+    for unit in units:
+        for option in _quantized(unit):
+            if option not in measured:
+                known = _roughest(unit)
+                option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
+
+
+def _quantized(unit: Unit) -> list[Option]:
+    return [option for option in unit.options if option.form is not Form.FLOAT]
+
+
+def _roughest(unit: Unit) -> Option:
+    """The likeliest of the rough forms: errors of the others scale from it the least."""
+    options = _quantized(unit)
+    return next((option for option in options if option.form is Form.DYNAMIC), options[0])
+
+
+def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
+    groups: dict[tuple[int, Form], list[Option]] = {}
+    for number, part in enumerate(parts):
+        for unit in part:
+            for option in _quantized(unit):
+                if every_form or option.local_error is None or option is _roughest(unit):
+                    groups.setdefault((number, option.form), []).append(option)
+    return list(groups.values())
+
+
+def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sequence[Feed]) -> dict[str, float]:
+    """The noise that each quantized layer of a finished plan adds by itself, by op name."""
+    layers = [layer for layer in plan.ops if layer.weights]
+    probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
+    noises = zip(probes, _measure(problem, plan, probes, judge, feeds), strict=True)
+    return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}
