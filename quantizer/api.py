@@ -36,9 +36,9 @@ from .propagation import QuantParams
 from .result import QuantizedModel
 from .runtime import core_count
 from .sample import Sample
-from .source import load_source, replay_source, rewrite_source
+from .source import equalize_source, load_source, replay_source, rewrite_source
 from .streaming import check_links
-from .tuning import Tuned, tune
+from .tuning import Tuned, equalize, tune
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,8 @@ def _finish(
         tuned, held_out = Tuned(plan, emit(problem.model, plan)), []
     else:
         searched = [feed for i, feed in enumerate(feeds, 1) if i % _HELD_OUT]
-        tuned = tune(problem, ranges, plan, judge, searched)
+        problem, ranges = equalize(problem, ranges, plan, searched)
+        tuned = tune(problem, ranges, judge, searched)
         if not held_out:
             notes = (f"Under {_HELD_OUT} batches, the result is checked on those that tuned it.",)
             logger.info(notes[0])
@@ -144,7 +145,8 @@ def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
     if source.fingerprint != plan.fingerprint:
         raise ConfigError("The plan was made for another model. Quantize this one from its data.")
     config = QuantizerConfig(target=plan.target, custom_ops=plan.custom_ops)
-    problem = pose_problem(replay_source(source, plan.rewrites), config)
+    source = equalize_source(replay_source(source, plan.rewrites), plan.equalization)
+    problem = pose_problem(source, config)
     notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
     return _result(emit(problem.model, plan), Findings(problem, plan, notes=notes))
 

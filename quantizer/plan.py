@@ -20,8 +20,12 @@ _VERSION = 1
 
 # The keys of OpPlan.arrays.
 SMOOTHING = "smoothing"  # what each input channel is divided by
-CODES = "codes"  # the weight's codes, where they are not simply the nearest
 BIAS = "bias"  # the corrected bias
+
+
+def codes_key(connection: str) -> str:
+    """For a weight's codes, where they are not simply the nearest."""
+    return f"codes.{connection}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +55,13 @@ class Plan:
     custom_ops: tuple[OpSpec, ...] = field(repr=False)
     rewrites: tuple[Rewrite, ...] = field(repr=False)
     fingerprint: str = field(repr=False)
+    # What the channels of a group of tensors are divided by, under the first tensor's name.
+    equalization: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def save(self, path: PathLike) -> None:
         """Write JSON, atomically. Arrays that tuning derived go to `<path>.npz`."""
         arrays = {f"{i}.{k}": a for i, op in enumerate(self.ops) for k, a in op.arrays.items()}
+        arrays |= {f"equalization.{i}": a for i, a in enumerate(self.equalization.values())}
         with replacing(path) as draft:
             if arrays:
                 write_arrays(_arrays_file(draft), arrays)
@@ -66,6 +73,7 @@ class Plan:
                 "target": self.target,
                 "custom_ops": [asdict(spec) for spec in self.custom_ops],
                 "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
+                "equalization": list(self.equalization),
                 "scales": _scales_to_json(self.scales),
                 "ops": [_op_to_json(op) for op in self.ops],
             }
@@ -157,4 +165,5 @@ def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
         tuple(OpSpec(**spec) for spec in document["custom_ops"]),
         tuple(Rewrite(**rewrite) for rewrite in document["rewrites"]),
         document["fingerprint"],
+        {name: arrays[f"equalization.{i}"] for i, name in enumerate(document["equalization"])},
     )

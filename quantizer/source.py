@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from .channel_groups import rescale_channels
 from .config import QuantizerConfig
-from .graphs import Feed
+from .graphs import Array, Feed
 from .imported_scales import import_constants
 from .loading import ModelSource, fingerprint, load_model
 from .op_ids import SourceOp, tag_ops
@@ -24,6 +25,7 @@ class Source:
     fingerprint: str
     rewrites: tuple[Rewrite, ...] = ()
     imported: dict[str, QuantParams] = field(default_factory=dict)
+    equalization: dict[str, Array] = field(default_factory=dict)  # by channel group
 
 
 def load_source(model: ModelSource) -> Source:
@@ -42,6 +44,10 @@ def rewrite_source(source: Source, config: QuantizerConfig, feeds: Sequence[Feed
 def replay_source(source: Source, rewrites: Sequence[Rewrite]) -> Source:
     """Apply the rules that an earlier run accepted."""
     return _finish(source, replay_rules(source.model, rewrites), rewrites)
+
+
+def equalize_source(source: Source, factors: dict[str, Array]) -> Source:
+    return replace(source, model=rescale_channels(source.model, factors), equalization=factors)
 
 
 def _finish(source: Source, model: ir.Model, rewrites: Sequence[Rewrite]) -> Source:

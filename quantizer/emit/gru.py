@@ -12,26 +12,41 @@ from ..graphs import Array, constant_of, name_of
 from ..ops import Op
 from ..plan import OpPlan
 from .builder import Builder
+from .operands import layer_codes
 from .products import Matrix, dynamic_product, make_matrix
+from .smoothing import smoothed_input
 
 # Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
 _HOLD = 1e4
 
 
 def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
-    x, lengths = op.data[0], op.view.optional("sequence_lens")
-    real = None if lengths is None else _real_steps(b, x, lengths)
-    lasts, sequences = zip(
-        *(_one_direction(b, op, plan, d, real) for d in range(len(op.weight()))), strict=True
-    )
-    y, y_h = _stack(b, sequences, 1), _stack(b, lasts, 0)
-    if real is not None:  # padded steps, and the state of an empty sequence, are zero
-        y = b.op("Mul", y, b.op("Unsqueeze", real, b.ints(1)))
-        y_h = b.op("Mul", y_h, b.op("Gather", real, b.ints(0)))
-    return [new for old, new in zip(op.node.outputs, (y, y_h), strict=False) if old.name]
+    x, lengths, real = smoothed_input(b, op, plan), op.view.optional("sequence_lens"), None
+    if lengths is not None:  # like the float kernel, stop where the longest sequence ends
+        lengths = b.op("Cast", lengths, to=ir.DataType.INT64)
+        count = b.op("Max", b.op("ReduceMax", lengths), b.ints(1))
+        x, real = b.op("Slice", x, b.ints(0), count), _real_steps(b, count, lengths)
+    scans = [_one_direction(b, op, plan, d, x, real) for d in range(len(op.weight()))]
+    outputs = []
+    if op.view.optional("Y") is not None:
+        y = _stack(b, [scan.outputs[1] for scan in scans], 1)
+        if real is not None:  # padded steps are zero
+            missing = b.op("Sub", _size(b, op.data[0], 0), count)
+            pads = b.op("Mul", missing, b.ints(0, 0, 0, 0, 1, 0, 0, 0))
+            y = b.op("Pad", b.op("Mul", y, b.op("Unsqueeze", real, b.ints(1))), pads)
+        outputs.append(y)
+    if op.view.optional("Y_h") is not None:
+        y_h = _stack(b, [scan.outputs[0] for scan in scans], 0)
+        # So is the state of an empty sequence.
+        outputs.append(y_h if real is None else b.op("Mul", y_h, b.op("Gather", real, b.ints(0))))
+    return outputs
 
 
-def _stack(b: Builder, values: tuple[ir.Value, ...], axis: int) -> ir.Value:
+def _size(b: Builder, value: ir.Value, axis: int) -> ir.Value:
+    return b.op("Gather", b.op("Shape", value), b.ints(axis))
+
+
+def _stack(b: Builder, values: list[ir.Value], axis: int) -> ir.Value:
     parts = [b.op("Unsqueeze", value, b.ints(axis)) for value in values]
     return parts[0] if len(parts) == 1 else b.op("Concat", *parts, axis=axis)
 
@@ -40,18 +55,20 @@ def _index(b: Builder, value: int) -> ir.Value:
     return b.constant(value, "index", np.int64)
 
 
-def _real_steps(b: Builder, x: ir.Value, lengths: ir.Value) -> ir.Value:
+def _real_steps(b: Builder, count: ir.Value, lengths: ir.Value) -> ir.Value:
     """[step, batch, 1]: 1 within a sequence, 0 past its end."""
-    count = b.op("Gather", b.op("Shape", x), _index(b, 0))
-    steps = b.op("Unsqueeze", b.op("Range", _index(b, 0), count, _index(b, 1)), b.ints(1, 2))
-    ends = b.op("Unsqueeze", b.op("Cast", lengths, to=ir.DataType.INT64), b.ints(1))
-    return b.op("Cast", b.op("Less", steps, ends), to=ir.DataType.FLOAT)
+    steps = b.op("Range", _index(b, 0), b.op("Squeeze", count), _index(b, 1))
+    within = b.op(
+        "Less", b.op("Unsqueeze", steps, b.ints(1, 2)), b.op("Unsqueeze", lengths, b.ints(1))
+    )
+    return b.op("Cast", within, to=ir.DataType.FLOAT)
 
 
 def _one_direction(
-    b: Builder, op: Op, plan: OpPlan, direction: int, real: ir.Value | None
-) -> tuple[ir.Value, ir.Value]:
-    """The last state, and the state at every step."""
+    b: Builder, op: Op, plan: OpPlan, direction: int, x: ir.Value, real: ir.Value | None
+) -> ir.Node:
+    """A Scan that gives the last state and, if the GRU has that output, every state."""
+    every_state = op.view.optional("Y") is not None
     size = op.weight("R").shape[2]
     linear = bool(op.view.attribute("linear_before_reset"))
     biases = constant_of(op.view.optional("B"))
@@ -62,7 +79,7 @@ def _one_direction(
 
     def matrix(connection: str, gates: slice, bias: Array | None) -> Matrix:
         params, weight = plan.weights[connection], op.weight(connection)
-        codes = params.quantize(weight)[direction, gates].T
+        codes = layer_codes(op, plan, connection)[direction, gates].T
         steps = np.broadcast_to(params.scale, weight.shape[:2])[direction, gates]
         return make_matrix(
             b, codes, steps, params.zero_point, bias, name_of(op.weights[connection])
@@ -85,29 +102,27 @@ def _one_direction(
             h_n = dynamic_product(b, b.op("Mul", r, h), matrix("R", slice(2 * size, None), None))
         n = b.op("Tanh", b.op("Add", h_n, x_n))
         state = b.op("Add", n, b.op("Mul", z, b.op("Sub", h, n)))
-        return [state, b.op("Identity", state)]
+        return [state, b.op("Identity", state)] if every_state else [state]
 
-    gates = dynamic_product(b, op.data[0], matrix("W", slice(None), outer))
+    gates = dynamic_product(b, x, matrix("W", slice(None), outer))
     x_zr, x_n = split(gates, 2 * size, size)
     if real is not None:
         padded = b.op("Sub", b.constant(1, "one", np.float32), real)
         x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
     backwards = [int(direction == 1 or op.view.attribute("direction") == "reverse")]
-    scan = b.node(
+    return b.node(
         "Scan",
         *(_first_state(b, op, direction, size), x_zr, x_n),
-        outputs=2,
+        outputs=1 + every_state,
         body=b.subgraph(step, inputs=3),
         num_scan_inputs=2,
         scan_input_directions=backwards * 2,
-        scan_output_directions=backwards,
+        scan_output_directions=backwards if every_state else None,
     )
-    return scan.outputs[0], scan.outputs[1]
 
 
 def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
     initial = op.view.optional("initial_h")
     if initial is not None:
         return b.op("Gather", initial, _index(b, direction))
-    batch = b.op("Gather", b.op("Shape", op.data[0]), b.ints(1))
-    return b.op("ConstantOfShape", b.op("Concat", batch, b.ints(size), axis=0))
+    return b.op("ConstantOfShape", b.op("Concat", _size(b, op.data[0], 1), b.ints(size), axis=0))

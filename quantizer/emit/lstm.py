@@ -7,13 +7,15 @@ from ..graphs import name_of
 from ..ops import Op
 from ..plan import OpPlan
 from .builder import MICROSOFT, Builder
+from .operands import layer_codes
+from .smoothing import smoothed_input
 
 
 def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     matrices, grids = [], []
     for connection, params in plan.weights.items():
         source, weight = op.weights[connection], op.weight(connection)
-        matrices.append(b.weight_codes(params.quantize(weight).swapaxes(1, 2), source))
+        matrices.append(b.weight_codes(layer_codes(op, plan, connection).swapaxes(1, 2), source))
         steps = np.broadcast_to(params.scale, weight.shape[:2])
         zero_points = np.full(steps.shape, params.zero_point, params.dtype)
         grids.append(b.constant(steps, f"{name_of(source)}_scale"))
@@ -23,7 +25,7 @@ def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     attributes = {name: value for name, value in op.node.attributes.items() if name != "layout"}
     node = b.node(
         "DynamicQuantizeLSTM",
-        *(op.data[0], *matrices, *rest, *grids),
+        *(smoothed_input(b, op, plan), *matrices, *rest, *grids),
         outputs=len(op.node.outputs),
         domain=MICROSOFT,
         **{"hidden_size": op.weight("R").shape[2], **attributes},

@@ -4,20 +4,22 @@ import numpy as np
 
 from ..graphs import Array, constant_of
 from ..ops import Op
-from ..plan import BIAS, CODES, SMOOTHING, OpPlan
+from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 
 
 def layer_weight(op: Op, plan: OpPlan, connection: str | None = None) -> Array:
     """The float weight, multiplied by what smoothing takes from the input."""
     weight = op.weight(connection)
-    if SMOOTHING not in plan.arrays:
+    if SMOOTHING not in plan.arrays or connection == "R":
         return weight
-    return np.asarray(weight * np.expand_dims(plan.arrays[SMOOTHING], op.axis))
+    return np.asarray(
+        weight * np.expand_dims(plan.arrays[SMOOTHING], 0 if weight.ndim > 2 else op.axis)
+    )
 
 
 def layer_codes(op: Op, plan: OpPlan, connection: str) -> Array:
-    if CODES in plan.arrays:
-        return plan.arrays[CODES]
+    if codes_key(connection) in plan.arrays:
+        return plan.arrays[codes_key(connection)]
     return plan.weights[connection].quantize(layer_weight(op, plan, connection))
 
 

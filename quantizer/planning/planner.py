@@ -8,7 +8,7 @@ from ..graphs import constant_of, is_constant, name_of
 from ..op_ids import positions
 from ..op_table import Role
 from ..ops import Op
-from ..plan import BIAS, OpPlan, Plan
+from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps
 from .island import Island, find_island
@@ -105,7 +105,13 @@ def plan_model(
             decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")
     config, source = problem.config, problem.source
     return Plan(
-        tuple(ops), scales, config.target, config.custom_ops, source.rewrites, source.fingerprint
+        tuple(ops),
+        scales,
+        config.target,
+        config.custom_ops,
+        source.rewrites,
+        source.fingerprint,
+        source.equalization,
     )
 
 
@@ -123,7 +129,12 @@ def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPla
         return layer
     ((connection, params),) = layer.weights.items()
     roomy = make_room_for_bias(params, bias, float(scales[name_of(op.data[0])].scale))
-    return layer if roomy is params else replace(layer, weights={connection: roomy}, arrays={})
+    if roomy is params:
+        return layer
+    arrays = dict(layer.arrays)
+    if (key := codes_key(connection)) in arrays:
+        arrays[key] = roomy.quantize(params.dequantize(arrays[key]))
+    return replace(layer, weights={connection: roomy}, arrays=arrays)
 
 
 def _weightless(problem: Problem, op: Op, island: Island) -> OpPlan:

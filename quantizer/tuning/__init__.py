@@ -1,6 +1,7 @@
 """Chooses each layer's form, and repairs it, by measuring the model's outputs and its speed."""
 
+from .equalization import equalize
 from .search import Tuned, tune
 from .sensitivity import blame
 
-__all__ = ["Tuned", "blame", "tune"]
+__all__ = ["Tuned", "blame", "equalize", "tune"]

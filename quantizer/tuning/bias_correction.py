@@ -5,7 +5,7 @@ import numpy as np
 from ..graphs import Array
 
 
-def corrected_bias(bias: Array | None, weight_error: Array, inputs: Array) -> Array:
-    """`weight_error` is [group, output, value], and `inputs` is [row, group, value]."""
-    shift = np.einsum("gov,gv->go", weight_error, inputs.mean(0)).ravel()
-    return np.asarray(shift if bias is None else bias + shift, np.float32)
+def corrected_bias(bias: Array, errors: Array, steps: Array, inputs: Array) -> Array:
+    """`errors` is [group, output, value] in units of `steps`; `inputs` is [row, group, value]."""
+    shift = np.einsum("gov,gv->go", errors, inputs.mean(0)).ravel() * steps
+    return np.asarray(bias + shift, np.float32)

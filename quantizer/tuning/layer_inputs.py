@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from ..choices import Form
 from ..graphs import Array, Feed, name_of
 from ..observer import Observer
+from ..op_table import MATRIX_PRODUCTS, RECURRENT
 from ..ops import Op
 from ..padding import drop_padding, find_masks
 from ..planning import Problem
@@ -27,41 +28,52 @@ _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 class LayerInput:
     """`stored` is [row, group, value], with the values in the order of `to_rows`.
 
-    For a matrix product, `real` and `padded` are [feed, (lowest, highest), channel], without and
+    Except for patches and states, `real` and `padded` are [feed, (lowest, highest), channel], without and
     with the padded positions.
     """
 
     stored: Array
-    real: Array
-    padded: Array
+    real: Array = field(default_factory=lambda: np.zeros(0))
+    padded: Array = field(default_factory=lambda: np.zeros(0))
 
     def rows(self, most: int | None = None) -> Array:
         stride = 1 if most is None else -(-len(self.stored) // most)
         return self.stored[::stride].astype(np.float32)
 
 
-def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[str, LayerInput]:
-    """By op name, for the layers that can be static and whose input is finite and not empty."""
-    layers = [op for op in problem.layers if Form.STATIC in op.forms]
-    layers = [op for op in layers if problem.wishes[op.name].form is not Form.FLOAT]
-    by_key = {_key(op): op for op in layers}
+Slot = tuple[str, str]  # an op's name and the connection of a weight
+
+
+def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerInput]:
+    """For the weights whose inputs can be fetched, and are finite and not empty."""
+    slots = {
+        (op.name, connection): tensor
+        for op in problem.layers
+        if problem.wishes[op.name].form is not Form.FLOAT and op.node.graph is problem.model.graph
+        for connection in op.weights
+        if (tensor := _multiplied(op, connection))
+    }
+    # Matrix products on one tensor see the same rows.
+    keys = {
+        slot: tensor if problem.ops[slot[0]].op_type in MATRIX_PRODUCTS else slot
+        for slot, tensor in slots.items()
+    }
     readers = defaultdict(list)
-    for op in by_key.values():
-        readers[name_of(op.data[0])].append(op)
+    for slot in {key: slot for slot, key in keys.items()}.values():
+        readers[slots[slot]].append(slot)
     if not readers:
         return {}
-    width = sum(map(_width, by_key.values()))
-    total = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
+    width = sum(_width(problem.ops[name]) for group in readers.values() for name, _ in group)
+    count = -(-min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS) // len(feeds))
     observer = Observer(problem.model, list(readers), problem.config, masked=False)
 
-    def sample(number: int) -> dict[str, LayerInput]:
+    def sample(number: int) -> dict[object, LayerInput]:
         rng, masks = np.random.default_rng(number), find_masks(feeds[number])
-        count = -(-total // len(feeds))
         return {
-            _key(op): _sample(op, tensor, masks, count, rng)
-            for name, tensor in observer(feeds[number])
-            if tensor.size and np.isfinite([tensor.min(), tensor.max()]).all()
-            for op in readers[name]
+            keys[name, connection]: _sample(problem.ops[name], connection, x, masks, count, rng)
+            for tensor, x in observer(feeds[number])
+            if x.size and np.isfinite([x.min(), x.max()]).all()
+            for name, connection in readers[tensor]
         }
 
     parts = defaultdict(list)
@@ -71,15 +83,23 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[str, LayerInp
             for key, part in result.items():
                 parts[key].append(part)
     joined = {key: _join(parts.pop(key)) for key in list(parts)}
-    return {op.name: joined[_key(op)] for op in layers if _key(op) in joined}
+    return {slot: joined[key] for slot, key in keys.items() if key in joined}
 
 
-def _key(op: Op) -> str:
-    """Matrix products on one tensor see the same rows."""
-    return f"patches of {op.name}" if op.op_type == "Conv" else f"rows of {op.data[0].name}"
+def _multiplied(op: Op, connection: str) -> str:
+    """The name of the tensor that the weight multiplies, or "" if we cannot sample it."""
+    if op.op_type not in RECURRENT:
+        return name_of(op.data[0]) if Form.STATIC in op.forms else ""
+    if op.node.attributes.get_int("layout"):
+        return ""
+    # R multiplies the states, which are also the op's results.
+    tensor = op.data[0] if connection == "W" else op.view.optional("Y") or op.view.optional("Y_h")
+    return "" if tensor is None else name_of(tensor)
 
 
 def _groups(op: Op) -> int:
+    if op.op_type in RECURRENT:
+        return len(op.weight())
     return int(op.view.attribute("group")) if op.op_type == "Conv" else 1
 
 
@@ -93,14 +113,18 @@ def _join(parts: list[LayerInput]) -> LayerInput:
 
 
 def _sample(
-    op: Op, x: Array, masks: list[Array], count: int, rng: np.random.Generator
+    op: Op, connection: str, x: Array, masks: list[Array], count: int, rng: np.random.Generator
 ) -> LayerInput:
     if op.op_type == "Conv":
-        return LayerInput(_patches(op, x, count, rng).astype(_STORED), np.zeros(0), np.zeros(0))
+        return LayerInput(_patches(op, x, count, rng).astype(_STORED))
+    if connection == "R":  # [..., direction, batch, state]
+        states = np.moveaxis(x, -3, -2).reshape(-1, x.shape[-3], x.shape[-1])
+        return LayerInput(rng.permutation(states)[:count].astype(_STORED))
+    masks = [] if op.op_type in RECURRENT else masks  # those run along the first axis
     every, real = (rows.reshape(-1, x.shape[-1]) for rows in (x, drop_padding(x, masks)))
     chosen = real[rng.choice(len(real), min(count, len(real)), replace=False)]
     extremes = (np.stack([rows.min(0), rows.max(0)])[None] for rows in (real, every))
-    return LayerInput(chosen[:, None].astype(_STORED), *extremes)
+    return LayerInput(np.repeat(chosen[:, None].astype(_STORED), _groups(op), axis=1), *extremes)
 
 
 def _patches(op: Op, x: Array, count: int, rng: np.random.Generator) -> Array:

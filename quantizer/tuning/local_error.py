@@ -30,7 +30,9 @@ class Product:
 
 
 def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
-    matrices = [np.moveaxis(op.weight(), op.axis, 0) for op in ops]
+    matrices = [
+        np.moveaxis(op.weight(), op.axis, -2).reshape(-1, seen.stored.shape[2]) for op in ops
+    ]
     weights = np.concatenate([rows[:: -(-len(rows) // _OUTPUTS)] for rows in matrices])
     return Product(seen, seen.rows(_ROWS)[:, 0].astype(np.float64), weights)
 

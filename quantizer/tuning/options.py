@@ -9,13 +9,13 @@ import numpy as np
 from ..choices import Form
 from ..emit import layer_weight
 from ..graphs import name_of
-from ..op_table import MATRIX_PRODUCTS
+from ..op_table import MATRIX_PRODUCTS, RECURRENT
 from ..ops import Op
 from ..plan import SMOOTHING, OpPlan, Plan
 from ..planning import Problem, plan_layer
-from ..propagation import weight_params
+from ..propagation import recurrent_params, weight_params
 from .costs import Work, layer_time
-from .layer_inputs import LayerInput
+from .layer_inputs import LayerInput, Slot
 from .local_error import conv_error, input_grid, product_error, sample_product
 from .smoothing import choose_smoothing
 
@@ -61,7 +61,7 @@ class Lister:
         problem: Problem,
         by_rules: Plan,
         work: Mapping[str, Work],
-        seen: Mapping[str, LayerInput],
+        seen: Mapping[Slot, LayerInput],
     ) -> None:
         self._problem, self._work, self._seen = problem, work, seen
         self._scales = by_rules.scales
@@ -81,7 +81,9 @@ class Lister:
             elif op.name not in self._work and op.node.graph is not self._problem.model.graph:
                 unverified = "unverified: no warm-up batch reaches it"
                 units.append(Unit([op], [self._plain(op, Form.STORAGE)], unverified))
-            elif op.op_type in MATRIX_PRODUCTS and op.name in self._seen and self._is_free(op):
+            elif (
+                op.op_type in MATRIX_PRODUCTS and (op.name, "B") in self._seen and self._is_free(op)
+            ):
                 siblings[op.data[0]].append(op)  # they share one quantized input
             else:
                 options = [self._plain(op, form) for form in self._forms(op)]
@@ -110,15 +112,28 @@ class Lister:
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
         layer = ruled if ruled.form is form else plan_layer(self._problem, op, form, "")
+        if op.op_type in RECURRENT and form.is_integer and self._is_free(op):
+            layer = self._smooth_recurrent(op, layer)
         option = self._option([op], [layer])
-        if op.op_type == "Conv" and op.name in self._seen and form is not Form.FLOAT:
+        if op.op_type == "Conv" and (op.name, "W") in self._seen and form is not Form.FLOAT:
             tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
             grids = [self._scales[name_of(value)] for value in tensors]
-            option.local_error = conv_error(op, self._seen[op.name], layer.weights["W"], grids)
+            option.local_error = conv_error(op, self._seen[op.name, "W"], layer.weights["W"], grids)
         return option
 
+    def _smooth_recurrent(self, op: Op, layer: OpPlan) -> OpPlan:
+        seen = self._seen.get((op.name, "W"))
+        smoothing = (
+            None if seen is None else choose_smoothing(sample_product([op], seen), layer.form)
+        )
+        if smoothing is None:
+            return layer
+        layer = replace(layer, arrays={SMOOTHING: smoothing})
+        params = recurrent_params(layer_weight(op, layer), pair_safe=True)
+        return replace(layer, weights={**layer.weights, "W": params})
+
     def _products(self, ops: list[Op]) -> list[Option]:
-        product, options = sample_product(ops, self._seen[ops[0].name]), []
+        product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
         for form in ops[0].forms:
             smoothing = choose_smoothing(product, form) if ops[0].can_saturate(form) else None
             layers = []

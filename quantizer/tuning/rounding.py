@@ -24,14 +24,15 @@ def round_with_feedback(targets: Array, inputs: Array, channels: int, pair_safe:
     order = _order(width, channels, blocks * length)
 
     def in_blocks(values: Array) -> Array:
-        """[group, n, value] -> [group x block, value, n]"""
-        padded = np.concatenate([values, np.zeros((*values.shape[:2], 1), np.float32)], axis=2)
-        chosen = padded.swapaxes(1, 2)[:, np.minimum(order, width)]
-        return np.ascontiguousarray(chosen).reshape(groups * blocks, length, -1)
+        """[..., value] -> [..., block, value], filled up with zeros."""
+        chosen = np.take(values, order, axis=-1, mode="clip")
+        chosen[..., order >= width] = 0
+        return chosen.reshape(*values.shape[:-1], blocks, length)
 
-    codes = _round(in_blocks(targets), _feedback(in_blocks(inputs.swapaxes(0, 1))), pair_safe)
-    restored = codes.reshape(groups, -1, outputs)[:, np.argsort(order)[:width]]
-    return restored.swapaxes(1, 2).astype(np.int8)
+    feedback = _feedback(in_blocks(inputs).reshape(len(inputs), -1, length).swapaxes(0, 1))
+    ordered = np.ascontiguousarray(np.moveaxis(in_blocks(targets), 1, -1))
+    codes = _round(ordered.reshape(-1, length, outputs), feedback, pair_safe).astype(np.int8)
+    return codes.reshape(groups, -1, outputs)[:, np.argsort(order)[:width]].swapaxes(1, 2)
 
 
 def _order(width: int, channels: int, padded: int) -> Array:
@@ -44,12 +45,10 @@ def _order(width: int, channels: int, padded: int) -> Array:
 
 
 def _feedback(inputs: Array) -> Array:
-    """[block, j, i]: how much of the error of weight i goes to the later weight j."""
-    _, length, rows = inputs.shape
-    inputs = inputs / np.maximum(np.abs(inputs).max((1, 2), keepdims=True), 1e-30)
-    moments = (
-        np.stack([x @ x.T for x in inputs]) if length > _CHUNK else inputs @ inputs.swapaxes(1, 2)
-    )
+    """From [block, row, value] to [block, j, i]: how much of weight i's error j takes on."""
+    _, rows, length = inputs.shape
+    inputs /= max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
+    moments = inputs.swapaxes(1, 2) @ inputs
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.
     diagonal += (

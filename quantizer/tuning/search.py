@@ -17,29 +17,30 @@ from ..fidelity import to_decibels
 from ..graphs import Feed
 from ..judge import Fidelity, Judge
 from ..op_table import Role
-from ..plan import OpPlan, Plan
-from ..planning import Problem, Ranges, plan_model
-from ..progress import track
+from ..plan import Plan
+from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime import weight_bytes
 from ..sample import spread
 from .costs import measure_work, weightless_time
 from .layer_inputs import sample_inputs
 from .options import Lister, Option, Unit
-from .repairs import repair
+from .repairs import Repairer
 from .sensitivity import measure_options
 from .speed import Choice, Stopwatch, find_slow_families
 from .user_metric import UserMetric
 
 logger = logging.getLogger(__name__)
 
-# At 30 dB, halving the noise is worth 5% of the run time; at 20 dB it is worth half of it.
-_NOISE_PRICE = 100.0
-_SIZE_PRICE = 4.0  # keeping 1% of the weights float is worth 3% of the run time
+# At 40 dB, halving the noise is worth 2% of the run time; at 30 dB it is worth 20%.
+_NOISE_PRICE = 400.0
+_SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
 _DEARER = (1, 4, 16, 64, 1024, 1e12)
-_CHEAPER = (1e-4, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
+_CHEAPER = (1e-4, 1 / 64, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
+_MARGIN_DB = 5  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
+_NODE_BYTES = 150
 
 
 @dataclass(frozen=True)
@@ -60,30 +61,29 @@ class _Trial:
     fidelity: Fidelity
 
 
-def tune(
-    problem: Problem, ranges: Ranges, by_rules: Plan, judge: Judge, feeds: Sequence[Feed]
-) -> Tuned:
-    return _Search(problem, ranges, by_rules, judge, feeds).run()
+def tune(problem: Problem, ranges: Ranges, judge: Judge, feeds: Sequence[Feed]) -> Tuned:
+    return _Search(problem, ranges, judge, feeds).run()
 
 
 class _Search:
     def __init__(
-        self, problem: Problem, ranges: Ranges, by_rules: Plan, judge: Judge, feeds: Sequence[Feed]
+        self, problem: Problem, ranges: Ranges, judge: Judge, feeds: Sequence[Feed]
     ) -> None:
         self.problem, self.ranges, self.judge = problem, ranges, judge
         self.metric = UserMetric(problem, judge) if problem.config.metric else None
+        by_rules = plan_model(problem, ranges, first_forms(problem))
         work = measure_work(problem, feeds)
-        self.seen = sample_inputs(problem, feeds)
-        self.units = Lister(problem, by_rules, work, self.seen).units()
+        seen = sample_inputs(problem, feeds)
+        self.repair = Repairer(problem, seen)
+        self.units = Lister(problem, by_rules, work, seen).units()
         rest = weightless_time(problem, work) + 1
         self.best_time = rest + sum(min(o.time for o in unit.options) for unit in self.units)
         self.float_time = rest + sum(unit.options[-1].time for unit in self.units)
-        self.float_size = weight_bytes(problem.model) + 1
+        self.float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
         self.feeds = spread(feeds, max(int(_JUDGING_BUDGET / self.float_time), _FEWEST_FEEDS))
-        measure_options(problem, by_rules, self.units, judge, feeds, self.float_time)
+        measure_options(problem, by_rules, self.units, self.repair, judge, feeds, self.float_time)
         self.slow: set[str] = set()  # families whose integer forms lost when they were timed
         self.glue = True
-        self._repaired: dict[Option, list[OpPlan]] = {}
 
     def run(self) -> Tuned:
         config = self.problem.config
@@ -123,7 +123,7 @@ class _Search:
                 if self.metric.allows(scores):
                     return trial, scores
                 best = trial
-            elif trial.fidelity.sqnr_db >= self.problem.config.min_sqnr_db:
+            elif trial.fidelity.sqnr_db >= self.problem.config.min_sqnr_db + _MARGIN_DB:
                 return trial, None
             elif best is None or self._total_cost(trial) < self._total_cost(best):
                 best = trial
@@ -176,18 +176,11 @@ class _Search:
         return trial if self.glue else other
 
     def _plan(self, choice: Choice, repaired: bool) -> Plan:
-        fresh = [pair for pair in choice.items() if repaired and pair[1] not in self._repaired]
-        for unit, option in (
-            track(fresh, "round weights", self.problem.config.progress) if fresh else ()
-        ):
-            self._repaired[option] = [
-                repair(self.problem, op, layer, self.seen.get(op.name))
-                for op, layer in zip(unit.ops, option.layers, strict=True)
-            ]
         layers = {
-            layer.name: replace(layer, reason=self._reason(unit, option))
+            layer.name: replace(self.repair(layer) if repaired else layer, reason=reason)
             for unit, option in choice.items()
-            for layer in (self._repaired[option] if repaired else option.layers)
+            for reason in [self._reason(unit, option)]
+            for layer in option.layers
         }
         return plan_model(self.problem, self.ranges, layers, glue=self.glue)
 

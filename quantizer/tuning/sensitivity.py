@@ -13,9 +13,11 @@ from ..planning import Problem
 from ..progress import track
 from ..sample import spread
 from .options import Option, Unit
+from .repairs import Repairer
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
-_BUDGET = 24e9  # estimated nanoseconds of running the model
+_BUDGET = 12e9  # estimated nanoseconds of running the model
+_SWITCH_TIME = 10e3
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
 
 
@@ -45,6 +47,7 @@ def measure_options(
     problem: Problem,
     plan: Plan,
     units: Sequence[Unit],
+    repair: Repairer,
     judge: Judge,
     feeds: Sequence[Feed],
     run_time: float,
@@ -56,12 +59,15 @@ def measure_options(
     """
     units = [unit for unit in units if not unit.settled]
     parts = [[units[i] for i in part] for part in _in_parts(len(units))]
-    runs = int(_BUDGET / run_time)
+    runs = int(_BUDGET / (run_time + _SWITCH_TIME * sum(len(unit.options) for unit in units)))
     groups = _group(parts, every_form=True)
     if len(groups) * min(len(feeds), _ENOUGH_FEEDS) > runs:
         groups = _group(parts, every_form=False)
     feeds = spread(feeds, max(runs // max(len(groups), 1), _FEWEST_FEEDS))
-    probes = [[layer for option in group for layer in option.layers] for group in groups]
+    probes = [
+        [repair(layer) for option in group for layer in option.layers]
+        for group in track(groups, "round weights", problem.config.progress)
+    ]
     for group, noise in zip(groups, _measure(problem, plan, probes, judge, feeds), strict=True):
         for option in group:
             option.noise = noise / len(group)

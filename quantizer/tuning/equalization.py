@@ -1,0 +1,84 @@
+"""Channel equalization: smoothing for Convs, folded into the Convs before them.
+
+One grid serves all the channels of a tensor, so a narrow channel gets few of its levels.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ..calibration import collect
+from ..channel_groups import ChannelGroup, find_channel_groups
+from ..choices import Form
+from ..graphs import Array, Feed, name_of
+from ..observer import Observer
+from ..plan import Plan
+from ..planning import Problem, Ranges, pose_problem
+from ..progress import track
+from ..runtime import core_count
+from ..sample import spread
+from ..source import equalize_source
+
+_FEEDS = 32
+# Half-way, since the readers' weights get as uneven as the channels get even.
+_STRENGTH = 0.5
+_QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may not stay so
+
+
+def equalize(
+    problem: Problem, ranges: Ranges, plan: Plan, feeds: Sequence[Feed]
+) -> tuple[Problem, Ranges]:
+    """The same problem on an equalized model, with the changed tensors observed on `feeds`."""
+    static = {op.name for op in plan.ops if op.form is Form.STATIC}
+    groups = {
+        name: group
+        for name, group in find_channel_groups(problem.ops).items()
+        if _is_free(problem, group) and all(op.name in static for op in group.writers)
+    }
+    if not groups:
+        return problem, ranges
+    observed = {
+        name: [name_of(value) for value in group.tensors if value.name in ranges.histograms]
+        for name, group in groups.items()
+    }
+    tensors = [tensor for names in observed.values() for tensor in names]
+    peaks = _channel_peaks(problem, tensors, spread(feeds, _FEEDS))
+    widest = {name: np.max([peaks[tensor] for tensor in observed[name]], axis=0) for name in groups}
+    factors = {
+        name: _factors(peak)
+        for name, peak in widest.items()
+        if np.isfinite(peak).all() and peak.any()
+    }
+    problem = pose_problem(equalize_source(problem.source, factors), problem.config)
+    tracked = track(feeds, "equalize", problem.config.progress)
+    fresh = collect(tracked, Observer(problem.model, tensors, problem.config), core_count())
+    return problem, Ranges({**ranges.histograms, **fresh}, problem.config.percentile)
+
+
+def _is_free(problem: Problem, group: ChannelGroup) -> bool:
+    """The user's rules and scales speak of the tensors as they are."""
+    nodes = [
+        node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
+    ]
+    wishes = [problem.wishes[name_of(node)] for node in nodes]
+    weights = [value for op in (*group.writers, *group.readers) for value in op.weights.values()]
+    fixed = any(value.name in problem.fixed for value in weights)
+    return not fixed and not any(wish.algos or wish.form or wish.pinned for wish in wishes)
+
+
+def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) -> dict[str, Array]:
+    observer = Observer(problem.model, tensors, problem.config, masked=False)
+
+    def peaks(feed: Feed) -> dict[str, Array]:
+        return {
+            name: np.abs(x).max((0, *range(2, x.ndim)), initial=0) for name, x in observer(feed)
+        }
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        found = list(pool.map(peaks, feeds))
+    return {name: np.max([each[name] for each in found], axis=0) for name in tensors}
+
+
+def _factors(peaks: Array) -> Array:
+    return np.asarray(np.maximum(peaks / peaks.max(), _QUIETEST) ** _STRENGTH, np.float32)
