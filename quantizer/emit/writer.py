@@ -12,6 +12,7 @@ from ..ops import Op, read_ops
 from ..plan import Plan
 from .builder import Builder
 from .forms import write_layer
+from .reshapes import merge_reshapes
 from .smoothing import fold_smoothing_into_norms
 from .static import static_weightless
 from .tidy import tidy
@@ -42,6 +43,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
     fold_smoothing_into_norms(b)
+    merge_reshapes(b)
     tidy(b)
     return model
 

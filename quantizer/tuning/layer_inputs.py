@@ -28,8 +28,8 @@ _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 class LayerInput:
     """`stored` is [row, group, value], with the values in the order of `to_rows`.
 
-    Except for patches and states, `real` and `padded` are [feed, (lowest, highest), channel], without and
-    with the padded positions.
+    Except for patches and states, `real` and `padded` are [feed, (lowest, highest), channel],
+    without and with the padded positions.
     """
 
     stored: Array

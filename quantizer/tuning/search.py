@@ -31,12 +31,14 @@ from .user_metric import UserMetric
 
 logger = logging.getLogger(__name__)
 
-# At 40 dB, halving the noise is worth 2% of the run time; at 30 dB it is worth 20%.
-_NOISE_PRICE = 400.0
+# At 40 dB, halving the noise is worth 2% of the run time, and at 35 dB 6%.
+_NOISE_PRICE, _LOWEST_PRICE = 400.0, 50.0
+# But never more than 15%: a model that is noisy in any form must not pay dearly for a decibel.
+_HALVING_WORTH = 0.15
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
-_DEARER = (1, 4, 16, 64, 1024, 1e12)
+_DEARER = (1, 3, 10, 30, 100, 1000, 1e12)
 _CHEAPER = (1e-4, 1 / 64, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
-_MARGIN_DB = 5  # data that the search has not seen usually fares worse
+_MARGIN_DB = 3  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
@@ -84,10 +86,19 @@ class _Search:
         measure_options(problem, by_rules, self.units, self.repair, judge, feeds, self.float_time)
         self.slow: set[str] = set()  # families whose integer forms lost when they were timed
         self.glue = True
+        self.price = self._first_price()
+
+    def _first_price(self) -> float:
+        price = _NOISE_PRICE
+        while True:  # a lower price lets in more noise, which may lower the price again
+            noise = sum(option.noise for option in self._choose(price, self.slow).values())
+            if price * noise <= 2 * _HALVING_WORTH * 1.01 or price <= _LOWEST_PRICE:
+                return price
+            price = max(2 * _HALVING_WORTH / noise, _LOWEST_PRICE)
 
     def run(self) -> Tuned:
         config = self.problem.config
-        prices = [_NOISE_PRICE * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
+        prices = [self.price * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
         stopwatch = Stopwatch(self.judge, self.feeds, config.threads) if config.timing else None
         if stopwatch is not None:
 
@@ -134,7 +145,7 @@ class _Search:
         return option.time / self.best_time + _SIZE_PRICE * option.size / self.float_size
 
     def _total_cost(self, trial: _Trial) -> float:
-        return sum(map(self._cost, trial.choice.values())) + _NOISE_PRICE * trial.fidelity.noise
+        return sum(map(self._cost, trial.choice.values())) + self.price * trial.fidelity.noise
 
     def _open_options(self, unit: Unit, slow: set[str]) -> list[Option]:
         barred = unit.family in slow and not unit.settled
