@@ -33,8 +33,8 @@ logger = logging.getLogger(__name__)
 
 # At 40 dB, halving the noise is worth 2% of the run time, and at 35 dB 6%.
 _NOISE_PRICE, _LOWEST_PRICE = 400.0, 50.0
-# But never more than 15%: a model that is noisy in any form must not pay dearly for a decibel.
-_HALVING_WORTH = 0.15
+# But never more than 10%: a model that is noisy in any form must not pay dearly for a decibel.
+_HALVING_WORTH = 0.1
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
 _DEARER = (1, 3, 10, 30, 100, 1000, 1e12)
 _CHEAPER = (1e-4, 1 / 64, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
