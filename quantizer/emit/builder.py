@@ -22,6 +22,10 @@ Operand = ir.Value | None
 T = TypeVar("T")
 
 
+def _content(array: Array) -> Hashable:
+    return array.dtype.str, array.shape, hashlib.sha256(array.data).digest()
+
+
 class Builder:
     """Collects new nodes until `take` hands them over. Constants go to the main graph."""
 
@@ -82,11 +86,14 @@ class Builder:
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
         """Equal constants are stored once, which is what keeps tied weights tied."""
         array = np.asarray(array, dtype, order="C")
-        key = (array.dtype.str, array.shape, hashlib.sha256(array.data).digest())
+        key = _content(array)
         if key not in self._shared:
             self._shared[key] = add_constant(self.model.graph, self.name(hint), array)
         value: ir.Value = self._shared[key]
         return value
+
+    def find_constant(self, array: Array) -> ir.Value | None:
+        return self._shared.get(_content(np.asarray(array, order="C")))
 
     def ints(self, *values: int) -> ir.Value:
         return self.constant(values, "ints", np.int64)

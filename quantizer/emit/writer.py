@@ -16,6 +16,7 @@ from .reshapes import merge_reshapes
 from .smoothing import fold_smoothing_into_norms
 from .static import static_weightless
 from .tidy import tidy
+from .tied_tables import share_tables
 from .unquantized import keep_float
 
 
@@ -44,6 +45,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         replaced.update(_replace(op, outputs))
     fold_smoothing_into_norms(b)
     merge_reshapes(b)
+    share_tables(b)
     tidy(b)
     return model
 

@@ -14,6 +14,7 @@ from .activation_scales import Ranges, choose_scales, past_clamps
 from .island import Island, find_island
 from .objections import find_objections
 from .problem import Problem
+from .tied_tables import share_grid
 from .weight_scales import choose_weight_scales
 
 
@@ -93,6 +94,8 @@ def plan_model(
                 refused[name] = objection.reason
     decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
     decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.layers}
+    for table, product in problem.tied_tables.items():
+        decided[table] = share_grid(problem.ops[table], decided[table], decided[product])
     ops = []
     for name, op in problem.ops.items():
         decision = decided.get(name) or _weightless(problem, op, island)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -12,6 +13,7 @@ from ..ops import Op, drop_forms, read_ops
 from ..propagation import QuantParams
 from ..source import Source
 from .fixed_scales import fix_scales
+from .tied_tables import find_tied_tables
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes
 
 
@@ -32,6 +34,21 @@ class Problem:
     @property
     def layers(self) -> list[Op]:
         return [op for op in self.ops.values() if op.role is Role.LAYER]
+
+    @cached_property
+    def tied_tables(self) -> dict[str, str]:
+        """The product whose grid each Gather takes, unless the user chose one for its table."""
+        return {
+            table: product
+            for table, product in find_tied_tables(self.ops).items()
+            if not self.wishes[table].algos and self.wishes[table].form is not Form.FLOAT
+            if not any(value.name in self.fixed for value in self.ops[table].weights.values())
+        }
+
+    def is_tied(self, op: Op) -> bool:
+        """Whether another op reads the same weight. It is stored once if all round it alike."""
+        shared = any(len(value.uses()) > 1 for value in op.weights.values())
+        return shared or op.name in self.tied_tables.values()
 
     def algo(self, op: Op, connection: str) -> ScaleAlgo:
         if connection in self.wishes[op.name].algos:

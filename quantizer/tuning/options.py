@@ -96,8 +96,7 @@ class Lister:
     def _is_free(self, op: Op) -> bool:
         """Whether the weight's scales are ours to change."""
         fixed = any(name_of(value) in self._problem.fixed for value in op.weights.values())
-        tied = any(len(value.uses()) > 1 for value in op.weights.values())
-        return not fixed and not tied and not self._problem.wishes[op.name].algos
+        return not (fixed or self._problem.is_tied(op) or self._problem.wishes[op.name].algos)
 
     def _forms(self, op: Op) -> list[Form]:
         forms = list(op.forms)
@@ -107,6 +106,8 @@ class Lister:
             v.name in self._problem.fixed for v in op.weights.values()
         ):
             forms.remove(Form.FLOAT)  # the user asked for these weight scales
+        if op.name in self._problem.tied_tables.values():  # its layout would be a second copy
+            forms = [form for form in forms if form is not Form.BLOCKWISE]
         return forms
 
     def _plain(self, op: Op, form: Form) -> Option:

@@ -43,8 +43,8 @@ class Repairer:
 
     def _may_round(self, op: Op, layer: OpPlan, connection: str) -> bool:
         source, seen = op.weights[connection], self._seen.get((op.name, connection))
-        # A fixed grid came with its codes. A tied weight is stored once only if all round it alike.
-        own = name_of(source) not in self._problem.fixed and len(source.uses()) == 1
+        # A fixed grid came with its codes.
+        own = name_of(source) not in self._problem.fixed and not self._problem.is_tied(op)
         enough = seen is not None and len(seen.stored) >= _FEWEST_ROWS
         return own and enough and layer.weights[connection].dtype == "int8"
 

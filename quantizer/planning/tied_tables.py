@@ -1,0 +1,45 @@
+"""A language model often scores its tokens with the table that it looks them up in.
+
+If the lookup takes the product's grid, both have the same codes, which the file stores once.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..op_table import MATRIX_PRODUCTS
+from ..ops import Op
+from ..plan import OpPlan
+
+
+def find_tied_tables(ops: Mapping[str, Op]) -> dict[str, str]:
+    """For each such Gather, the name of the product. Folding hid the tie, so values must tell."""
+    layers = [op for op in ops.values() if op.weights and op.weight().ndim == 2]
+    tables = [op for op in layers if op.op_type == "Gather"]
+    shapes = {_shape(op) for op in tables}
+    products = {
+        _content(op): op.name
+        for op in layers
+        if op.op_type in MATRIX_PRODUCTS and _shape(op) in shapes
+    }
+    pairs = ((op.name, products.get(_content(op))) for op in tables if products)
+    return {table: product for table, product in pairs if product is not None}
+
+
+def _shape(op: Op) -> tuple[int, ...]:
+    return np.moveaxis(op.weight(), op.axis, 0).shape
+
+
+def _content(op: Op) -> tuple[tuple[int, ...], bytes]:
+    rows = np.ascontiguousarray(np.moveaxis(op.weight(), op.axis, 0))
+    return rows.shape, hashlib.sha256(rows.data).digest()
+
+
+def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
+    """The plan of the Gather `op`, on the product's grid if both have one for each row."""
+    params = next(iter(product.weights.values()), None)
+    if params is None or params.axis is None or params.dtype != "int8":
+        return table
+    return replace(table, weights=dict.fromkeys(table.weights, replace(params, axis=op.axis)))
