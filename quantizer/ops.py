@@ -33,6 +33,7 @@ class Op:
     # Nodes that an integer form replaces too: a MatMul's bias Add, or the DQ nodes after a Q.
     absorbed: list[ir.Node] = field(default_factory=list)
     grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
+    dropped: dict[Form, str] = field(default_factory=dict)  # why it lost each of these forms
     # Layers only:
     weights: dict[str, ir.Value] = field(default_factory=dict)
     axis: int = 0
@@ -110,6 +111,7 @@ def drop_forms(op: Op, forms: Container[Form], limit: str) -> None:
     kept = tuple(form for form in op.forms if form not in forms)
     if kept[0] is not op.forms[0]:
         op.limit = limit
+    op.dropped |= {form: limit for form in op.forms if form in forms}
     op.forms = kept
 
 

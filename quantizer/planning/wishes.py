@@ -87,7 +87,8 @@ def _overrides(
 
 def _refusal(op: Op, key: str, choice: ScaleAlgo | Form) -> str:
     if isinstance(choice, Form):
-        why = f" ({op.limit})" if op.limit else ""
+        limit = op.dropped.get(choice, op.limit)
+        why = f" ({limit})" if limit else ""
         forms = ", ".join(op.forms)
         return "" if choice in op.forms else f"{op.name!r} cannot be {choice}{why}. Use: {forms}."
     if op.spec is None:
