@@ -134,8 +134,10 @@ def _patches(op: Op, x: Array, count: int, rng: np.random.Generator) -> Array:
     )
     reach = dilations * (kernel - 1)
     pads = np.array(op.view.attribute("pads") or [0] * 2 * len(size)).reshape(2, -1)
-    if op.view.attribute("auto_pad").startswith("SAME"):  # near enough for statistics
-        pads = np.stack([reach // 2, reach - reach // 2])
+    if op.view.attribute("auto_pad").startswith("SAME"):
+        total = np.maximum((size - 1) // strides * strides + reach + 1 - size, 0)
+        before = (total + (op.view.attribute("auto_pad") == "SAME_LOWER")) // 2
+        pads = np.stack([before, total - before])
     grid = (len(x), *np.maximum((size + pads.sum(0) - reach - 1) // strides + 1, 1).tolist())
     picks = rng.choice(math.prod(grid), min(count, math.prod(grid)), replace=False)
     image, *corner = np.unravel_index(np.sort(picks), grid)
