@@ -13,6 +13,7 @@ from .graphs import Feed, name_of
 from .op_table import RECURRENT
 
 _STATE_NAME = re.compile(r"state|cache|hidden|cell|mem|past|prev|(^|[^a-z])[hc][xn]?($|[^a-z])")
+_ABOUT_A_SEQUENCE = re.compile(r"mask|position")
 _MOVES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _FIRST_STATE_INPUT = 5  # of LSTM, GRU and RNN alike
 
@@ -47,8 +48,10 @@ def find_links(graph: ir.Graph, feed: Feed, outputs: Sequence[Any]) -> dict[str,
     for _, state_name, output_name in reversed(pairs):
         if state_name not in links and output_name not in links.values():
             links[state_name] = output_name
-    # A stream also takes something in and gives something out.
-    return links if len(links) < min(len(graph.inputs), len(graph.outputs)) else {}
+    # A stream also gives something out, and takes in more than what describes a sequence.
+    others = [name_of(value).lower() for value in graph.inputs if value.name not in links]
+    takes_data = any(not _ABOUT_A_SEQUENCE.search(name) for name in others)
+    return links if takes_data and len(links) < len(graph.outputs) else {}
 
 
 def can_feed(result: Any, state: Any) -> bool:
