@@ -1,0 +1,275 @@
+"""The default effort: what it chooses, what it says, and what it must leave alone."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from helpers import batches, build, normal, op_types, session, sqnr, weights
+
+from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
+from quantizer.padding import find_masks
+from quantizer.tuning.speed import Stopwatch
+
+pytestmark = pytest.mark.filterwarnings("error::quantizer.QuantizerWarning")
+
+ROWS, IMAGES = batches(64, 256), batches(2, 32, 16, 16)
+
+
+def tuned(model, feeds, **options):
+    return quantize(
+        model, QuantizerConfig(**{"timing": False, "progress": False, **options}), feeds
+    )
+
+
+def ops(result):
+    return {op.name: op for op in result.plan.ops}
+
+
+def mlp():
+    return build(
+        """g (float[n,256] x) => (float[n,256] y)
+           { [first] a = MatMul(x, v)  h = Tanh(a)  [second] y = MatMul(h, w) }""",
+        v=weights(256, 256),
+        w=weights(256, 256, seed=1),
+    )
+
+
+def mixed():
+    """Convs with uneven channels, then a product with outlier inputs."""
+    uneven, gain = np.exp(normal(64, 1, 1, 1)), np.where(np.arange(256) % 50, 1.0, 60.0)
+    return build(
+        """g (float[n,32,16,16] x) => (float[n,64,256] y) {
+            [conv1] a = Conv<pads=[1,1,1,1]>(x, w1, b)  r = Relu(a)
+            [conv2] c = Conv<pads=[1,1,1,1]>(r, w2)  s = Reshape(c, shape)
+            h = LayerNormalization(s, gain)  [product] y = MatMul(h, w3) }""",
+        w1=weights(64, 32, 3, 3) * uneven,
+        b=normal(64, std=0.1),
+        w2=weights(64, 64, 3, 3) / uneven.swapaxes(0, 1),
+        shape=[-1, 64, 256],
+        gain=gain,
+        w3=weights(256, 256) / gain[:, None],
+    )
+
+
+def magnifier():
+    """Only the small difference between `touchy` and its input reaches the output."""
+    return build(
+        """g (float[n,256] x) => (float[n,256] y) {
+            [calm] a = MatMul(x, v)  h = Tanh(a)  [touchy] t = MatMul(h, w)  y = Sub(t, h) }""",
+        v=weights(256, 256),
+        w=np.eye(256) + 0.02 * weights(256, 256, seed=1),
+    )
+
+
+def test_every_run_and_a_saved_plan_give_the_same_bytes(tmp_path):
+    result = tuned(mixed(), IMAGES)
+    assert result.plan.equalization
+    assert {"smoothing", "codes.B"} <= set(ops(result)["product"].arrays)
+    assert {"codes.W", "bias"} <= set(ops(result)["conv1"].arrays)
+    assert sqnr(mixed(), result.model, batches(2, 32, 16, 16, seed=50)) > 25
+    result.plan.save(tmp_path / "plan.json")
+    for again in (tuned(mixed(), IMAGES), quantize(mixed(), Plan.load(tmp_path / "plan.json"))):
+        assert again.model.SerializeToString() == result.model.SerializeToString()
+
+
+def test_a_tiny_op_is_only_stored_in_int8():
+    model = build("g (float[1,32] x) => (float[1,32] y) { y = MatMul(x, w) }", w=weights(32, 32))
+    (op,) = tuned(model, batches(1, 32)).plan.ops
+    assert op.form == "storage"
+    assert "too small" in op.reason
+
+
+def test_a_sensitive_layer_takes_a_more_exact_form():
+    result = tuned(magnifier(), ROWS)
+    assert ops(result)["calm"].form.is_integer
+    assert not ops(result)["touchy"].form.is_integer
+    assert "dB" in ops(result)["touchy"].reason
+    assert sqnr(magnifier(), result.model, batches(64, 256, seed=50)) > 20
+
+
+@pytest.mark.parametrize(
+    ("conv", "product"), [(0.5, 0.5), (3.0, 0.5), (0.5, 3.0), (3.0, 3.0)], ids=str
+)
+def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
+    def time(model):
+        proto = ir.to_proto(model)
+        restored = {n.output[0] for n in proto.graph.node if n.op_type == "DequantizeLinear"}
+        convs = any(n.op_type == "Conv" and n.input[1] in restored for n in proto.graph.node)
+        return (conv if convs else 1) + (1 if "MatMul" in op_types(proto) else product)
+
+    monkeypatch.setattr(Stopwatch, "speedup", lambda _, first, second: time(first) / time(second))
+    chosen = ops(tuned(mixed(), IMAGES, timing=True))
+    for name, cost in (("conv1", conv), ("conv2", conv), ("product", product)):
+        assert chosen[name].form.is_integer == (cost < 1)
+        assert cost < 1 or (chosen[name].form == "storage" and "timed" in chosen[name].reason)
+
+
+def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
+    monkeypatch.setattr(Stopwatch, "speedup", lambda *_: 0.5)
+    with pytest.warns(QuantizerWarning, match="0.50 times"):
+        chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))
+    assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_a_miss_warns_and_names_the_worst_op(effort):
+    with pytest.warns(QuantizerWarning, match=r"below min_sqnr_db=20.*alone: 'touchy'"):
+        tuned(magnifier(), ROWS, effort=effort, overrides={"touchy": {"form": "dynamic"}})
+
+
+def test_a_higher_aim_is_met():
+    result = tuned(mixed(), IMAGES, min_sqnr_db=36)
+    assert sqnr(mixed(), result.model, IMAGES) > 36
+
+
+@pytest.mark.filterwarnings("ignore:No op was quantized")
+@pytest.mark.parametrize(("max_drop", "integer"), [(10, True), (0.02, False)])
+def test_the_users_metric_decides(max_drop, integer):
+    want = session(magnifier()).run(None, ROWS[0])[0]
+
+    def metric(candidate):
+        return -np.linalg.norm(candidate.run(None, ROWS[0])[0] - want) / np.linalg.norm(want)
+
+    result = tuned(magnifier(), ROWS, metric=metric, max_drop=max_drop)
+    assert metric(result.session()) >= -max_drop
+    assert ops(result)["touchy"].form.is_integer == integer
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": lambda _: 1}, "both"),
+        ({"metric": lambda _: 1, "max_drop": 1, "effort": "fast"}, "balanced"),
+        ({"metric": lambda _: None, "max_drop": 1}, "one number"),
+        ({"metric": lambda _: np.nan, "max_drop": 1}, "nan"),
+        ({"state_links": {"y": "x"}}, "inputs to outputs"),
+    ],
+)
+def test_unusable_options_are_named(options, message):
+    with pytest.raises(ConfigError, match=message):
+        tuned(mlp(), ROWS, **options)
+
+
+@pytest.mark.parametrize(("count", "held_out"), [(1, False), (4, True)])
+def test_few_batches(count, held_out):
+    result = tuned(mixed(), IMAGES[:count])
+    assert result._findings.held_out == held_out
+    assert sqnr(mixed(), result.model, IMAGES[4:]) > 20
+
+
+def test_padded_positions_do_not_count():
+    model = build(
+        "g (float[n,t,256] x, int64[n,t] mask) => (float[n,t,256] y) { y = MatMul(x, w) }",
+        w=weights(256, 256),
+    )
+    mask = (np.arange(32) < np.array([[32], [9], [20]])).astype(np.int64)
+    loud = np.where(mask, 1, 1000).astype(np.float32)[..., None]
+    feeds = [{"x": feed["x"] * loud, "mask": mask} for feed in batches(3, 32, 256)]
+    result = tuned(model, feeds)
+    assert result.plan.ops[0].form.is_integer
+    want, got = (session(m).run(None, feeds[0])[0][mask == 1] for m in (model, result.model))
+    assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)
+
+
+def test_masks_are_found_whichever_side_they_mark():
+    real = np.array([[1, 1, 1], [1, 0, 0]])
+    for feed in ({"mask": real}, {"pad_mask": real == 0}, {"Mask": real[:, None, None]}):
+        assert np.array_equal(find_masks(feed), [real])
+    assert not find_masks({"ids": real, "mask": 2 * real})
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "links"),
+    [
+        ("state", None, {"state": "state_out"}),
+        ("q", None, {}),
+        ("q", {"q": "q_out"}, {"q": "q_out"}),
+        ("state", {}, {}),
+    ],
+)
+def test_a_stream_is_judged_on_its_own_state(name, stated, links):
+    model = build(
+        f"""g (float[1,64] x, float[1,64] {name}) => (float[1,64] y, float[1,64] {name}_out) {{
+            [layer] a = MatMul(x, w)  {name}_out = Add(a, {name})  y = Sin({name}_out) }}""",
+        w=weights(64, 64),
+    )
+    feeds = [{"x": normal(1, 64), name: np.zeros((1, 64), np.float32)}] * 64
+    findings = tuned(model, feeds, state_links=stated, min_sqnr_db=0, effort="fast")._findings
+    assert findings.state_links == links
+    assert tuned(model, feeds, state_links=stated, min_sqnr_db=0)._findings.state_links == links
+    alone = tuned(model, feeds, state_links={}, min_sqnr_db=0, effort="fast")._findings
+    # The same error at each step adds up in the state.
+    assert (findings.fidelity.sqnr_db < alone.fidelity.sqnr_db - 3) == bool(links)
+
+
+def test_a_transformer_blocks_hidden_states_are_no_state():
+    model = build(
+        """g (float[2,8,64] hidden_states, int64[2,8] mask) => (float[2,8,64] y, float[2,8,64] z)
+           { y = MatMul(hidden_states, w)  z = Tanh(y) }""",
+        w=weights(64, 64),
+    )
+    feed = {"hidden_states": normal(2, 8, 64), "mask": np.ones((2, 8), np.int64)}
+    assert not tuned(model, [feed])._findings.state_links
+
+
+def test_an_unreached_branch_is_storage_and_unverified():
+    model = build(
+        """g (float[n,256] x, bool go) => (float[n,256] y) { y = If(go) <
+            then_branch = a () => (float[n,256] p) { [taken] p = MatMul(x, v) },
+            else_branch = b () => (float[n,256] q) { [skipped] q = MatMul(x, w) }> }""",
+        v=weights(256, 256),
+        w=weights(256, 256, seed=1),
+    )
+    result = tuned(model, [feed | {"go": np.array(True)} for feed in ROWS])
+    assert ops(result)["taken"].form.is_integer
+    assert ops(result)["skipped"].form == "storage"
+    assert "unverified" in ops(result)["skipped"].reason
+    assert sqnr(model, result.model, [ROWS[0] | {"go": np.array(False)}]) > 35
+
+
+def test_batch_independence():
+    op = ops(tuned(mlp(), ROWS, overrides={"first": {"form": "dynamic"}}))["first"]
+    assert op.batch_dependent
+    assert "whole batch" in op.reason
+    result = tuned(mlp(), ROWS, batch_independent=True)
+    assert any(op.form.is_integer for op in result.plan.ops)
+    assert not any(op.batch_dependent for op in result.plan.ops)
+    x, run = ROWS[0]["x"], result.session().run
+    beside_a_loud_row = run(None, {"x": np.stack([x[0], 100 * x[1]])})[0]
+    np.testing.assert_allclose(run(None, {"x": x[:2]})[0][0], beside_a_loud_row[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "floats"),
+    [
+        ({"excluded_op_ids": {"conv2"}}, {"conv2": "w2"}),
+        ({"enabled_op_types": {"MatMul"}}, {"conv1": "w1", "conv2": "w2"}),
+        ({"rules": {"MatMul": {"B": "NONE"}}}, {"product": "w3"}),
+    ],
+)
+def test_what_the_user_keeps_float_is_untouched(options, floats):
+    result = tuned(mixed(), IMAGES, **options)
+    assert {n for n in ("conv1", "conv2", "product") if ops(result)[n].form == "float"} == set(
+        floats
+    )
+    before, after = (
+        {t.name: t.raw_data for t in m.graph.initializer} for m in (mixed(), result.model)
+    )
+    assert all(before[name] == after[name] for name in floats.values())
+
+
+def test_rules_are_obeyed():
+    rules = {"Conv": {"X": "MAX", "W": "MAX"}, "MatMul": {"B": "MAX"}}
+    result = tuned(mixed(), IMAGES, rules=rules, min_sqnr_db=-99)
+    x = np.stack([feed["x"] for feed in IMAGES])
+    assert float(result.scales["x"].scale) == pytest.approx(np.ptp(x) / 255, rel=0.01)
+    assert all(np.size(result.scales[name].scale) == 1 for name in ("w1", "w2", "w3"))
+    assert not result.plan.equalization
+
+
+def test_given_scales_are_kept():
+    given = {"h": QuantParams(1 / 127, 128), "v": QuantParams(0.004, 0, "int8")}
+    result = tuned(mlp(), ROWS, scales=given)
+    assert ops(result)["second"].form == "static"
+    for name, params in given.items():
+        assert (result.scales[name].scale, result.scales[name].origin) == (params.scale, "given")
+    assert not ops(result)["first"].arrays
