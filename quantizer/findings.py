@@ -16,6 +16,7 @@ from .tuning import blame
 
 _BLAMING_FEEDS = 4
 _NAMED_OPS = 3
+_WORTH_NAMING = 0.1  # of the worst op's noise
 _SLOWER = 0.95  # above this, a loss is within the noise of a timing
 
 
@@ -67,6 +68,7 @@ class Findings:
         else:
             return ""
         worst = sorted(self.noise_by_op.items(), key=lambda item: -item[1])[:_NAMED_OPS]
+        worst = [(name, noise) for name, noise in worst if noise >= _WORTH_NAMING * worst[0][1] > 0]
         named = ", ".join(f"{name!r} ({to_decibels(noise):.1f} dB)" for name, noise in worst)
         ids = ", ".join(repr(self.op_id(name)) for name, _ in worst)
         advice = f" The worst ops, each quantized alone: {named}. Try excluded_op_ids={{{ids}}}."

@@ -11,6 +11,12 @@ Array = NDArray[Any]
 Feed = dict[str, Array]
 
 
+def feed_bytes(feed: Feed) -> int:
+    """A sequence input is a list of arrays."""
+    parts = (value if isinstance(value, list) else [value] for value in feed.values())
+    return sum(np.asarray(array).nbytes for arrays in parts for array in arrays)
+
+
 def name_of(item: ir.Value | ir.Node) -> str:
     return item.name or ""
 

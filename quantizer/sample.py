@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-
-from .graphs import Feed
+from .graphs import Feed, feed_bytes
 
 T = TypeVar("T")
 
@@ -32,12 +30,8 @@ class Sample:
             yield feed
 
     def _is_full(self) -> bool:
-        size = sum(_bytes(value) for feed in self.feeds for value in feed.values())
+        size = sum(map(feed_bytes, self.feeds))
         return len(self.feeds) > self._most_feeds or (len(self.feeds) > 2 and size > _MOST_BYTES)
-
-
-def _bytes(value: object) -> int:
-    return sum(map(_bytes, value)) if isinstance(value, list) else np.asarray(value).nbytes
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

@@ -13,7 +13,7 @@ from quantizer.channel_groups import find_channel_groups, rescale_channels
 from quantizer.planning import pose_problem
 from quantizer.propagation import is_pair_safe, to_rows
 from quantizer.source import load_source
-from quantizer.tuning.bias_correction import corrected_bias
+from quantizer.tuning.bias_correction import corrected_bias, mean_error
 from quantizer.tuning.layer_inputs import sample_inputs
 from quantizer.tuning.rounding import round_with_feedback
 
@@ -101,7 +101,7 @@ def test_bias_correction_removes_the_mean_error():
     def mean_output(codes, bias):
         return np.einsum("rgv,gov->rgo", inputs, codes).mean(0).ravel() * steps + bias
 
-    fixed = corrected_bias(bias, targets - np.rint(targets), steps, inputs)
+    fixed = corrected_bias(bias, [mean_error(targets - np.rint(targets), steps, inputs)])
     want = mean_output(targets, bias)
     np.testing.assert_allclose(mean_output(np.rint(targets), fixed), want, atol=0.01)
 

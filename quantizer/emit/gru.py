@@ -8,11 +8,11 @@ h    = n + z * (h - n)
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, constant_of, name_of
+from ..graphs import Array, name_of
 from ..ops import Op
 from ..plan import OpPlan
 from .builder import Builder
-from .operands import layer_codes
+from .operands import layer_bias, layer_codes
 from .products import Matrix, dynamic_product, make_matrix
 from .smoothing import smoothed_input
 
@@ -71,7 +71,7 @@ def _one_direction(
     every_state = op.view.optional("Y") is not None
     size = op.weight("R").shape[2]
     linear = bool(op.view.attribute("linear_before_reset"))
-    biases = constant_of(op.view.optional("B"))
+    biases = layer_bias(op, plan)
     both = np.zeros(6 * size, np.float32) if biases is None else biases[direction]
     # Only the part of the bias that r multiplies has to stay inside the loop.
     inner = np.where(linear & (np.arange(3 * size) >= 2 * size), both[3 * size :], 0)

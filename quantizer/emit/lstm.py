@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from ..graphs import name_of
 from ..ops import Op
-from ..plan import OpPlan
+from ..plan import BIAS, OpPlan
 from .builder import MICROSOFT, Builder
 from .operands import layer_codes
 from .smoothing import smoothed_input
@@ -20,12 +20,14 @@ def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         zero_points = np.full(steps.shape, params.zero_point, params.dtype)
         grids.append(b.constant(steps, f"{name_of(source)}_scale"))
         grids.append(b.constant(zero_points, f"{name_of(source)}_zero_point"))
-    rest = map(op.view.optional, ("B", "sequence_lens", "initial_h", "initial_c", "P"))
+    bias, *rest = map(op.view.optional, ("B", "sequence_lens", "initial_h", "initial_c", "P"))
+    if BIAS in plan.arrays:
+        bias = b.constant(plan.arrays[BIAS], f"{op.name}_bias")
     # The kernel rejects `layout`, even 0, and needs the `hidden_size` that ONNX can do without.
     attributes = {name: value for name, value in op.node.attributes.items() if name != "layout"}
     node = b.node(
         "DynamicQuantizeLSTM",
-        *(smoothed_input(b, op, plan), *matrices, *rest, *grids),
+        *(smoothed_input(b, op, plan), *matrices, bias, *rest, *grids),
         outputs=len(op.node.outputs),
         domain=MICROSOFT,
         **{"hidden_size": op.weight("R").shape[2], **attributes},

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..graphs import Array, constant_of
+from ..op_table import RECURRENT
 from ..ops import Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 
@@ -24,4 +25,5 @@ def layer_codes(op: Op, plan: OpPlan, connection: str) -> Array:
 
 
 def layer_bias(op: Op, plan: OpPlan) -> Array | None:
-    return plan.arrays.get(BIAS, constant_of(op.bias))
+    own = op.view.optional("B") if op.op_type in RECURRENT else op.bias
+    return plan.arrays.get(BIAS, constant_of(own))

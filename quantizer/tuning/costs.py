@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..choices import Form
-from ..graphs import Feed
+from ..graphs import Feed, feed_bytes
 from ..op_table import RECURRENT
 from ..ops import Op
 from ..plan import SMOOTHING, OpPlan
@@ -41,7 +41,7 @@ class Work:
 def measure_work(problem: Problem, feeds: Sequence[Feed]) -> dict[str, Work]:
     """By op name. An op in a branch that no feed reaches is missing."""
     branches = any(op.node.graph is not problem.model.graph for op in problem.layers)
-    feeds = feeds if branches else feeds[:1]
+    feeds = feeds if branches else [sorted(feeds, key=feed_bytes)[len(feeds) // 2]]
     options = session_options(optimize=False, libraries=problem.config.custom_op_libraries)
     work: dict[str, Work] = defaultdict(Work)
     for call in profile(problem.model, options, feeds):

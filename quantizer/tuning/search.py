@@ -200,8 +200,9 @@ class _Search:
             return unit.settled
         cheapest = min(self._open_options(unit, self.slow), key=self._cost)
         if chosen is not cheapest:
-            decibels = to_decibels(cheapest.noise)
-            return f"as {cheapest.form}, it alone would hold the outputs to {decibels:.0f} dB"
+            rival = unit.options[-2] if chosen.form is Form.FLOAT else cheapest
+            decibels = to_decibels(rival.noise)
+            return f"as {rival.form}, it alone would hold the outputs to {decibels:.0f} dB"
         if chosen.form.is_integer:
             return unit.limit or "its fastest form keeps the outputs right"
         if chosen.form is Form.FLOAT:
