@@ -2,6 +2,7 @@
 
 from .api import list_ops, quantize
 from .choices import Form, ScaleAlgo
+from .comparison import Comparison, compare
 from .config import QuantizerConfig
 from .errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
 from .op_table import OpSpec
@@ -10,6 +11,7 @@ from .propagation import QuantParams
 from .result import QuantizedModel
 
 __all__ = [
+    "Comparison",
     "ConfigError",
     "DataError",
     "Form",
@@ -22,6 +24,7 @@ __all__ = [
     "QuantizerError",
     "QuantizerWarning",
     "ScaleAlgo",
+    "compare",
     "list_ops",
     "quantize",
 ]

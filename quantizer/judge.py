@@ -1,6 +1,6 @@
 """Judges a model by its outputs, against the float model on the same feeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +30,21 @@ class Fidelity:
     def sqnr_db(self) -> float:
         """That of the worst output."""
         return to_decibels(max((tally.noise for tally in self.outputs.values()), default=0))
+
+
+class Stream:
+    """Runs feeds in order, each on the state that the one before left, where that fits."""
+
+    def __init__(self, session: Session, outputs: Sequence[str], links: Mapping[str, str]) -> None:
+        self._session, self._outputs, self._links = session, outputs, links
+        self._state: Feed = {}
+
+    def step(self, feed: Feed) -> list[Any]:
+        carried = {name: v for name, v in self._state.items() if can_feed(v, feed.get(name))}
+        results = run(self._session, feed | carried, self._outputs)
+        named = dict(zip(self._outputs, results, strict=True))
+        self._state = {name: named[output] for name, output in self._links.items()}
+        return results
 
 
 class Judge:
@@ -72,11 +87,5 @@ class Judge:
         if not self.links:
             with ThreadPoolExecutor(core_count()) as pool:
                 return list(pool.map(lambda feed: run(session, feed | extra), feeds))
-        results = []
-        state: Feed = {}
-        for feed in feeds:
-            carried = {name: value for name, value in state.items() if can_feed(value, feed[name])}
-            results.append(run(session, feed | carried | extra))
-            named = dict(zip(self._outputs, results[-1], strict=True))
-            state = {name: named[output] for name, output in self.links.items()}
-        return results
+        stream = Stream(session, self._outputs, self.links)
+        return [stream.step(feed | extra) for feed in feeds]

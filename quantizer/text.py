@@ -1,0 +1,14 @@
+"""Plain-text tables for a terminal."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """A name from a model may hold line breaks, or codes that a terminal would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
