@@ -1,7 +1,8 @@
 """What `quantize` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import onnx
@@ -12,17 +13,29 @@ from .files import PathLike, save_model
 from .findings import Findings
 from .plan import Plan
 from .propagation import QuantParams
+from .report import Report
 from .runtime import Session, open_session, register_libraries
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class QuantizedModel:
     """The INT8 model, with the plan that it was made from and its scales by tensor name."""
 
-    model: onnx.ModelProto = field(repr=False)
-    plan: Plan = field(repr=False)
-    scales: dict[str, QuantParams] = field(repr=False)
-    _findings: Findings = field(repr=False)
+    model: onnx.ModelProto
+    plan: Plan
+    scales: dict[str, QuantParams]
+    _findings: Findings
+
+    @cached_property
+    def report(self) -> Report:
+        """What was done and what it cost. Print it, save its page, or show it in a notebook."""
+        return Report(self.model, self._findings)
+
+    def __repr__(self) -> str:
+        return f"<QuantizedModel: {self.report.headline()}>"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""

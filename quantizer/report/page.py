@@ -1,0 +1,52 @@
+"""Puts the sections together into one page."""
+
+from ..findings import Findings
+from .accuracy import accuracy_sections
+from .forms import forms_section, speed_section
+from .markup import Markup, fold, join, tag
+from .style import STYLE
+from .verdict import Verdict
+from .wording import in_bytes, in_decibels, size_share, verdict_lines
+
+_TITLE = "Quantization report"
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+    f"<title>{_TITLE}</title><style>{STYLE}</style>"
+)
+
+
+def render_page(verdict: Verdict, findings: Findings) -> str:
+    body = tag(
+        "body",
+        tag("h1", _TITLE),
+        _cards(verdict),
+        *(tag("p", tag("b", "Warning: "), text, class_="warning") for text in verdict.warnings),
+        *(tag("p", text, class_="note") for text in verdict.notes),
+        _facts(verdict),
+        speed_section(verdict, findings),
+        forms_section(findings),
+        accuracy_sections(findings),
+    )
+    return "<!DOCTYPE html>\n" + tag("html", tag("head", _HEAD), body, lang="en") + "\n"
+
+
+def _cards(verdict: Verdict) -> Markup:
+    speed = "not timed" if verdict.speedup is None else f"{verdict.speedup:.2f}\u00d7"
+    fidelity = in_decibels(verdict.sqnr_db) if verdict.outputs else "not checked"
+    cards = (
+        (in_bytes(verdict.int8_bytes), f"{size_share(verdict)} of the float size"),
+        (speed, "speed, against float"),
+        (fidelity, "SQNR of the worst output"),
+    )
+    return tag("div", *(tag("div", tag("b", big), label) for big, label in cards), class_="cards")
+
+
+def _facts(verdict: Verdict) -> Markup:
+    def listing(lines: list[tuple[str, str]]) -> Markup:
+        return tag("dl", *(join([tag("dt", label), tag("dd", text)]) for label, text in lines))
+
+    short, full = verdict_lines(verdict), verdict_lines(verdict, len(verdict.outputs))
+    outputs = listing([line for line in full if line[0] == "Output"])
+    return join([listing(short), fold("Every output", outputs) if short != full else ""])

@@ -1,0 +1,75 @@
+"""The report on one result. Only its page needs each layer to be measured."""
+
+from dataclasses import asdict
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import onnx
+
+from ..files import PathLike, replacing
+from ..findings import Findings
+from .markup import printable
+from .page import render_page
+from .verdict import Verdict, reach_verdict
+from .wording import headline, verdict_lines
+
+
+class Report:
+    """`str()` gives the verdict, and `html` the whole page."""
+
+    def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
+        self._findings = findings
+        self._verdict: Verdict = reach_verdict(model, findings)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._verdict.warnings)
+
+    @cached_property
+    def html(self) -> str:
+        """One self-contained page. The first use runs the model once for each quantized layer."""
+        return render_page(self._verdict, self._findings)
+
+    def save(self, path: PathLike) -> None:
+        """Write the page atomically."""
+        with replacing(path) as draft:
+            draft.write_bytes(self.html.encode())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict, the ops and the rewrites, as strict JSON. What was not measured is None."""
+        plan = self._findings.plan
+        ops = [
+            {
+                "name": op.name,
+                "op_type": op.op_type,
+                "ids": list(op.ids),
+                "form": op.form.value,
+                "reason": op.reason,
+                "batch_dependent": op.batch_dependent,
+            }
+            for op in plan.ops
+        ]
+        rewrites = [asdict(rewrite) for rewrite in plan.rewrites]
+        return asdict(self._verdict) | {"ops": ops, "rewrites": rewrites}
+
+    def headline(self) -> str:
+        """Size, speed and fidelity in one line."""
+        return headline(self._verdict)
+
+    def __str__(self) -> str:
+        lines = verdict_lines(self._verdict)
+        lines += [("Warning", message) for message in self._verdict.warnings]
+        lines += [("Note", message) for message in self._verdict.notes]
+        width = max(len(label) for label, _ in lines)
+        return "\n".join(f"{label:<{width}}  {printable(text)}" for label, text in lines)
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.headline()}>"
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        return (
+            f'<iframe sandbox title="Quantization report" srcdoc="{escape(self.html)}" '
+            'style="width:100%;height:44rem;border:1px solid #8884;resize:vertical"></iframe>'
+        )

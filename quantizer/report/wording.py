@@ -1,0 +1,101 @@
+"""The verdict in words, for the page and for a terminal alike."""
+
+from collections.abc import Mapping
+
+from .verdict import OutputFidelity, Verdict
+
+_NAMED_OUTPUTS = 8
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def tallied(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def in_bytes(size: int) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
+def size_share(verdict: Verdict) -> str:
+    return f"{verdict.int8_bytes / max(verdict.float_bytes, 1):.0%}"
+
+
+def in_decibels(value: float | None) -> str:
+    return "not a number" if value is None else f"{value:.1f} dB"
+
+
+def headline(verdict: Verdict) -> str:
+    speed = "not timed" if verdict.speedup is None else f"{verdict.speedup:.2f}x float speed"
+    fidelity = f"SQNR {in_decibels(verdict.sqnr_db)}" if verdict.outputs else "not checked"
+    parts = [f"{in_bytes(verdict.float_bytes)} -> {in_bytes(verdict.int8_bytes)}", speed, fidelity]
+    if verdict.warnings:
+        parts.append(counted(len(verdict.warnings), "warning"))
+    return ", ".join(parts)
+
+
+def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[tuple[str, str]]:
+    """Pairs of a label and a text. Of many outputs, the worst are named."""
+    sizes = f"{in_bytes(verdict.float_bytes)} to {in_bytes(verdict.int8_bytes)}"
+    outputs = sorted(verdict.outputs, key=lambda output: output.sqnr_db or 0)
+    unnamed = len(outputs) - most_outputs
+    lines = [
+        ("Size", f"{sizes}, {size_share(verdict)} of the float model"),
+        ("Speed", _speed(verdict)),
+        ("Fidelity", _fidelity(verdict)),
+        *(("Output", _output(output)) for output in outputs[:most_outputs]),
+        ("Output", f"and {unnamed:,} more, none worse" if unnamed > 0 else ""),
+        ("Metric", _metric(verdict)),
+        ("Layers", tallied(verdict.layers) or "none with a float32 weight"),
+        ("CPU", verdict.cpu),
+        ("Runtime", _runtime(verdict)),
+        ("Batches", _batches(verdict)),
+    ]
+    return [(label, text) for label, text in lines if text]
+
+
+def _speed(verdict: Verdict) -> str:
+    if verdict.speedup is None:
+        return "not timed; compare(float_model, int8_model, batches) measures it"
+    threads = counted(verdict.threads, "thread")
+    return f"{verdict.speedup:.2f} times the float model's, on {threads}"
+
+
+def _fidelity(verdict: Verdict) -> str:
+    if not verdict.outputs:
+        return "not checked; compare(float_model, int8_model, batches) measures it"
+    batches = counted(verdict.checked_batches, "warm-up batch")
+    seen = " held out from tuning" if verdict.held_out else " that also set the ranges"
+    state = ", each model carrying its own state" if verdict.state_links else ""
+    return f"SQNR against the float model, on {batches}{seen}{state}"
+
+
+def _output(output: OutputFidelity) -> str:
+    agreement = "" if output.agreement is None else f", {output.agreement:.1%} top-1 agreement"
+    return f"{output.name}: {in_decibels(output.sqnr_db)}{agreement}"
+
+
+def _metric(verdict: Verdict) -> str:
+    scores = (verdict.metric or {}).values()
+    return " to ".join("not a number" if score is None else f"{score:.5g}" for score in scores)
+
+
+def _runtime(verdict: Verdict) -> str:
+    if not verdict.onnxruntime_only_ops:
+        return "no op that only onnxruntime has"
+    advice = "" if verdict.target == "portable" else '; target="portable" adds none'
+    return f"only onnxruntime has these ops: {tallied(verdict.onnxruntime_only_ops)}{advice}"
+
+
+def _batches(verdict: Verdict) -> str:
+    if not verdict.batch_dependent_ops:
+        return ""
+    return (
+        f"one scale spans the batch in {counted(verdict.batch_dependent_ops, 'op')}, so a sample's "
+        "result depends slightly on its neighbours; batch_independent=True prevents that"
+    )
