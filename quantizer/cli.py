@@ -1,0 +1,112 @@
+"""The command line: its arguments, its streams and its exit codes."""
+
+import json
+import os
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from . import commands
+from .errors import QuantizerError, QuantizerWarning
+from .text import printable
+
+_FAILED, _MISUSED = 1, 2
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
+_DATA = "an .npy or .npz file, or a folder of them"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", QuantizerWarning)
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+            text, document = arguments.run(arguments)
+        return _answer(json.dumps(document, indent=2, allow_nan=False) if arguments.json else text)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    except (QuantizerError, OSError) as error:
+        _tell("error", error)
+    except MemoryError:
+        _tell("error", "Out of memory. Use smaller batches.")
+    return _FAILED
+
+
+def _answer(text: str) -> int:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        sys.stdout.flush()
+    except OSError:
+        # Python flushes again as it exits, and would complain there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+    return 0
+
+
+def _tell(kind: str, message: object) -> None:
+    line = printable(" ".join(str(message).split()))
+    tqdm.write(f"quantizer: {kind}: {line}", sys.stderr)  # it clears a bar off the line first
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _tell("error", f"{message}. See `{self.prog} --help`.")
+        raise SystemExit(_MISUSED)
+
+
+def _version() -> str:
+    try:
+        return metadata.version("onnx-int8-quantizer")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _parser() -> ArgumentParser:
+    about = "INT8 post-training quantization of ONNX models."
+    parser = _Parser(prog="quantizer", description=about, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"quantizer {_version()}")
+    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, run: Callable[[Namespace], commands.Answer], does: str
+    ) -> ArgumentParser:
+        sub = subcommands.add_parser(name, help=does, description=does, allow_abbrev=False)
+        sub.set_defaults(run=run)
+        sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        sub.add_argument("--quiet", action="store_true", help="show no progress")
+        return sub
+
+    _quantize_arguments(command("quantize", commands.run_quantize, "make an INT8 model"))
+    _compare_arguments(command("compare", commands.run_compare, "measure two models side by side"))
+    ops = command("ops", commands.run_ops, "list a model's ops with their IDs")
+    ops.add_argument("model", metavar="MODEL", help="an ONNX file")
+    command("options", commands.run_options, "list the options for --set and --config")
+    return parser
+
+
+def _quantize_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="the float ONNX file")
+    add("--warmup", metavar="DATA", help=f"typical inputs: {_DATA}")
+    add("-o", "--output", metavar="OUT", required=True, help="where to write the INT8 model")
+    add("--config", metavar="FILE", help="options, in a .toml or .json file")
+    add("--set", metavar="NAME=VALUE", action="append", default=[], help="one option; repeatable")
+    add("--report", metavar="PAGE.html", help="where to write the report")
+    add("--plan", metavar="FILE", help="make a saved plan's model again, without data")
+    add("--save-plan", metavar="FILE", help="where to write the plan")
+
+
+def _compare_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("float_model", metavar="FLOAT", help="the ONNX file to measure against")
+    add("int8_model", metavar="INT8", help="an ONNX file with the same inputs and outputs")
+    add("--data", metavar="DATA", required=True, help=f"{_DATA}; an array `labels` is optional")
+    add("--threads", metavar="N", type=int, default=1, help="the threads to time on (default: 1)")
