@@ -17,6 +17,8 @@ _PARENTS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 # Known by name, because the profiler leaves out the weights that a kernel has packed.
 _INTEGER = re.compile(r"^Q[A-Z]|Integer|Quantize|NBits")
+_SHAPE_ONLY = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
+_ROUNDS = 3
 _BYTES = {"int8", "uint8"}
 _INT8_ACCURACY_LEVEL = 4
 _WITHIN_NOISE = 0.95
@@ -35,11 +37,11 @@ class Kernel:
 
 def measure_kernels(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> tuple[Kernel, ...]:
     """The kernels that onnxruntime runs after its fusions, the costliest first."""
-    calls = profile(model, options, [*feeds, *feeds])
+    calls = _quickest(profile(model, options, [*feeds] * _ROUNDS))
     in_float = _float_block_products(model)
     counts: Counter[tuple[str, str]] = Counter()
     times: Counter[tuple[str, str]] = Counter()
-    for call in calls[len(calls) // 2 :]:  # the first round plans the memory
+    for call in calls:
         if call.op_type not in _PARENTS:
             key = call.op_type, "float" if call.name in in_float else _kind(call)
             counts[key] += 1
@@ -48,6 +50,12 @@ def measure_kernels(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> tup
     return tuple(
         Kernel(*key, counts[key] / len(feeds), time / total) for key, time in times.most_common()
     )
+
+
+def _quickest(calls: Sequence[KernelCall]) -> list[KernelCall]:
+    """Each call from its best round: the first plans memory, and any may be interrupted."""
+    length = len(calls) // _ROUNDS
+    return [min(calls[i::length], key=lambda call: call.microseconds) for i in range(length)]
 
 
 def _float_block_products(model: ir.Model) -> set[str | None]:
@@ -61,6 +69,8 @@ def _float_block_products(model: ir.Model) -> set[str | None]:
 
 
 def _kind(call: KernelCall) -> str:
+    if call.op_type in _SHAPE_ONLY:
+        return "other"
     types = {name.lower() for name, _ in (*call.inputs, *call.outputs)}
     has_float = any("float" in name or name == "double" for name in types)
     casts_codes = call.op_type == "Cast" and has_float and types & {*_BYTES, "int32"}
