@@ -80,6 +80,14 @@ def test_the_verdict_needs_no_measurement_of_layers():
     assert "noise_by_op" not in vars(result._findings)
 
 
+def test_logits_with_a_shared_offset_show_both_figures():
+    text = "g (float[N, 32] x) => (float[N, 32] y) { m = MatMul(x, w) y = Add(m, b) }"
+    report = fast(build(text, w=weights(32, 32), b=np.full(32, -9.0))).report
+    facts = report.to_dict()
+    assert facts["sqnr_db"] == facts["outputs"][0]["judged_db"] < facts["outputs"][0]["sqnr_db"]
+    assert "uncentred" in str(report)
+
+
 def test_a_tuned_model_that_is_no_faster_says_why():
     report = quantize(chain(2), QuantizerConfig(progress=False), DATA).report
     assert "on 1 thread" in str(report)

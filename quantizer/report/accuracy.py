@@ -66,6 +66,9 @@ def _ranking(findings: Findings, worst: list[OpPlan]) -> Markup:
             "error), at a cost in size and speed, add this line and quantize again:",
         ),
         tag("pre", f"config.excluded_op_ids |= {{{', '.join(map(repr, excluded))}}}"),
+        aside("The error is spread widely, so a few exclusions gain little.")
+        if share < 0.25
+        else "",
     )
 
 

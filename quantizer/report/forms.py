@@ -56,7 +56,7 @@ def _other_causes(findings: Findings, layers: Sequence[OpPlan]) -> list[str]:
     floats = Counter(op.op_type for op in _others(findings) if op.form is Form.FLOAT)
     if floats:
         causes.append(
-            f"INT8 does nothing for {counted(floats.total(), 'op')} without weights: "
+            f"Arithmetic stays float in {counted(floats.total(), 'op')} without weights: "
             f"{_commonest(floats)}."
         )
     dynamic = sum(op.form.is_integer and op.form is not Form.STATIC for op in layers)
@@ -116,7 +116,7 @@ def _op_table(ops: Sequence[OpPlan]) -> Markup:
         (name_tag(op.name), ", ".join(map(str, op.ids)), op.op_type, form_tag(op.form), _why(op))
         for op in ops
     ]
-    return table({"Op": 30, "IDs": 8, "Type": 13, "Form": 14, "Reason": 35}, rows)
+    return table({"Op": 26, "IDs": 8, "Type": 13, "Form": 13, "Reason": 40}, rows)
 
 
 def _why(op: OpPlan) -> Markup:

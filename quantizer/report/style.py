@@ -45,12 +45,14 @@ details table { margin-bottom: 1rem }
 .meter { display: inline-block; width: 55%; margin-right: .5em; background: var(--panel) }
 .meter i { display: block; height: .7em; background: var(--warn) }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
-  gap: 1rem 1.5rem; align-items: end }
+  gap: 0 1.5rem }
+figure { display: grid; grid-row: span 3; grid-template: subgrid / 100%; padding-bottom: 1rem }
+figcaption { align-self: end }
 figure, figure p { margin: 0 }
 svg { display: block; width: 100% }
 svg text { fill: var(--quiet); font-size: 12px }
 rect { fill: currentColor }
-.count { color: var(--quiet); shape-rendering: crispEdges }
+.count { color: var(--quiet); stroke: currentColor; stroke-width: .5 }
 .range { fill: var(--blue); fill-opacity: .16; stroke: var(--blue) }
 .grid { stroke: var(--line) }
 .sum { fill: none; stroke: var(--ink); stroke-width: 2 }

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped,unused-ignore]
 
 from ..choices import Form
+from ..fidelity import to_decibels
 from ..findings import Findings
 from ..machine import describe_cpu
 from ..model_checks import bodies
@@ -18,8 +19,11 @@ from ..runtime import weight_bytes
 
 @dataclass(frozen=True)
 class OutputFidelity:
+    """`judged_db` is what counts: lower than `sqnr_db` if logits fare worse once centred."""
+
     name: str
     sqnr_db: float | None
+    judged_db: float | None
     agreement: float | None
 
 
@@ -59,7 +63,9 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         target=findings.plan.target.value,
         sqnr_db=_number(fidelity.sqnr_db) if fidelity else None,
         outputs=[
-            OutputFidelity(name, _number(tally.sqnr_db), tally.agreement)
+            OutputFidelity(
+                name, _number(tally.sqnr_db), _number(to_decibels(tally.noise)), tally.agreement
+            )
             for name, tally in (fidelity.outputs if fidelity else {}).items()
         ],
         checked_batches=len(findings.feeds),

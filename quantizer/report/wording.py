@@ -42,7 +42,7 @@ def headline(verdict: Verdict) -> str:
 def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[tuple[str, str]]:
     """Pairs of a label and a text. Of many outputs, the worst are named."""
     sizes = f"{in_bytes(verdict.float_bytes)} to {in_bytes(verdict.int8_bytes)}"
-    outputs = sorted(verdict.outputs, key=lambda output: output.sqnr_db or 0)
+    outputs = sorted(verdict.outputs, key=lambda output: output.judged_db or 0)
     unnamed = len(outputs) - most_outputs
     lines = [
         ("Size", f"{sizes}, {size_share(verdict)} of the float model"),
@@ -76,8 +76,10 @@ def _fidelity(verdict: Verdict) -> str:
 
 
 def _output(output: OutputFidelity) -> str:
-    agreement = "" if output.agreement is None else f", {output.agreement:.1%} top-1 agreement"
-    return f"{output.name}: {in_decibels(output.sqnr_db)}{agreement}"
+    agreement = "" if output.agreement is None else f", {output.agreement:.1%} argmax agreement"
+    judged, plain = in_decibels(output.judged_db), in_decibels(output.sqnr_db)
+    centred = "" if judged == plain else f" around each row's mean ({plain} uncentred)"
+    return f"{output.name}: {judged}{centred}{agreement}"
 
 
 def _metric(verdict: Verdict) -> str:
