@@ -10,6 +10,8 @@ import numpy as np
 from .graphs import Array
 from .padding import drop_padding
 
+# 6 dB: top-1 agreement holds up at a lower ratio of centred logits than of plain ones.
+_CENTRED_ALLOWANCE = 4
 _MOST_DB = 200.0  # what identical outputs score: a number that JSON can hold
 
 
@@ -24,19 +26,30 @@ class Tally:
 
     signal: float = 0.0
     error: float = 0.0
+    # The same for outputs that may be logits, around the mean of each row.
+    centred_signal: float = 0.0
+    centred_error: float = 0.0
     agreeing: int = 0
     decisions: int = 0
     is_float: bool = True
 
     @property
     def noise(self) -> float:
-        if not self.error:
-            return 0.0
-        return self.error / self.signal if self.signal else 1.0
+        """Error energy over signal energy: the plain ratio, or the centred one if that is worse.
+
+        A softmax ignores what all its logits share, and in a language model that is nearly all
+        of their energy.
+        """
+        centred = self.centred_error / self.centred_signal if self.centred_signal else 0.0
+        return max(self._plain_noise, centred / _CENTRED_ALLOWANCE)
+
+    @property
+    def _plain_noise(self) -> float:
+        return self.error / self.signal if self.signal else float(self.error > 0)
 
     @property
     def sqnr_db(self) -> float:
-        return to_decibels(self.noise)
+        return to_decibels(self._plain_noise)
 
     @property
     def agreement(self) -> float | None:
@@ -59,9 +72,13 @@ class Tally:
         # Infinities and NaN carry no energy, but they must be the same ones.
         exact = np.isfinite(want)
         same = np.array_equal(want[~exact], have[~exact], equal_nan=True)
-        energy = float(np.square(_finite(want)).sum())
+        signal = _finite(want)
+        error, energy = signal - _finite(have), float(np.square(signal).sum())
         self.signal += energy
-        self.error += float(np.square(_finite(want) - _finite(have)).sum())
+        self.error += float(np.square(error).sum())
+        if _may_be_logits(signal):
+            self.centred_signal += float(signal.var(-1).sum()) * signal.shape[-1]
+            self.centred_error += float(error.var(-1).sum()) * signal.shape[-1]
         if not (same and np.isfinite(have[exact]).all()):
             self.error += max(energy, 1e-30)
         if want.ndim and want.shape[-1] > 1:
@@ -70,6 +87,11 @@ class Tally:
     def _count(self, same: Array) -> None:
         self.agreeing += int(np.sum(same))
         self.decisions += int(np.size(same))
+
+
+def _may_be_logits(values: Array) -> bool:
+    rows_of_scores = values.ndim in (2, 3) and values.size > 0 and values.shape[-1] > 1
+    return rows_of_scores and bool(values.min() < 0)
 
 
 def _finite(values: Array) -> Array:

@@ -273,3 +273,35 @@ def test_given_scales_are_kept():
     for name, params in given.items():
         assert (result.scales[name].scale, result.scales[name].origin) == (params.scale, "given")
     assert not ops(result)["first"].arrays
+
+
+def test_a_stream_whose_layer_writes_the_state_output_is_tuned():
+    model = build(
+        """g (float[1,1,64] x, float[1,1,64] h) => (float[1,1,1,64] y, float[1,1,64] hn)
+           { y, hn = GRU<hidden_size=64>(x, w, r, "", "", h) }""",
+        w=normal(1, 192, 64, std=0.1),
+        r=normal(1, 192, 64, seed=1, std=0.1),
+    )
+    feeds = [feed | {"h": np.tanh(feed["x"])} for feed in batches(1, 1, 64)]
+    result = tuned(model, feeds)
+    assert result.plan.ops[0].weights
+    assert sqnr(model, result.model, feeds) > 30
+
+
+def test_logits_with_a_large_shared_offset_keep_their_ranking():
+    """As in a language model: one huge input channel shifts all the logits of a tied head."""
+    table = normal(1100, 64)
+    table[:, 0] = 1
+    model = build(
+        """g (int64[n] ids) => (float[n,1100] y) {
+           v = Gather(e, ids)  m = MatMul(v, w)  t = Tanh(m)  h = Add(t, offset)
+           y = Gemm<transB=1>(h, e) }""",
+        e=table,
+        w=weights(64, 64),
+        offset=np.where(np.arange(64) == 0, -200.0, 0.0),
+    )
+    feeds = [{"ids": np.random.default_rng(i).integers(1100, size=128)} for i in range(9)]
+    result = tuned(model, feeds[:8])
+    want, got = (session(m).run(None, feeds[8])[0].argmax(-1) for m in (model, result.model))
+    assert np.mean(want == got) > 0.9
+    assert result.model.ByteSize() < 0.33 * model.ByteSize()

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..graphs import name_of
 from ..ops import Op
-from ..plan import OpPlan
+from ..plan import SMOOTHING, OpPlan
 from .builder import Builder
 from .operands import layer_codes
 from .unquantized import fenced
@@ -26,8 +26,9 @@ def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
             and op.view.attribute("axis") == 0
             and weight.size >= _LARGE_TABLE
         ):
-            return [_look_up(b, op, codes, steps, params.axis)]
+            return [_unsmoothed(b, _look_up(b, op, codes, steps, params.axis), plan)]
         restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
+        restored[source] = _unsmoothed(b, restored[source], plan)
     inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
     outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
     return [b.op("Add", outputs[0], op.bias)] if op.absorbed else outputs
@@ -35,6 +36,13 @@ def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:
     return b.op("Mul", b.op("Cast", codes, to=ir.DataType.FLOAT), steps)
+
+
+def _unsmoothed(b: Builder, rows: ir.Value, plan: OpPlan) -> ir.Value:
+    """A table that shares the codes of a smoothed product has to undo the smoothing."""
+    if SMOOTHING not in plan.arrays:
+        return rows
+    return b.op("Mul", rows, b.constant(1 / plan.arrays[SMOOTHING], f"{b.scope}_smoothing"))
 
 
 def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | None) -> ir.Value:

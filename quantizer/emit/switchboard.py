@@ -28,11 +28,14 @@ def emit_switchboard(
     b = Builder(model, plan.scales, plan.target)
     switches = ir.val(b.name("switches"), ir.DataType.BOOL, [len(probes)])
     model.graph.inputs.append(switches)
+    outputs = list(model.graph.outputs)
     for number, probe in enumerate(probes):
         for layer in probe:
             b.scope = layer.name
             switch = b.op("Gather", switches, b.constant(number, "probe", np.int64))
             _add_switch(b, ops[layer.name], layer, switch)
+    for old, new in zip(outputs, model.graph.outputs, strict=True):
+        old.name, new.name = new.name, old.name
     return model, name_of(switches)
 
 

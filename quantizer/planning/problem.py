@@ -46,9 +46,13 @@ class Problem:
         }
 
     def is_tied(self, op: Op) -> bool:
-        """Whether another op reads the same weight. It is stored once if all round it alike."""
-        shared = any(len(value.uses()) > 1 for value in op.weights.values())
-        return shared or op.name in self.tied_tables.values()
+        """Whether another op reads the same weight. It is stored once if all round it alike.
+
+        A lookup does not count, since it follows its product.
+        """
+        readers = (use.node for value in op.weights.values() for use in value.uses())
+        others = [node for node in readers if node is not op.node]
+        return any(self.tied_tables.get(node.name or "") != op.name for node in others)
 
     def algo(self, op: Op, connection: str) -> ScaleAlgo:
         if connection in self.wishes[op.name].algos:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..op_table import MATRIX_PRODUCTS
 from ..ops import Op
-from ..plan import OpPlan
+from ..plan import SMOOTHING, OpPlan, codes_key
 
 
 def find_tied_tables(ops: Mapping[str, Op]) -> dict[str, str]:
@@ -38,8 +38,13 @@ def _content(op: Op) -> tuple[tuple[int, ...], bytes]:
 
 
 def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
-    """The plan of the Gather `op`, on the product's grid if both have one for each row."""
+    """The plan of the Gather `op`, with the product's codes if those have a step for each row."""
     params = next(iter(product.weights.values()), None)
     if params is None or params.axis is None or params.dtype != "int8":
         return table
-    return replace(table, weights=dict.fromkeys(table.weights, replace(params, axis=op.axis)))
+    if not table.weights:
+        return table
+    arrays = {key: array for key, array in product.arrays.items() if key == SMOOTHING}
+    if (codes := product.arrays.get(codes_key("B"))) is not None:
+        arrays[codes_key("data")] = np.moveaxis(codes, params.axis, op.axis)
+    return replace(table, weights={"data": replace(params, axis=op.axis)}, arrays=arrays)

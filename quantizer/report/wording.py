@@ -78,7 +78,7 @@ def _fidelity(verdict: Verdict) -> str:
 def _output(output: OutputFidelity) -> str:
     agreement = "" if output.agreement is None else f", {output.agreement:.1%} argmax agreement"
     judged, plain = in_decibels(output.judged_db), in_decibels(output.sqnr_db)
-    centred = "" if judged == plain else f" around each row's mean ({plain} uncentred)"
+    centred = "" if judged == plain else f" judged as logits ({plain} uncentred)"
     return f"{output.name}: {judged}{centred}{agreement}"
 
 

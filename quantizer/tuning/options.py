@@ -106,9 +106,12 @@ class Lister:
             v.name in self._problem.fixed for v in op.weights.values()
         ):
             forms.remove(Form.FLOAT)  # the user asked for these weight scales
-        if op.name in self._problem.tied_tables.values():  # its layout would be a second copy
-            forms = [form for form in forms if form is not Form.BLOCKWISE]
-        return forms
+        return [form for form in forms if form in self._product_forms([op])]
+
+    def _product_forms(self, ops: list[Op]) -> list[Form]:
+        """The block-wise layout would be a second copy of a table that a lookup shares."""
+        tied = any(op.name in self._problem.tied_tables.values() for op in ops)
+        return [form for form in ops[0].forms if not (tied and form is Form.BLOCKWISE)]
 
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
@@ -135,7 +138,7 @@ class Lister:
 
     def _products(self, ops: list[Op]) -> list[Option]:
         product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
-        for form in ops[0].forms:
+        for form in self._product_forms(ops):
             smoothing = choose_smoothing(product, form) if ops[0].can_saturate(form) else None
             layers = []
             for op in ops:
