@@ -1,6 +1,7 @@
 """INT8 post-training quantization of ONNX models that checks its own work."""
 
 from .api import list_ops, quantize
+from .calibrating import calibrate
 from .choices import Form, ScaleAlgo
 from .comparison import Comparison, compare
 from .config import QuantizerConfig
@@ -9,8 +10,10 @@ from .op_table import OpSpec
 from .plan import Plan
 from .propagation import QuantParams
 from .result import QuantizedModel
+from .saved_calibration import Calibration
 
 __all__ = [
+    "Calibration",
     "Comparison",
     "ConfigError",
     "DataError",
@@ -24,6 +27,7 @@ __all__ = [
     "QuantizerError",
     "QuantizerWarning",
     "ScaleAlgo",
+    "calibrate",
     "compare",
     "list_ops",
     "quantize",

@@ -2,19 +2,19 @@
 
 import logging
 import warnings
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
-from .calibration import collect
+from .calibrating import resume_source
+from .calibration import Histogram, collect
 from .choices import Effort
-from .config import QuantizerConfig
+from .config import QuantizerConfig, own_config
 from .dump import dump
 from .emit import emit
 from .errors import ConfigError, DataError, QuantizerWarning
-from .feeds import count_feeds, read_feeds
 from .findings import Findings
 from .graphs import Feed, name_of
 from .judge import Judge
@@ -31,18 +31,19 @@ from .planning import (
     pose_problem,
     tensors_to_observe,
 )
-from .progress import track
 from .propagation import QuantParams
 from .result import QuantizedModel
 from .runtime import core_count
 from .sample import Sample
+from .saved_calibration import Calibration
 from .source import equalize_source, load_source, replay_source, rewrite_source
 from .streaming import check_links
 from .tuning import Tuned, equalize, tune
+from .warmup import Warmup
 
 logger = logging.getLogger(__name__)
 
-_REWRITE_FEEDS, _CHECKING_FEEDS, _TUNING_FEEDS = 2, 4, 128
+_CHECKING_FEEDS, _TUNING_FEEDS = 4, 128
 _HELD_OUT = 4  # one feed in so many is kept from the search
 
 
@@ -51,44 +52,62 @@ def quantize(
 ) -> QuantizedModel:
     """Quantize a model, given as a path, bytes or a ModelProto, which is left unchanged.
 
+    A `Calibration` may stand for the batches; tuning then takes its feeds from `warmup_data`.
     With a `Plan` in place of the config, it makes that plan's file again, and needs no data.
     """
     if isinstance(config, Plan):
         return _replay(model, config)
-    config = _own_config(config)
-    data = config.warmup_data if warmup_batches is None else warmup_batches
-    source = load_source(model)
-    check_links(source.model.graph, config.state_links or {})
-    dump(source.model, "1-prepared", config)
-    shape = (source.model.graph.inputs, config.warmup_batch_size)
-    feeds = iter(()) if data is None else read_feeds(data, *shape)
-    first = list(islice(feeds, _REWRITE_FEEDS))
-    problem = pose_problem(rewrite_source(source, config, first), config)
-    dump(problem.model, "2-rewritten", config)
-    layers = first_forms(problem)
-    if not first and (data is not None or needs_data(problem, layers)):
-        raise DataError("There are no warm-up batches. Pass warmup_batches, or set warmup_data.")
-    sample = Sample(_TUNING_FEEDS if config.effort is Effort.BALANCED else _CHECKING_FEEDS)
-    total = count_feeds(data, *shape) if first else 0
-    feeds = track(sample.watch(chain(first, feeds)), "calibrate", config.progress, total)
-    observer = Observer(problem.model, tensors_to_observe(problem, layers), config)
-    ranges = Ranges(collect(feeds, observer, core_count()), config.percentile)
-    del observer
-    quantized, findings = _finish(
-        problem, ranges, plan_model(problem, ranges, layers), sample.feeds
-    )
+    config = own_config(config)
+    problem, histograms, feeds = _gather(model, config, warmup_batches)
+    quantized, findings = _finish(problem, Ranges(histograms, config.percentile), feeds)
     dump(quantized, "3-quantized", config)
+    if isinstance(warmup_batches, Calibration) and not feeds and config.effort is not Effort.FAST:
+        warnings.warn(
+            'A Calibration alone gives the file of effort="fast", unchecked. To tune and check it, '
+            "also set warmup_data.",
+            QuantizerWarning,
+            stacklevel=2,
+        )
     for message in findings.warnings:
         warnings.warn(message, QuantizerWarning, stacklevel=2)
     return _result(quantized, findings)
 
 
-def _finish(
-    problem: Problem, ranges: Ranges, plan: Plan, feeds: list[Feed]
-) -> tuple[ir.Model, Findings]:
-    """Tune the plan if the effort says so, emit it, and check the result."""
+def _gather(
+    model: ModelSource, config: QuantizerConfig, batches: Any
+) -> tuple[Problem, dict[str, Histogram], list[Feed]]:
+    """The prepared model, its histograms, and a sample of the feeds."""
+    calibration = batches if isinstance(batches, Calibration) else None
+    source = load_source(model)
+    check_links(source.model.graph, config.state_links or {})
+    dump(source.model, "1-prepared", config)
+    warmup = Warmup(
+        config.warmup_data if batches is None or calibration else batches, source, config
+    )
+    if calibration is None:
+        source = rewrite_source(source, config, warmup.first)
+    else:
+        source = resume_source(source, calibration, config)
+    dump(source.model, "2-rewritten", config)
+    problem = pose_problem(source, config)
+    sample = Sample(_TUNING_FEEDS if config.effort is Effort.BALANCED else _CHECKING_FEEDS)
+    if calibration is not None:
+        deque(sample.watch(warmup), maxlen=0)
+        return problem, calibration.histograms, sample.feeds
+    layers = first_forms(problem)
+    if not warmup.first and needs_data(problem, layers):
+        warmup.require()
+    observer = Observer(problem.model, tensors_to_observe(problem, layers), config)
+    return problem, collect(sample.watch(warmup), observer, core_count()), sample.feeds
+
+
+def _finish(problem: Problem, ranges: Ranges, feeds: list[Feed]) -> tuple[ir.Model, Findings]:
+    """Plan, tune if the effort says so, emit, and check the result."""
+    plan = plan_model(problem, ranges, first_forms(problem))
     notes: tuple[str, ...]
     if not feeds:
+        if problem.config.metric is not None:
+            raise DataError("metric steers tuning, which needs batches. Set warmup_data.")
         notes = ("There was no warm-up data, so the result is neither tuned nor checked.",)
         return emit(problem.model, plan), Findings(problem, plan, ranges.histograms, notes=notes)
     judge = Judge(problem.model, problem.config, feeds[0])
@@ -121,23 +140,6 @@ def _finish(
 def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
     scales = _named_scales(findings.problem, findings.plan)
     return QuantizedModel(ir.to_proto(quantized), findings.plan, scales, findings)
-
-
-def _own_config(config: object) -> QuantizerConfig:
-    """A copy, which also checks the tables and sets that were edited in place."""
-    if config is None:
-        return QuantizerConfig()
-    if not isinstance(config, QuantizerConfig):
-        raise ConfigError(
-            f"config must be a QuantizerConfig or a Plan, not a {type(config).__name__}. Pass "
-            "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
-            "QuantizerConfig.load(path) or Plan.load(path)."
-        )
-    if (config.metric is None) != (config.max_drop is None):
-        raise ConfigError("metric and max_drop work together. Set both, or neither.")
-    if config.metric is not None and config.effort is Effort.FAST:
-        raise ConfigError('metric steers tuning, which effort="fast" skips. Use "balanced".')
-    return replace(config)
 
 
 def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:

@@ -46,10 +46,14 @@ class QuantizerConfig:
         (), types.rules, "`{op type: {connection: algorithm}}`, laid over the default rules."
     )
     default_scale_algo: ScaleAlgo = _option(
-        ScaleAlgo.MAX, types.activation_algo, "The algorithm for connections that have no rule."
+        ScaleAlgo.MAX,
+        types.activation_algo,
+        "The algorithm for the activations of ops without a weight, where you set no rule.",
     )
     percentile: float = _option(
-        99.99, types.number(above=50, at_most=100), "The share of values that PERCENTILE keeps."
+        99.99,
+        types.number(above=50, at_most=100),
+        "The percentage of non-zero values that PERCENTILE keeps.",
     )
     enabled_op_types: set[str] = _option(
         (), types.names, "The op types that may be quantized. Empty means all."
@@ -100,19 +104,26 @@ class QuantizerConfig:
     timing: bool = _option(
         True,
         types.flag,
-        "Whether tuning times the model on this machine. Without it, every run gives the same "
+        "Whether tuning times the model on this machine. Without it, every run here gives the same "
         "bytes.",
     )
     batch_independent: bool = _option(
         False,
         types.flag,
-        "Forbids per-tensor dynamic scales, by which a sample's result depends on its batch.",
+        "Forbids per-tensor dynamic scales, by which a sample's result depends on its batch. "
+        "LSTM and GRU have no other integer form.",
     )
     state_links: dict[str, str] | None = _option(
         None,
         types.optional(types.table_of(types.text, "{input name: output name}")),
         "`{input: output}` for a streaming model's state. By default they are found from names "
         "and shapes; `{}` means none.",
+    )
+    memory_budget_mb: int = _option(
+        1024,
+        types.count,
+        "The most room that the activations being calibrated may take at once. Past it, the "
+        "model runs in consecutive parts.",
     )
     rewrite_files: tuple[Path, ...] = _option(
         (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."
@@ -266,3 +277,22 @@ def _merged(old: object, new: object) -> object:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return new
     return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+
+
+def own_config(config: object) -> QuantizerConfig:
+    """A copy, which also checks the tables and sets that were edited in place."""
+    if config is None:
+        return QuantizerConfig()
+    if not isinstance(config, QuantizerConfig):
+        raise ConfigError(
+            f"config must be a QuantizerConfig or a Plan, not a {type(config).__name__}. Pass "
+            "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
+            "QuantizerConfig.load(path) or Plan.load(path)."
+        )
+    if (config.metric is None) != (config.max_drop is None):
+        raise ConfigError("metric and max_drop work together. Set both, or neither.")
+    if config.max_drop is not None and config.max_drop < 0:
+        raise ConfigError("max_drop is how far the metric may fall, so it must be 0 or more.")
+    if config.metric is not None and config.effort is Effort.FAST:
+        raise ConfigError('metric steers tuning, which effort="fast" skips. Use "balanced".')
+    return replace(config)

@@ -73,7 +73,9 @@ class Findings:
         ids = ", ".join(repr(self.op_id(name)) for name, _ in worst)
         advice = f" The worst ops, each quantized alone: {named}. Try excluded_op_ids={{{ids}}}."
         tuning = (
-            "" if config.effort == "balanced" else ' Or let effort="balanced" choose the forms.'
+            ""
+            if config.effort == "balanced"
+            else ' With effort="balanced", tuning chooses safer forms.'
         )
         return miss + (advice if worst else "") + tuning
 

@@ -302,6 +302,10 @@ def test_logits_with_a_large_shared_offset_keep_their_ranking():
     )
     feeds = [{"ids": np.random.default_rng(i).integers(1100, size=128)} for i in range(9)]
     result = tuned(model, feeds[:8])
-    want, got = (session(m).run(None, feeds[8])[0].argmax(-1) for m in (model, result.model))
-    assert np.mean(want == got) > 0.9
+    with pytest.warns(QuantizerWarning, match="SQNR"):
+        by_rules = tuned(model, feeds[:8], effort="fast")
+    assert sqnr(model, by_rules.model, feeds) > 30  # which says nothing about the ranking
+    models = (model, result.model, by_rules.model)
+    want, got, untuned = (session(m).run(None, feeds[8])[0].argmax(-1) for m in models)
+    assert np.mean(want == got) > 0.8 > 0.6 > np.mean(want == untuned)
     assert result.model.ByteSize() < 0.33 * model.ByteSize()

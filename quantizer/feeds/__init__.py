@@ -1,5 +1,5 @@
 """Turns the user's data, in whatever form, into feeds that fit the model."""
 
-from .reading import count_feeds, read_feeds, read_labelled
+from .reading import count_feeds, list_shards, read_feeds, read_labelled
 
-__all__ = ["count_feeds", "read_feeds", "read_labelled"]
+__all__ = ["count_feeds", "list_shards", "read_feeds", "read_labelled"]

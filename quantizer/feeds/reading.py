@@ -59,6 +59,14 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
         return None
 
 
+def list_shards(data: Any) -> list[Path]:
+    """The files that `data` names, if it names nothing else."""
+    items = data if isinstance(data, list | tuple) else [data]
+    if not all(_is_path(item) and os.path.exists(item) for item in items):  # noqa: PTH110
+        return []
+    return [file.absolute() for item in items for file in list_files(Path(item))]
+
+
 def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
     if _is_whole(data):
         yield _Part(data, is_whole=True)

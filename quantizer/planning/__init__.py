@@ -3,6 +3,7 @@
 from .activation_scales import Ranges
 from .planner import first_forms, needs_data, plan_layer, plan_model, tensors_to_observe
 from .problem import Problem, pose_problem
+from .tied_tables import share_grid
 
 __all__ = [
     "Problem",
@@ -12,5 +13,6 @@ __all__ = [
     "plan_layer",
     "plan_model",
     "pose_problem",
+    "share_grid",
     "tensors_to_observe",
 ]

@@ -39,10 +39,16 @@ def _plain(op: Op, form: Form, reason: str) -> OpPlan:
     return OpPlan(op.name, op.op_type, positions(op.node), form, reason)
 
 
-def tensors_to_observe(problem: Problem, layers: Mapping[str, OpPlan]) -> list[str]:
-    """The tensors whose histograms `plan_model` may need, for these forms or any slower ones."""
+def tensors_to_observe(
+    problem: Problem, layers: Mapping[str, OpPlan], before_clamps: bool = False
+) -> list[str]:
+    """The tensors whose histograms `plan_model` may need, for these forms or any slower ones.
+
+    `before_clamps` adds those that are needed only once a Relu or Clip is excluded.
+    """
     island = _island(problem, layers, {})
-    values = [past_clamps(v, island) for op in island.ops.values() for v in island.tensors(op)]
+    values = [value for op in island.ops.values() for value in island.tensors(op)]
+    values = values if before_clamps else [past_clamps(value, island) for value in values]
     if values:
         values += [v for v in problem.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
     return sorted({name_of(value) for value in values if not is_constant(value)})

@@ -14,7 +14,7 @@ from ..choices import Form
 from ..graphs import Array, Feed, name_of
 from ..observer import Observer
 from ..plan import Plan
-from ..planning import Problem, Ranges, pose_problem
+from ..planning import Problem, Ranges, first_forms, pose_problem, tensors_to_observe
 from ..progress import track
 from ..runtime import core_count
 from ..sample import spread
@@ -38,8 +38,9 @@ def equalize(
     }
     if not groups:
         return problem, ranges
+    needed = set(tensors_to_observe(problem, first_forms(problem)))
     observed = {
-        name: [name_of(value) for value in group.tensors if value.name in ranges.histograms]
+        name: [name_of(value) for value in group.tensors if value.name in needed]
         for name, group in groups.items()
     }
     tensors = [tensor for names in observed.values() for tensor in names]
@@ -53,7 +54,9 @@ def equalize(
     problem = pose_problem(equalize_source(problem.source, factors), problem.config)
     tracked = track(feeds, "equalize", problem.config.progress)
     fresh = collect(tracked, Observer(problem.model, tensors, problem.config), core_count())
-    return problem, Ranges({**ranges.histograms, **fresh}, problem.config.percentile)
+    stale = {value.name for group in groups.values() for value in group.tensors}
+    kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
+    return problem, Ranges(kept | fresh, problem.config.percentile)
 
 
 def _is_free(problem: Problem, group: ChannelGroup) -> bool:

@@ -9,7 +9,7 @@ from ..emit import emit_switchboard
 from ..graphs import Feed
 from ..judge import Judge
 from ..plan import OpPlan, Plan
-from ..planning import Problem
+from ..planning import Problem, share_grid
 from ..progress import track
 from ..sample import spread
 from .options import Option, Unit
@@ -65,7 +65,7 @@ def measure_options(
         groups = _group(parts, every_form=False)
     feeds = spread(feeds, max(runs // max(len(groups), 1), _FEWEST_FEEDS))
     probes = [
-        [repair(layer) for option in group for layer in option.layers]
+        _with_tied_tables(problem, plan, [repair(x) for option in group for x in option.layers])
         for group in track(groups, "round weights", problem.config.progress)
     ]
     for group, noise in zip(groups, _measure(problem, plan, probes, judge, feeds), strict=True):
@@ -77,6 +77,17 @@ def measure_options(
             if option not in measured:
                 known = _roughest(unit)
                 option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
+
+
+def _with_tied_tables(problem: Problem, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
+    """A lookup that shares a product's codes feels that product's form too."""
+    by_name = {layer.name: layer for layer in layers}
+    followers = {
+        table.name: share_grid(problem.ops[table.name], table, by_name[product])
+        for table in (plan.ops if problem.tied_tables else ())
+        if (product := problem.tied_tables.get(table.name, "")) in by_name
+    }
+    return list((by_name | followers).values())
 
 
 def _quantized(unit: Unit) -> list[Option]:
