@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 .PHONY: test demo lint
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.demo
@@ -22,7 +22,11 @@ lint: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra in setup.cfg.
+# The tests also run the examples and the benchmarks.
+EXTRAS_dev := dev,demo,notebook,benchmarks
+EXTRAS_demo := demo
+
+# One stamp for each set of extras from setup.cfg.
 .venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS_$*)]'
 	touch $@

@@ -86,23 +86,28 @@ def open_session(model: str | Path) -> ort.InferenceSession:
 def first_outputs(
     model: str | Path, feeds: list[Feed], state: dict[str, int] | None = None
 ) -> Outputs:
+    return session_outputs(open_session(model), feeds, state or {})
+
+
+def session_outputs(
+    session: ort.InferenceSession, feeds: list[Feed], state: dict[str, int]
+) -> Outputs:
     """The first output for each feed, using every core.
 
     A streaming model carries its own `state`, since the float model's, which the feeds hold,
     would hide error that builds up.
     """
-    session, links = open_session(model), state or {}
 
     def run_stream(stream: list[Feed]) -> Outputs:
         firsts, carried = [], {}
         for feed in stream:
             results = session.run(None, feed | carried)
-            carried = {name: results[index] for name, index in links.items()}
+            carried = {name: results[index] for name, index in state.items()}
             firsts.append(results[0])
         return firsts
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        streams = pool.map(run_stream, _split_streams(feeds, links))
+        streams = pool.map(run_stream, _split_streams(feeds, state))
         return [output for stream in streams for output in stream]
 
 

@@ -33,9 +33,9 @@ class Bench:
         except ToolCrash as crash:
             if TOOLS[tool].is_ours:
                 print(crash, file=sys.stderr)
-            return row | {"error": f"crash: {_last_line(crash)}"}
+            return row | {"error": f"crash: {last_line(crash)}"}
         except Exception as error:  # onnxruntime's errors have no narrower base class.
-            return row | {"error": f"cannot be judged: {_last_line(error)}"}
+            return row | {"error": f"cannot be judged: {last_line(error)}"}
 
     def _file(self, tool: str) -> Path:
         return self.folder / f"{tool}.onnx"
@@ -55,18 +55,24 @@ class Bench:
         return figures
 
     def _speeds(self, tool: str) -> Row:
-        speeds = self.judge.speed(self._file(tool))._asdict()
+        if TOOLS[tool].is_ours:
+            return self.speeds_with_rival(self._file(tool))
+        return self.judge.speed(self._file(tool))._asdict()
+
+    def speeds_with_rival(self, file: Path) -> Row:
+        """Speed against the float model, and against the workload's named peer if it has one."""
+        speeds = self.judge.speed(file)._asdict()
         rival = self.workload.task.rival
-        if rival is None or not TOOLS[tool].is_ours:
+        if rival is None:
             return speeds
         try:
             self._figures(rival)
-            against = self.judge.speed(self._file(tool), baseline=self._file(rival))
+            against = self.judge.speed(file, baseline=self._file(rival))
         except Exception as error:  # A peer's failure must not cost us our row.
-            print(f"not timed against {rival}: {_last_line(error)}", file=sys.stderr)
+            print(f"not timed against {rival}: {last_line(error)}", file=sys.stderr)
             return speeds
         return speeds | {"rival": rival, "rival_speedup": against.speedup}
 
 
-def _last_line(error: Exception) -> str:
+def last_line(error: Exception) -> str:
     return str(error).strip().rpartition("\n")[2] or type(error).__name__

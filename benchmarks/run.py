@@ -11,6 +11,7 @@ from typing import Any
 from .judge import SECONDS_PER_PAIR, Judge
 from .machine import describe_machine
 from .measure import Bench
+from .publish import publish
 from .table import Row, markdown, row_line
 from .tools import TOOLS
 from .workloads import FILES, Workload, workload_names
@@ -30,6 +31,8 @@ def main(argv: list[str] | None = None) -> None:
                 if args.json:  # After every row, so that an interrupted run keeps its results.
                     _write_json(args.json, rows, machine)
     print(markdown(rows, machine))
+    if args.docs:
+        publish(args.docs, [row | machine for row in rows])
 
 
 def _parse(argv: list[str] | None) -> argparse.Namespace:
@@ -40,6 +43,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="the workloads to run (default: all)")
     add("--tools", nargs="+", choices=installed, default=installed, help="(default: all)")
     add("--json", type=Path, metavar="OUT", help="also write the rows here, as a JSON list")
+    add("--docs", type=Path, metavar="DIR", help="also write a results page and its plot here")
     add("--keep", type=Path, metavar="DIR", help="keep the INT8 files here, and reuse the peers'")
     add("--seconds", type=float, default=SECONDS_PER_PAIR, help="to time each pair of sessions")
     args = parser.parse_args(argv)

@@ -1,5 +1,6 @@
 """Result rows as Markdown."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 Row = dict[str, Any]
@@ -7,9 +8,9 @@ Row = dict[str, Any]
 #: Heading -> (key in a row, format).
 FIGURES = {
     "float": ("float_metric", "{:.2f}"),
-    "drop": ("drop", "{:.2f}"),
+    "drop": ("drop", "{:z.2f}"),
     "agreement": ("agreement", "{:.1f}%"),
-    "SQNR": ("sqnr_db", "{:.1f} dB"),
+    "SQNR": ("sqnr_db", "{:z.1f} dB"),
     "speed": ("speedup", "{:.2f}x"),
     "against a peer": ("rival_speedup", "{:.2f}x {rival}"),
     "size": ("size", "{:.3f}"),
@@ -21,23 +22,37 @@ LONGEST_ERROR = 100
 
 
 def markdown(rows: list[Row], machine: dict[str, Any]) -> str:
-    headings = ["workload", "tool", *FIGURES]
-    lines = [_line(headings), _line(["---"] * len(headings)), *map(row_line, rows)]
+    return f"{full_table(rows)}\n\n{caption(machine)}"
+
+
+def full_table(rows: list[Row]) -> str:
+    return table(["workload", "tool", *FIGURES], map(_cells, rows))
+
+
+def caption(machine: dict[str, Any], threads: str = "one thread") -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    caption = f"{machine['cpu']}, {VNNI[machine['vnni']]}; one thread; {versions}."
-    return "\n".join([*lines, "", caption])
+    return f"{machine['cpu']}, {VNNI[machine['vnni']]}; {threads}; {versions}."
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Short rows are filled with empty cells."""
+    filled = ([*cells, *[""] * (len(headings) - len(cells))] for cells in rows)
+    return "\n".join(map(_line, [headings, ["---"] * len(headings), *filled]))
 
 
 def row_line(row: Row) -> str:
+    return _line(_cells(row))
+
+
+def _cells(row: Row) -> list[str]:
     if "error" in row:
-        cells = [row["error"][:LONGEST_ERROR].replace("|", "\\|"), *[""] * (len(FIGURES) - 1)]
-    else:
-        cells = [
-            "" if row.get(key) is None else form.format(row[key], **row)
-            for key, form in FIGURES.values()
-        ]
-    return _line([row["workload"], row["tool"], *cells])
+        return [row["workload"], row["tool"], row["error"][:LONGEST_ERROR]]
+    figures = [
+        "" if row.get(key) is None else form.format(row[key], **row)
+        for key, form in FIGURES.values()
+    ]
+    return [row["workload"], row["tool"], *figures]
 
 
-def _line(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def _line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"

@@ -4,7 +4,7 @@ They import their library when called, so that a process pays only for the one t
 Temporary files go in the current folder.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,7 +31,7 @@ class Tool(NamedTuple):
         return find_spec(self.library.partition(".")[0]) is not None
 
 
-def ours(model: Path, feeds: list[Feed], out: Path, **options: Any) -> None:
+def ours(model: Path, feeds: Iterable[Feed], out: Path, **options: Any) -> None:
     from quantizer import QuantizerConfig, quantize
 
     quantize(model, QuantizerConfig(progress=False, **options), feeds).save(out)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -25,10 +26,15 @@ class ToolCrash(Exception):
 def quantize_in_process(tool: str, model: Path, warmup: Path, out: Path) -> dict[str, float]:
     """Write `out`, and return the `seconds` and `peak_memory_gb` that it took."""
     files = [str(path.absolute()) for path in (model, warmup, out)]
+    return measure_process("benchmarks.worker", tool, *files)
+
+
+def measure_process(module: str, *arguments: str) -> dict[str, float]:
+    """Run a module that calls `record_cost`, and return what it recorded."""
     search_path = filter(None, [str(CHECKOUT), os.environ.get("PYTHONPATH")])
     with tempfile.TemporaryDirectory() as scratch:
         process = subprocess.run(
-            [sys.executable, "-m", "benchmarks.worker", tool, *files],
+            [sys.executable, "-m", module, *arguments],
             cwd=scratch,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path), "TMPDIR": scratch},
             capture_output=True,
@@ -40,6 +46,13 @@ def quantize_in_process(tool: str, model: Path, warmup: Path, out: Path) -> dict
         if process.returncode > 0:
             raise ToolCrash(process.stderr.strip() or f"exit status {process.returncode}")
         return json.loads(Path(scratch, COST_FILE).read_text())
+
+
+def record_cost(work: Callable[[], object]) -> None:
+    start = time.perf_counter()
+    work()
+    cost = {"seconds": time.perf_counter() - start, "peak_memory_gb": _peak_memory_gb()}
+    Path(COST_FILE).write_text(json.dumps(cost))
 
 
 def _peak_memory_gb() -> float:
@@ -57,10 +70,7 @@ def _work(name: str, model: str, warmup: str, out: str) -> None:
             resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES))
     tool, feeds = TOOLS[name], read_feeds(Path(warmup))
     import_module(tool.library)
-    start = time.perf_counter()
-    tool.quantize(Path(model), feeds, Path(out))
-    cost = {"seconds": time.perf_counter() - start, "peak_memory_gb": _peak_memory_gb()}
-    Path(COST_FILE).write_text(json.dumps(cost))
+    record_cost(lambda: tool.quantize(Path(model), feeds, Path(out)))
 
 
 if __name__ == "__main__":

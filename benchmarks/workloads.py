@@ -1,5 +1,6 @@
 """A workload is a folder with model.onnx, warmup.npz and eval.npz (format: feeds.py)."""
 
+from argparse import ArgumentParser
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +64,13 @@ class Workload:
             return TASKS[self.name]
         has_classes = self.labels is not None and np.issubdtype(self.labels.dtype, np.integer)
         return Task(scores.top1 if has_classes else None)
+
+
+def named_workload(parser: ArgumentParser, folder: Path, name: str) -> Workload:
+    """The workload that a command line names, or else a usage error."""
+    if name not in (found := workload_names(folder)):
+        parser.error(f"no workload {name} in {folder}, which has: {', '.join(found) or 'none'}")
+    return Workload(folder / name)
 
 
 def workload_names(folder: Path) -> list[str]:

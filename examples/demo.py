@@ -13,17 +13,16 @@ from quantizer import quantize
 
 # These ship inside scikit-image, so there is no data set to download.
 PHOTOS = ("astronaut", "camera", "chelsea", "coffee", "rocket", "brick", "coins", "grass")
-CROPS_PER_PHOTO = 16
 
 
-def random_crops(seed: int) -> list[dict[str, np.ndarray]]:
+def random_crops(seed: int, per_photo: int = 16) -> list[dict[str, np.ndarray]]:
     """Square crops of every photo, each as one feed."""
     rng = np.random.default_rng(seed)
     feeds = []
     for name in PHOTOS:
         photo = getattr(data, name)()
         photo = color.gray2rgb(photo) if photo.ndim == 2 else photo
-        for _ in range(CROPS_PER_PHOTO):
+        for _ in range(per_photo):
             side = int(min(photo.shape[:2]) * rng.uniform(0.6, 1))
             top, left = (rng.integers(length - side + 1) for length in photo.shape[:2])
             crop = photo[top : top + side, left : left + side]

@@ -8,7 +8,8 @@ import onnx
 import pytest
 from helpers import build, normal, weights
 
-from benchmarks import judge, run, scores
+from benchmarks import build as build_command
+from benchmarks import cost, generated, judge, metric, publish, run, scores
 from benchmarks.workloads import Workload
 
 LINEAR = "g (float[4, 64] x) => (float[4, 64] y) { y = MatMul(x, w) }"
@@ -117,3 +118,79 @@ def test_an_unknown_workload_name_lists_the_known_ones(tmp_path, capsys):
     with pytest.raises(SystemExit):
         run.main([str(tmp_path), "tinny"])
     assert "choose from tiny" in capsys.readouterr().err
+
+
+def result(workload, tool, **figures):
+    machine = {"cpu": "Some CPU", "vnni": True, "versions": {}}
+    sound = {"float_metric": 90, "drop": 0.1, "agreement": 99, "speedup": 2, "size": 0.25}
+    return {"workload": workload, "tool": tool} | machine | sound | figures
+
+
+def published(folder, *lists):
+    paths = [folder / f"{i}.json" for i in range(len(lists))]
+    for path, rows in zip(paths, lists, strict=True):
+        path.write_text(json.dumps(rows))
+    publish.main([str(folder), *map(str, paths)])
+    return (folder / publish.PAGE).read_text(), (folder / publish.PLOT).read_text()
+
+
+def test_the_page_and_the_plot_show_losses_and_take_the_later_row(tmp_path):
+    earlier = [result("a", "ours", drop=7), result("a", "nncf", error="crash: no")]
+    later = [result("a", "ours"), result("b", "ours", drop=40, speedup=0.5, size=1.2)]
+    odd = [result("c", "ours", float_metric=None, drop=None), result("c", "nncf", drop=None)]
+    page, plot = published(tmp_path, earlier, later, odd)
+    assert "| a | 90.00 | 0.10 / 2.00x / 0.25 | **crash** |" in page
+    assert "| b | 90.00 | **40.00** / **0.50x** / **1.20** | not run |" in page
+    assert "| 1.00 / 2.00x / 0.25 | **inf** / 2.00x / 0.25 |" in page
+    assert "Some CPU" in page
+    assert "nncf: crash" in plot
+    assert "ours: -40.0 points" in plot
+
+
+def test_results_from_two_cpus_are_not_mixed(tmp_path):
+    with pytest.raises(SystemExit, match="one CPU"):
+        published(tmp_path, [result("a", "ours"), result("a", "nncf", cpu="Another")])
+
+
+def test_a_run_writes_the_docs(tmp_path):
+    write_workload(tmp_path / "tiny")
+    benchmark(tmp_path, "--tools", "ort-dynamic", "--docs", str(tmp_path / "docs"))
+    assert "| tiny | 100.00 |" in (tmp_path / "docs" / publish.PAGE).read_text()
+    assert "tiny" in (tmp_path / "docs" / publish.PLOT).read_text()
+
+
+def test_the_metric_sees_the_even_feeds_and_the_judge_the_odd(tmp_path, capsys):
+    labels = CLASSES.copy()
+    labels[1::2] = (X @ W).argmin(-1)[1::2]
+    workload = write_workload(tmp_path / "vit_base", labels)
+    session = judge.open_session(workload.model)
+    assert metric.score_half(workload, metric.EVEN, session) == 100
+    assert metric.score_half(workload, metric.ODD, session) == 0
+    metric.main([str(tmp_path), "vit_base", "--max-drop", "10", "--seconds", "0"])
+    assert "x ort-dynamic |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("part", "runs"),
+    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 3), ("large-model", 1)],
+)
+def test_each_part_of_the_cost_benchmark_measures_its_runs(tmp_path, capsys, part, runs):
+    write_workload(tmp_path / "tiny")
+    sizes = ["--nodes", "2", "--side", "8", "--gigabytes", "0.0005"]
+    cost.main([str(tmp_path), "tiny", "--only", part, *sizes])
+    printed = capsys.readouterr()
+    assert printed.out.count(" GB | ") == runs, printed.err
+
+
+def test_only_a_network_that_takes_a_larger_image_is_enlarged(tmp_path):
+    generated.write_cnn(tmp_path / "cnn.onnx", 8)
+    text = "g (float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) { y = MatMul(x, w) }"
+    onnx.save(build(text, w=weights(8, 8)), tmp_path / "fixed.onnx")
+    assert generated.write_enlarged(tmp_path / "cnn.onnx", tmp_path / "out.onnx", 16)
+    assert not generated.write_enlarged(tmp_path / "fixed.onnx", tmp_path / "out.onnx", 16)
+
+
+def test_building_an_unknown_workload_lists_the_known_ones(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        build_command.main([str(tmp_path), "resnet50"])
+    assert "choose from g2p_gru, ppocr_rec" in capsys.readouterr().err
