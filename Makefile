@@ -23,7 +23,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # The tests also run the examples and the benchmarks.
-EXTRAS_dev := dev,demo,notebook,benchmarks
+EXTRAS_dev := dev,dask,demo,notebook,benchmarks
 EXTRAS_demo := demo
 
 # One stamp for each set of extras from setup.cfg.
