@@ -1,11 +1,12 @@
 """INT8 post-training quantization of ONNX models that checks its own work."""
 
-from .api import list_ops, quantize
+from .api import quantize
 from .calibrating import calibrate
 from .choices import Form, ScaleAlgo
 from .comparison import Comparison, compare
 from .config import QuantizerConfig
 from .errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .listing import list_ops
 from .op_table import OpSpec
 from .plan import Plan
 from .propagation import QuantParams

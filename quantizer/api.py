@@ -1,9 +1,8 @@
-"""The entry points, and the order of the stages."""
+"""`quantize`, and the order of its stages."""
 
 import logging
 import warnings
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
@@ -20,7 +19,6 @@ from .graphs import Feed, name_of
 from .judge import Judge
 from .loading import ModelSource
 from .observer import Observer
-from .op_ids import positions
 from .plan import Plan
 from .planning import (
     Problem,
@@ -163,21 +161,3 @@ def _named_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
                 ambiguous.add(name)
             scales[name] = params
     return {name: params for name, params in scales.items() if name not in ambiguous}
-
-
-@dataclass(frozen=True)
-class OpInfo:
-    """One node of the user's graph. Its `id` and its `name` both work as an op ID."""
-
-    id: int
-    name: str
-    op_type: str
-    quantizable: bool
-
-
-def list_ops(model: ModelSource) -> list[OpInfo]:
-    """Every node: those of the main graph first, then those of each subgraph."""
-    source = replay_source(load_source(model), ())
-    problem = pose_problem(source, QuantizerConfig())
-    able = {p for op in problem.ops.values() if op.role for p in positions(op.node)}
-    return [OpInfo(op.position, op.name, op.op_type, op.position in able) for op in source.ops]

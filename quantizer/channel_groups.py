@@ -11,10 +11,11 @@ import numpy as np
 import onnx_ir as ir
 
 from .choices import Target
+from .edits import Editor
 from .graphs import Array, constant_of, name_of
+from .op_reading import read_ops
 from .op_table import MATRIX_PRODUCTS, op_table
-from .ops import Op, read_ops
-from .prepare.edits import Editor
+from .ops import Op
 from .propagation import Link, find_groups
 
 _COMMUTING = ("Add", "AveragePool", "GlobalAveragePool", "LeakyRelu", "MaxPool", "Relu")

@@ -7,13 +7,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .api import list_ops, quantize
+from .api import quantize
 from .comparison import compare
 from .config import QuantizerConfig
 from .config_files import parse_setting
 from .errors import ConfigError, DataError
 from .feeds.files import list_files
 from .files import PathLike
+from .listing import list_ops
 from .output_checks import beside, check_distinct, check_writable, model_files
 from .plan import Plan
 from .text import format_table, printable

@@ -1,10 +1,11 @@
-"""Checks the finished model, and keeps what was learned for the warnings and the report."""
+"""What was learned about the finished model, and the warnings that follow from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from .calibration import Histogram
+from .choices import Effort
 from .fidelity import to_decibels
 from .graphs import Feed
 from .judge import Fidelity, Judge
@@ -74,7 +75,7 @@ class Findings:
         advice = f" The worst ops, each quantized alone: {named}. Try excluded_op_ids={{{ids}}}."
         tuning = (
             ""
-            if config.effort == "balanced"
+            if config.effort is Effort.BALANCED
             else ' With effort="balanced", tuning chooses safer forms.'
         )
         return miss + (advice if worst else "") + tuning

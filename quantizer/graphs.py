@@ -1,6 +1,7 @@
 """Small helpers on onnx-ir graphs, shared by the stages."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+
+MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own ops
 
 
 def feed_bytes(feed: Feed) -> int:
@@ -78,3 +81,35 @@ def add_constant(graph: ir.Graph, name: str, array: Array) -> ir.Value:
     )
     graph.register_initializer(value)
     return value
+
+
+def is_op(node: ir.Node, *op_types: str) -> bool:
+    return node.domain == "" and node.op_type in op_types
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def is_read(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
+    graphs: list[ir.Graph] = []
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            graphs.append(attribute.as_graph())
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            graphs += attribute.as_graphs()
+    return graphs
+
+
+def is_dequantized(value: ir.Value | None) -> bool:
+    producer = None if value is None else value.producer()
+    return producer is not None and producer.op_type == "DequantizeLinear"
+
+
+def content_key(array: Array) -> Hashable:
+    """The same for equal arrays, without holding on to their data."""
+    return array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from .graphs import Array, all_nodes, constant_of, name_of, sole_consumer
-from .prepare.dead_code import remove_dead_code
-from .prepare.edits import Editor, input_at
+from .edits import Editor
+from .graphs import MICROSOFT, Array, all_nodes, constant_of, input_at, name_of, sole_consumer
+from .prepare import remove_dead_code
 from .propagation import QuantParams
 
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -17,7 +17,7 @@ _OPERAND_OF = ("Add", "Mul", "Concat", "Where")
 
 
 def _is(node: ir.Node | None, op_type: str) -> bool:
-    return node is not None and node.op_type == op_type and node.domain in ("", "com.microsoft")
+    return node is not None and node.op_type == op_type and node.domain in ("", MICROSOFT)
 
 
 def _grid(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:

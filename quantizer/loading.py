@@ -13,9 +13,13 @@ from onnx import numpy_helper
 
 from .errors import ModelError
 from .external_data import LFS_HEADER, ExternalData
+from .graphs import all_nodes
 from .model_checks import bodies, check_structure
+from .runtime import weight_bytes
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_SMALL_BYTES = 1 << 24  # reading so much again takes no time
 
 
 def load_model(source: ModelSource) -> ir.Model:
@@ -191,3 +195,18 @@ def _decoded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
             f"The data of tensor {tensor.name!r} does not fit its shape {tensor.shape}. "
             "Export the model again."
         ) from error
+
+
+def quick_size(model: ModelSource, loaded: ir.Model) -> int:
+    """As `file_size`, but large weights are neither parsed nor serialized a second time."""
+    if isinstance(model, bytes):
+        return len(model)
+    attributes = (a for node in all_nodes(loaded) for a in node.attributes.values())
+    constants = (a.value for a in attributes if isinstance(a.value, ir.Tensor))
+    weights = weight_bytes(loaded) + sum(tensor.nbytes for tensor in constants)
+    if isinstance(model, onnx.ModelProto):
+        return weights if weights > _SMALL_BYTES else file_size(model)
+    if not Path(model).is_file():  # a pipe can be read only once
+        return weights
+    stored = Path(model).stat().st_size
+    return stored if stored >= max(weights, _SMALL_BYTES) else file_size(model)

@@ -1,22 +1,12 @@
 """One view of a node: its inputs, outputs and attributes under their ONNX schema names."""
 
-from functools import cache
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from .errors import ModelError, suggest
 from .graphs import name_of
-
-
-@cache
-def find_schema(op_type: str, domain: str = "", opset: int | None = None) -> Any:
-    """The schema at that opset (the newest if None), or None for an op that ONNX lacks."""
-    try:
-        return onnx.defs.get_schema(op_type, opset or onnx.defs.onnx_opset_version(), domain)
-    except onnx.defs.SchemaError:
-        return None
+from .schemas import find_schema
 
 
 class NodeView:

@@ -19,6 +19,8 @@ class OpSpec:
 
     `data` lists the inputs that carry activations; empty means the first. `kernel` is what
     onnxruntime runs in the op's place once it is quantized; None if the op leaves no kernel.
+
+    Internal: `weights`, `bias` and `weight_axis`, which describe the built-in layers.
     """
 
     op_type: str

@@ -14,6 +14,7 @@ from .graphs import Array
 from .op_table import OpSpec
 from .propagation import QuantParams
 from .rewrite import Rewrite
+from .versions import check_version
 
 _FORMAT = "onnx-int8-quantizer plan"
 _VERSION = 1
@@ -30,7 +31,10 @@ def codes_key(connection: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class OpPlan:
-    """The decision on one op. `ids` are the positions of the user's nodes that it stands for."""
+    """The decision on one op. `ids` are the positions of the user's nodes that it stands for.
+
+    Internal: `weights`, `input`, `writes_codes`, `arrays` and the constructor.
+    """
 
     name: str
     op_type: str
@@ -47,7 +51,10 @@ class OpPlan:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`ops` is in running order. `scales` holds the grid of each activation, by name."""
+    """`ops` is in running order. `scales` holds the grid of each activation, by name.
+
+    Internal: `custom_ops`, `rewrites`, `fingerprint`, `equalization` and the constructor.
+    """
 
     ops: tuple[OpPlan, ...]
     scales: dict[str, QuantParams] = field(repr=False)
@@ -86,11 +93,7 @@ class Plan:
             document = json.loads(Path(path).read_bytes())
             if not isinstance(document, dict) or document.get("format") != _FORMAT:
                 raise ConfigError(f"{path} is no plan. Pass a file that Plan.save wrote.")
-            if document["version"] != _VERSION:
-                raise ConfigError(
-                    f"{path} has plan format {document['version']}, and this release reads "
-                    f"{_VERSION}. Upgrade onnx-int8-quantizer."
-                )
+            check_version(document["version"], _VERSION, path, "plan", ConfigError)
             if document.pop("checksum") != _checksum(document):
                 raise ConfigError(
                     f"The plan {path} was edited or damaged. Save it again; to change a scale or "

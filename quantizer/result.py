@@ -19,7 +19,10 @@ from .runtime import Session, open_session, register_libraries
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuantizedModel:
-    """The INT8 model, with the plan that it was made from and its scales by tensor name."""
+    """The INT8 model, with the plan that it was made from and its scales by tensor name.
+
+    Internal: the constructor.
+    """
 
     model: onnx.ModelProto
     plan: Plan

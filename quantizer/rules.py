@@ -8,8 +8,8 @@ import onnx
 
 from .choices import ScaleAlgo
 from .errors import ConfigError, suggest
-from .node_view import find_schema
 from .op_table import RECURRENT, OpSpec
+from .schemas import find_schema
 
 PER_CHANNEL = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN)
 
@@ -46,7 +46,7 @@ def spelled_spec(spec: OpSpec) -> OpSpec:
     return replace(spec, data=tuple(spelled_connection(name, spec) for name in spec.data))
 
 
-def has_connection(spec: OpSpec, connection: str) -> bool:
+def _has_connection(spec: OpSpec, connection: str) -> bool:
     if find_schema(spec.op_type, spec.domain) is None:
         return re.fullmatch(r"(in|out)put\d+", connection) is not None
     return connection in _connections(spec)
@@ -62,7 +62,7 @@ def _connections(spec: OpSpec) -> list[str]:
 def check_rule(spec: OpSpec, connection: str, algo: ScaleAlgo) -> str:
     """Return the connection as the schema spells it."""
     connection = spelled_connection(connection, spec)
-    if not has_connection(spec, connection):
+    if not _has_connection(spec, connection):
         known = _connections(spec)
         raise ConfigError(
             f"{spec.op_type} has no connection {connection!r}, only {', '.join(known)}. "

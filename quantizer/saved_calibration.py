@@ -11,6 +11,7 @@ from .calibration import Histogram, merge_histograms
 from .errors import DataError
 from .files import PathLike, replacing
 from .rewrite import Rewrite
+from .versions import check_version
 
 _FORMAT = "onnx-int8-quantizer calibration"
 _VERSION = 1
@@ -22,6 +23,8 @@ class Calibration:
 
     It holds for the model with that `fingerprint`, after the accepted `rewrites` out of
     `rule_names`.
+
+    Internal: `histograms`, `fingerprint`, `rewrites`, `rule_names` and the constructor.
     """
 
     histograms: dict[str, Histogram] = field(repr=False)
@@ -65,11 +68,7 @@ class Calibration:
             header = json.loads(arrays["header"].tobytes())
             if header["format"] != _FORMAT:
                 raise ValueError("it has another format")
-            if header["version"] != _VERSION:
-                raise DataError(
-                    f"{path} has calibration format {header['version']}, and this release reads "
-                    f"{_VERSION}. Upgrade onnx-int8-quantizer."
-                )
+            check_version(header["version"], _VERSION, path, "calibration", DataError)
             return cls(
                 {n: Histogram.from_array(arrays[str(i)]) for i, n in enumerate(header["tensors"])},
                 int(header["batches"]),

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from .graphs import Feed, is_constant, name_of
+from .graphs import Feed, is_constant, name_of, subgraphs_of
 from .prepare import infer_shapes
-from .prepare.edits import subgraphs_of
 
 
 @dataclass(frozen=True)

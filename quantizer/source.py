@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 
 from .channel_groups import rescale_channels
 from .config import QuantizerConfig
-from .graphs import Array, Feed, all_nodes
+from .graphs import Array, Feed
 from .imported_scales import import_constants
-from .loading import ModelSource, file_size, fingerprint, load_model
+from .loading import ModelSource, fingerprint, load_model, quick_size
 from .op_ids import SourceOp, tag_ops
 from .prepare import prepare
 from .propagation import QuantParams
 from .rewrite import Rewrite, apply_rules, load_rules, replay_rules
-from .runtime import weight_bytes
-
-_SMALL_BYTES = 1 << 24  # reading so much again takes no time
 
 
 @dataclass(frozen=True)
@@ -36,23 +31,8 @@ class Source:
 
 def load_source(model: ModelSource) -> Source:
     loaded = load_model(model)
-    digest, ops, size = fingerprint(loaded), tag_ops(loaded), _size(model, loaded)
+    digest, ops, size = fingerprint(loaded), tag_ops(loaded), quick_size(model, loaded)
     return Source(prepare(loaded), ops, digest, size)
-
-
-def _size(model: ModelSource, loaded: ir.Model) -> int:
-    """As `file_size`, but large weights are neither parsed nor serialized a second time."""
-    if isinstance(model, bytes):
-        return len(model)
-    attributes = (a for node in all_nodes(loaded) for a in node.attributes.values())
-    constants = (a.value for a in attributes if isinstance(a.value, ir.Tensor))
-    weights = weight_bytes(loaded) + sum(tensor.nbytes for tensor in constants)
-    if isinstance(model, onnx.ModelProto):
-        return weights if weights > _SMALL_BYTES else file_size(model)
-    if not Path(model).is_file():  # a pipe can be read only once
-        return weights
-    stored = Path(model).stat().st_size
-    return stored if stored >= max(weights, _SMALL_BYTES) else file_size(model)
 
 
 def rewrite_source(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:

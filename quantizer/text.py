@@ -1,10 +1,12 @@
-"""Plain-text tables for a terminal."""
+"""Text that is safe to show, and tables of it for a terminal."""
 
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """A name from a model may hold line breaks, or codes that a terminal would obey."""
+    """A name from a model may hold codes that break lines, hide text or steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -115,6 +115,10 @@ def test_bad_files_are_refused(whole, tmp_path):
         np.save(member, np.array([{}]), allow_pickle=True)
     with pytest.raises(DataError, match="damaged"):
         Calibration.load(path)
+    malformed = json.dumps(json.loads(arrays["header"].tobytes()) | {"version": None})
+    write_arrays(path, arrays | {"header": np.frombuffer(malformed.encode(), np.uint8)})
+    with pytest.raises(DataError, match="damaged"):
+        Calibration.load(path)
     newer = json.dumps(json.loads(arrays["header"].tobytes()) | {"version": 2})
     write_arrays(path, arrays | {"header": np.frombuffer(newer.encode(), np.uint8)})
     with pytest.raises(DataError, match="Upgrade"):

@@ -89,6 +89,8 @@ def test_wrong_model(file, other):
     ("edit", "message"),
     [
         (lambda plan: plan.update(version=99), "Upgrade"),
+        (lambda plan: plan.update(version="1"), "damaged"),
+        (lambda plan: plan.update(version=0), "damaged"),
         (lambda plan: plan.pop("version"), "damaged"),
         (lambda plan: plan.pop("checksum"), "damaged"),
         (lambda plan: plan["scales"].pop("x"), "edited"),

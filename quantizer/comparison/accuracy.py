@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 from ..errors import ConfigError
 from ..feeds.naming import label_array
 from ..graphs import Array
+from ..option_types import metric_score
 from ..runtime import Session
 
 Metric = Callable[[Any], float] | Callable[[list[Any], Any], float]
@@ -35,7 +36,7 @@ class Accuracy:
     count: int | None = None
 
 
-Verdict = tuple[Accuracy | None, str | None]  # with a note on whatever is absent
+_Scored = tuple[Accuracy | None, str | None]  # with a note on whatever is absent
 
 
 class TopOne:
@@ -60,7 +61,7 @@ class TopOne:
         self._lost += int((before & ~after).sum())
         self._gained += int((after & ~before).sum())
 
-    def verdict(self, sessions: Sequence[Session]) -> Verdict:
+    def verdict(self, sessions: Sequence[Session]) -> _Scored:
         if self._fault:
             return (
                 None,
@@ -112,9 +113,11 @@ class BatchMetric:
         self._scores: list[list[float]] = []
 
     def add(self, wanted: list[Any], got: list[Any], label: Any) -> None:
-        self._scores.append([_number(self._metric(outputs, label)) for outputs in (wanted, got)])
+        self._scores.append(
+            [metric_score(self._metric(outputs, label)) for outputs in (wanted, got)]
+        )
 
-    def verdict(self, sessions: Sequence[Session]) -> Verdict:
+    def verdict(self, sessions: Sequence[Session]) -> _Scored:
         scores = np.array(self._scores)
         if not np.isfinite(scores).all():
             return None, _NOT_FINITE
@@ -139,8 +142,8 @@ class SessionMetric:
     def add(self, wanted: list[Any], got: list[Any], label: Any) -> None:
         """The batches play no part in this score."""
 
-    def verdict(self, sessions: Sequence[Session]) -> Verdict:
-        before, after = (_number(self._metric(session)) for session in sessions)
+    def verdict(self, sessions: Sequence[Session]) -> _Scored:
+        before, after = (metric_score(self._metric(session)) for session in sessions)
         if not math.isfinite(before - after):
             return None, _NOT_FINITE
         note = (
@@ -171,10 +174,3 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
     except ValueError:  # a compiled function may have no signature
         pass
     return True
-
-
-def _number(score: Any) -> float:
-    try:
-        return float(score)
-    except (TypeError, ValueError):
-        raise ConfigError(f"metric must return one number, not {score!r:.80}.") from None

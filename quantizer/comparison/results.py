@@ -31,7 +31,10 @@ class ModelCost:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Two models, measured on the same batches. It prints as a table."""
+    """Two models, measured on the same batches. It prints as a table.
+
+    Internal: the constructor.
+    """
 
     accuracy: Accuracy | None
     outputs: dict[str, OutputFidelity]

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import name_of
+from ..graphs import MICROSOFT, name_of
 from ..ops import Op
 from ..plan import OpPlan
-from .builder import MICROSOFT, Builder
+from .builder import Builder
 from .operands import layer_bias, layer_codes
 
 BLOCK = 32

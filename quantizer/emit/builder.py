@@ -1,6 +1,5 @@
 """Makes the nodes and constants that the forms ask for, under names that are free."""
 
-import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -8,11 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..choices import Target
-from ..graphs import Array, Namer, add_constant, name_of
+from ..graphs import MICROSOFT, Array, Namer, add_constant, content_key, name_of
 from ..propagation import QuantParams
-
-MICROSOFT = "com.microsoft"
-_LAST_OPSET_WITH_QUANTIZE = 27  # onnxruntime has no kernel for later ones, only its own op
+from ..schemas import NEWEST_OPSET
 
 # Marks on values:
 ON_GRID = "on_grid"  # written by a DequantizeLinear on the tensor's planned grid
@@ -20,10 +17,6 @@ FENCE_FIRST = "fence_first"  # its writer must stay float, so its QuantizeLinear
 
 Operand = ir.Value | None
 T = TypeVar("T")
-
-
-def _content(array: Array) -> Hashable:
-    return array.dtype.str, array.shape, hashlib.sha256(array.data).digest()
 
 
 class Builder:
@@ -36,7 +29,7 @@ class Builder:
         self.graph: object = model.graph  # where they will go; only there can they be reused
         self._nodes: list[ir.Node] = []
         self._shared: dict[Hashable, Any] = {}
-        late = model.opset_imports.get("", 0) > _LAST_OPSET_WITH_QUANTIZE
+        late = model.opset_imports.get("", 0) > NEWEST_OPSET
         self.qdq_domain = MICROSOFT if late else ""
 
     def take(self) -> list[ir.Node]:
@@ -86,14 +79,14 @@ class Builder:
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
         """Equal constants are stored once, which is what keeps tied weights tied."""
         array = np.asarray(array, dtype, order="C")
-        key = _content(array)
+        key = content_key(array)
         if key not in self._shared:
             self._shared[key] = add_constant(self.model.graph, self.name(hint), array)
         value: ir.Value = self._shared[key]
         return value
 
     def find_constant(self, array: Array) -> ir.Value | None:
-        return self._shared.get(_content(np.asarray(array, order="C")))
+        return self._shared.get(content_key(array))
 
     def ints(self, *values: int) -> ir.Value:
         return self.constant(values, "ints", np.int64)

@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ..choices import Target
-from ..graphs import Array, name_of
+from ..graphs import MICROSOFT, Array, name_of
 from ..ops import Op
 from ..plan import OpPlan
 from ..propagation import QuantParams
-from .builder import MICROSOFT, Builder, Operand
+from .builder import Builder, Operand
 from .operands import layer_bias, layer_codes
 from .smoothing import smoothed_input
 

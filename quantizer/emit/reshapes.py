@@ -5,8 +5,8 @@ Exporters leave such chains around recurrent ops, and in a small model each call
 
 import onnx_ir as ir
 
-from ..graphs import name_of, sole_consumer
-from ..prepare.edits import is_op, take_over
+from ..edits import take_over
+from ..graphs import is_op, name_of, sole_consumer
 from .builder import Builder
 
 

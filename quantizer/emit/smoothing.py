@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ..graphs import constant_of, name_of, sole_consumer
+from ..graphs import constant_of, is_op, name_of, sole_consumer
 from ..ops import Op
 from ..plan import SMOOTHING, OpPlan
 from .builder import Builder
@@ -23,7 +23,7 @@ def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
 
 def fold_smoothing_into_norms(b: Builder) -> None:
     for norm in b.model.graph:
-        mul = sole_consumer(norm.outputs[0]) if norm.op_type in _NORMS and not norm.domain else None
+        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *_NORMS) else None
         if mul is None or not mul.outputs[0].meta.get(_SMOOTHS):
             continue
         factors = constant_of(mul.inputs[1])

@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graphs import name_of
+from ..op_reading import read_ops
 from ..op_table import op_table
-from ..ops import Op, read_ops
+from ..ops import Op
 from ..plan import OpPlan, Plan
 from .builder import Builder
 from .forms import write_layer

@@ -6,7 +6,7 @@ QuantizeLinear, weights included, and it moves both across ops such as Reshape t
 
 import onnx_ir as ir
 
-from ..graphs import name_of
+from ..graphs import is_dequantized, name_of
 from ..op_table import Role
 from ..ops import Op
 from .builder import FENCE_FIRST, ON_GRID, Builder
@@ -18,7 +18,7 @@ def fenced(b: Builder, value: ir.Value) -> ir.Value:
 
 def keep_float(b: Builder, op: Op) -> None:
     """Fence off an op that the runtime could otherwise pull onto the integers."""
-    if op.spec is None or any(_is_dequantized_weight(op, c) for c in op.spec.weights):
+    if op.spec is None or any(_came_quantized(op.view.value(c)) for c in op.spec.weights):
         return
     quantized_after = [value for value in op.outputs if name_of(value) in b.scales]
     if op.role is Role.RESCALING and not quantized_after and not _meets_clamp(op):
@@ -35,7 +35,5 @@ def _meets_clamp(op: Op) -> bool:
     return any(node.op_type in ("Relu", "Clip") for node in op.outputs[0].consumers())
 
 
-def _is_dequantized_weight(op: Op, connection: str) -> bool:
-    producer = op.view.value(connection).producer()
-    already = producer is not None and producer.op_type == "DequantizeLinear"
-    return already and not op.view.value(connection).meta.get(ON_GRID)
+def _came_quantized(weight: ir.Value) -> bool:
+    return is_dequantized(weight) and not weight.meta.get(ON_GRID)

@@ -7,16 +7,17 @@ import onnx_ir as ir
 from ..choices import Form
 from ..errors import ConfigError
 from ..graphs import name_of
+from ..op_reading import read_ops
 from ..op_table import Role, op_table
-from ..ops import Op, read_ops
+from ..ops import Op
 from ..plan import Plan
 from .builder import Builder
 from .forms import write_layer
 from .reshapes import merge_reshapes
+from .shared_codes import share_tables
 from .smoothing import fold_smoothing_into_norms
 from .static import static_weightless
 from .tidy import tidy
-from .tied_tables import share_tables
 from .unquantized import keep_float
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..errors import DataError
+from ..external_data import LFS_HEADER
 from ..graphs import Array
 from .specs import Shape
 
@@ -84,7 +85,7 @@ def open_file(path: Path) -> Any:
 def _what_else(start: bytes) -> str:
     if not start:
         return "is empty. Write it again."
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_HEADER):
         return "is a Git LFS pointer. Fetch the real file with `git lfs pull`."
     return "is not an .npy or .npz file, and pickles are never read. Write it with numpy.save."
 

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from ..choices import Form, ScaleAlgo
 from ..config import QuantizerConfig
+from ..op_reading import read_ops
 from ..op_table import Role, op_table
-from ..ops import Op, drop_forms, read_ops
+from ..ops import Op, drop_forms
 from ..propagation import QuantParams
 from ..source import Source
 from .fixed_scales import fix_scales
@@ -42,8 +43,11 @@ class Problem:
             table: product
             for table, product in find_tied_tables(self.ops).items()
             if not self.wishes[table].algos and self.wishes[table].form is not Form.FLOAT
-            if not any(value.name in self.fixed for value in self.ops[table].weights.values())
+            if not self.has_fixed_weight(self.ops[table])
         }
+
+    def has_fixed_weight(self, op: Op) -> bool:
+        return any(value.name in self.fixed for value in op.weights.values())
 
     def is_tied(self, op: Op) -> bool:
         """Whether another op reads the same weight. It is stored once if all round it alike.

@@ -3,12 +3,12 @@
 If the lookup takes the product's grid, both have the same codes, which the file stores once.
 """
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from ..graphs import Array, content_key
 from ..op_table import MATRIX_PRODUCTS
 from ..ops import Op
 from ..plan import SMOOTHING, OpPlan, codes_key
@@ -18,23 +18,18 @@ def find_tied_tables(ops: Mapping[str, Op]) -> dict[str, str]:
     """For each such Gather, the name of the product. Folding hid the tie, so values must tell."""
     layers = [op for op in ops.values() if op.weights and op.weight().ndim == 2]
     tables = [op for op in layers if op.op_type == "Gather"]
-    shapes = {_shape(op) for op in tables}
+    shapes = {_rows(op).shape for op in tables}
     products = {
-        _content(op): op.name
+        content_key(_rows(op)): op.name
         for op in layers
-        if op.op_type in MATRIX_PRODUCTS and _shape(op) in shapes
+        if op.op_type in MATRIX_PRODUCTS and _rows(op).shape in shapes
     }
-    pairs = ((op.name, products.get(_content(op))) for op in tables if products)
+    pairs = ((op.name, products.get(content_key(_rows(op)))) for op in tables if products)
     return {table: product for table, product in pairs if product is not None}
 
 
-def _shape(op: Op) -> tuple[int, ...]:
-    return np.moveaxis(op.weight(), op.axis, 0).shape
-
-
-def _content(op: Op) -> tuple[tuple[int, ...], bytes]:
-    rows = np.ascontiguousarray(np.moveaxis(op.weight(), op.axis, 0))
-    return rows.shape, hashlib.sha256(rows.data).digest()
+def _rows(op: Op) -> Array:
+    return np.moveaxis(op.weight(), op.axis, 0)
 
 
 def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:

@@ -14,17 +14,17 @@ from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 from .shapes import infer_shapes
 
-__all__ = ["WAS_FLOAT16", "fold", "infer_shapes", "normalize", "prepare", "remove_dead_code"]
+__all__ = ["WAS_FLOAT16", "fold", "infer_shapes", "prepare", "remove_dead_code"]
 
 
 def prepare(model: ir.Model) -> ir.Model:
     """Normalize, then fold. Edits `model` in place."""
-    model = normalize(model)
+    _normalize(model)
     fold(model)
     return model
 
 
-def normalize(model: ir.Model) -> ir.Model:
+def _normalize(model: ir.Model) -> None:
     """No functions, sorted nodes, unique names, constants in the main graph, a usable opset."""
     make_names_unique(model)
     inline_functions(model)
@@ -35,7 +35,6 @@ def normalize(model: ir.Model) -> ir.Model:
     infer_shapes(model)
     settle_versions(model)
     widen_float16(model)
-    return model
 
 
 def fold(model: ir.Model) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, all_nodes, constant_of, sole_consumer
+from ..edits import Editor, remove_node, take_over
+from ..graphs import Array, all_nodes, constant_of, input_at, is_op, sole_consumer
 from ..op_ids import inherit_ids
-from .edits import Editor, input_at, is_op, remove_node, take_over
 
 
 class _Step(NamedTuple):

@@ -1,6 +1,5 @@
 """Replaces what is computed from constants alone with its result, in every graph."""
 
-import hashlib
 import math
 from collections.abc import Hashable
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, add_constant, is_constant
+from ..edits import Editor, remove_node
+from ..graphs import add_constant, content_key, is_constant, is_op, is_read, subgraphs_of
 from ..runtime import open_session, session_options
-from .edits import Editor, is_op, is_read, remove_node, schema_of, subgraphs_of
+from ..schemas import schema_of
 
 _NEVER_FOLDED = (
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
@@ -170,12 +170,8 @@ def _store(model: ir.Model, nodes: list[ir.Node], results: Results) -> None:
             continue
         for value in needed:
             array = results[value]
-            key = _content_key(array) if array.nbytes >= _SHARED_BYTES else value
+            key = content_key(array) if array.nbytes >= _SHARED_BYTES else value
             if key not in stored:
                 stored[key] = add_constant(model.graph, editor.name_for_constant(value), array)
             editor.replace_with_constant(value, stored[key])
         remove_node(node)
-
-
-def _content_key(array: Array) -> Hashable:
-    return array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()

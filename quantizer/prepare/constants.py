@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
+from ..edits import Editor, remove_node, take_over
 from ..errors import ModelError
-from ..graphs import all_nodes, name_of
-from .edits import Editor, is_op, remove_node, take_over
+from ..graphs import all_nodes, is_op, name_of
 
 _NUMBER_TYPES = {
     "value_float": np.float32,

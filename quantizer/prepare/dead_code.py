@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from .edits import is_read, remove_node, subgraphs_of
+from ..edits import remove_node
+from ..graphs import is_read, subgraphs_of
 
 
 def remove_dead_code(model: ir.Model) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import all_nodes, all_values, name_of
-from .edits import Editor, is_op, take_over
+from ..edits import Editor, take_over
+from ..graphs import MICROSOFT, all_nodes, all_values, is_op, name_of
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 WAS_FLOAT16 = "was_float16"  # the mark of a node that read no wider floats
@@ -46,7 +46,7 @@ def widen_float16(model: ir.Model) -> None:
 
 def _needs_float16(node: ir.Node) -> bool:
     """Whether the node reads the bits, or is a custom op that may have no float32 kernel."""
-    is_opaque = is_op(node, "BitCast") or node.domain not in ("", "com.microsoft")
+    is_opaque = is_op(node, "BitCast") or node.domain not in ("", MICROSOFT)
     return is_opaque and any(v and v.dtype == _HALF for v in (*node.inputs, *node.outputs))
 
 

@@ -5,10 +5,10 @@ from itertools import zip_longest
 
 import onnx_ir as ir
 
+from ..edits import Editor, remove_node, take_over
 from ..errors import ModelError
-from ..graphs import all_nodes, name_of
+from ..graphs import all_nodes, name_of, subgraphs_of
 from ..op_ids import inherit_ids
-from .edits import Editor, remove_node, subgraphs_of, take_over
 
 
 def inline_functions(model: ir.Model) -> None:

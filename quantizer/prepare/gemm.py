@@ -3,21 +3,15 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import all_nodes, constant_of
-from .edits import Editor, input_at, is_op
+from ..edits import Editor
+from ..graphs import all_nodes, constant_of, input_at, is_dequantized, is_op
 
 
 def simplify_gemms(model: ir.Model) -> None:
     editor = Editor(model)
     for node in all_nodes(model):
-        if is_op(node, "Gemm") and not _has_quantized_weight(node):
+        if is_op(node, "Gemm") and not is_dequantized(input_at(node, 1)):
             _simplify(node, editor)
-
-
-def _has_quantized_weight(node: ir.Node) -> bool:
-    weight = input_at(node, 1)
-    producer = weight.producer() if weight is not None else None
-    return producer is not None and producer.op_type == "DequantizeLinear"
 
 
 def _simplify(node: ir.Node, editor: Editor) -> None:

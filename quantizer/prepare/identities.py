@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from ..graphs import all_nodes, constant_of
-from .edits import input_at, is_op, is_read, remove_node, take_over
+from ..edits import remove_node, take_over
+from ..graphs import all_nodes, constant_of, input_at, is_op, is_read
 
 
 def remove_identities(model: ir.Model) -> None:

@@ -6,12 +6,11 @@ ONNX's own converter copies every weight, drops node metadata and wraps each Sof
 import numpy as np
 import onnx_ir as ir
 
+from ..edits import Editor, set_input
 from ..graphs import constant_of, name_of
-from .edits import Editor, schema_of, set_input
+from ..schemas import OLDEST_OPSET, schema_of
 from .retired_ops import is_retired, spell_out
 from .shapes import infer_shapes
-
-OLDEST_OPSET = 13  # the first with per-axis Q/DQ
 
 # The attributes that became inputs, with each one's position and type.
 _MOVED: dict[str, dict[str, tuple[int, type]]] = {

@@ -4,10 +4,9 @@ import onnx
 import onnx_ir as ir
 
 from ..graphs import all_nodes
-from .edits import schema_of
-from .old_ops import OLDEST_OPSET, upgrade_ops
+from ..schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
+from .old_ops import upgrade_ops
 
-NEWEST_OPSET = 27  # the newest with a QuantizeLinear kernel
 _OLDEST_IR = 4  # the first in which an initializer need not be an input
 _NEWEST_IR = 14  # the newest that onnxruntime loads
 

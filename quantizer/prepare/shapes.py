@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from ..graphs import all_nodes, name_of
-from .edits import schema_of
+from ..schemas import schema_of
 
 # Inference reads the values only of shapes, axes and the like, which are short.
 _MAX_READ_ELEMENTS = 256

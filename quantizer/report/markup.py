@@ -3,16 +3,11 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from ..text import printable
+
 
 class Markup(str):
     """Text that is already HTML."""
-
-
-def printable(text: str) -> str:
-    """Control characters, which could reorder or hide text, are spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def join(children: Iterable[str]) -> Markup:

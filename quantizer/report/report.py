@@ -9,14 +9,17 @@ import onnx
 
 from ..files import PathLike, replacing
 from ..findings import Findings
-from .markup import printable
+from ..text import printable
 from .page import render_page
 from .verdict import Verdict, reach_verdict
 from .wording import headline, verdict_lines
 
 
 class Report:
-    """`str()` gives the verdict, and `html` the whole page."""
+    """`str()` gives the verdict, and `html` the whole page.
+
+    Internal: `headline` and the constructor.
+    """
 
     def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
         self._findings = findings

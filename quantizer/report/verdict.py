@@ -11,6 +11,7 @@ from google.protobuf.message import EncodeError  # type: ignore[import-untyped,u
 from ..choices import Form
 from ..fidelity import to_decibels
 from ..findings import Findings
+from ..graphs import MICROSOFT
 from ..machine import describe_cpu
 from ..model_checks import bodies
 from ..plan import OpPlan
@@ -18,7 +19,7 @@ from ..runtime import weight_bytes
 
 
 @dataclass(frozen=True)
-class OutputFidelity:
+class OutputVerdict:
     """`judged_db` is what counts: lower than `sqnr_db` if logits fare worse once centred."""
 
     name: str
@@ -38,7 +39,7 @@ class Verdict:
     cpu: str
     target: str
     sqnr_db: float | None
-    outputs: list[OutputFidelity]
+    outputs: list[OutputVerdict]
     checked_batches: int
     held_out: bool
     metric: dict[str, float | None] | None
@@ -63,7 +64,7 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         target=findings.plan.target.value,
         sqnr_db=_number(fidelity.sqnr_db) if fidelity else None,
         outputs=[
-            OutputFidelity(
+            OutputVerdict(
                 name, _number(tally.sqnr_db), _number(to_decibels(tally.noise)), tally.agreement
             )
             for name, tally in (fidelity.outputs if fidelity else {}).items()
@@ -73,7 +74,7 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         metric={"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None,
         layers={form.value: forms[form] for form in Form if forms[form]},
         onnxruntime_only_ops=dict(
-            Counter(node.op_type for node in nodes if node.domain.startswith("com.microsoft"))
+            Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
         ),
         batch_dependent_ops=sum(op.batch_dependent for op in findings.plan.ops),
         state_links=dict(findings.state_links),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .verdict import OutputFidelity, Verdict
+from .verdict import OutputVerdict, Verdict
 
 _NAMED_OUTPUTS = 8
 
@@ -75,7 +75,7 @@ def _fidelity(verdict: Verdict) -> str:
     return f"SQNR against the float model, on {batches}{seen}{state}"
 
 
-def _output(output: OutputFidelity) -> str:
+def _output(output: OutputVerdict) -> str:
     agreement = "" if output.agreement is None else f", {output.agreement:.1%} argmax agreement"
     judged, plain = in_decibels(output.judged_db), in_decibels(output.sqnr_db)
     centred = "" if judged == plain else f" judged as logits ({plain} uncentred)"

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..graphs import Array, all_nodes
-from ..prepare.edits import is_op, schema_of, subgraphs_of
+from ..graphs import Array, all_nodes, is_op, subgraphs_of
+from ..schemas import schema_of
 from .rule import constant_value, is_constant_node
 
 _COMMUTATIVE = ("Add", "Mul", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Equal")

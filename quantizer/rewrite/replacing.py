@@ -3,10 +3,10 @@
 import onnx
 import onnx_ir as ir
 
+from ..edits import remove_node, take_over
 from ..graphs import Namer, name_of
 from ..op_ids import inherit_ids
 from ..prepare import fold
-from ..prepare.edits import remove_node, take_over
 from .matching import Match, find_matches
 from .rule import Rule
 

@@ -65,8 +65,7 @@ def _is_free(problem: Problem, group: ChannelGroup) -> bool:
         node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
     ]
     wishes = [problem.wishes[name_of(node)] for node in nodes]
-    weights = [value for op in (*group.writers, *group.readers) for value in op.weights.values()]
-    fixed = any(value.name in problem.fixed for value in weights)
+    fixed = any(map(problem.has_fixed_weight, (*group.writers, *group.readers)))
     return not fixed and not any(wish.algos or wish.form or wish.pinned for wish in wishes)
 
 

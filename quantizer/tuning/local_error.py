@@ -17,7 +17,7 @@ from ..propagation import QuantParams, activation_params, to_rows, weight_params
 from .layer_inputs import LayerInput
 
 _ROWS, _OUTPUTS = 512, 256  # enough to estimate from
-ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the weights' noise
+_ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the weights' noise
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def product_error(product: Product, form: Form, smoothing: Array | None) -> floa
     inputs, weights = product.inputs / factors, product.weights * factors
     pair_safe = form.is_integer and form is not Form.BLOCKWISE
     steps = weight_params(weights, 0, pair_safe=pair_safe).scale.astype(np.float64)
-    from_weights = ROUNDING_GAIN * np.mean(steps**2) * np.mean(inputs**2, axis=0).sum()
+    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.mean(inputs**2, axis=0).sum()
     gains = np.mean(np.square(weights, dtype=np.float64), axis=0)
     input_steps = _input_steps(product, inputs, form, smoothing)
     return float(from_weights + np.mean(input_steps**2 * (inputs != 0), axis=0) @ gains) / 12
@@ -92,7 +92,7 @@ def conv_error(
     inputs = seen.rows(_ROWS).astype(np.float64)
     power = np.mean(inputs**2, axis=0).sum(1)
     steps = np.broadcast_to(weight.scale, len(op.weight())).reshape(len(power), -1)
-    error = ROUNDING_GAIN * np.mean(steps.astype(np.float64) ** 2 * power[:, None])
+    error = _ROUNDING_GAIN * np.mean(steps.astype(np.float64) ** 2 * power[:, None])
     if grids:
         gain = np.mean(np.square(to_rows(op.weight()[:_OUTPUTS], 0), dtype=np.float64).sum(1))
         error += (

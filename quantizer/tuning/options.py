@@ -95,16 +95,14 @@ class Lister:
 
     def _is_free(self, op: Op) -> bool:
         """Whether the weight's scales are ours to change."""
-        fixed = any(name_of(value) in self._problem.fixed for value in op.weights.values())
+        fixed = self._problem.has_fixed_weight(op)
         return not (fixed or self._problem.is_tied(op) or self._problem.wishes[op.name].algos)
 
     def _forms(self, op: Op) -> list[Form]:
         forms = list(op.forms)
         if self._ruled[op.name].form is not Form.STATIC:
             forms = [form for form in forms if form is not Form.STATIC]
-        if self._problem.wishes[op.name].algos or any(
-            v.name in self._problem.fixed for v in op.weights.values()
-        ):
+        if self._problem.wishes[op.name].algos or self._problem.has_fixed_weight(op):
             forms.remove(Form.FLOAT)  # the user asked for these weight scales
         return [form for form in forms if form in self._product_forms([op])]
 

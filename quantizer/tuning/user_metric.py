@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ..errors import ConfigError
 from ..judge import Judge
+from ..option_types import metric_score
 from ..planning import Problem
 
 
@@ -18,11 +19,7 @@ class UserMetric:
 
     def _score(self, model: ir.Model) -> float:
         assert self._config.metric is not None
-        score = self._config.metric(self._judge.open(model, self._config.threads))
-        try:
-            return float(score)
-        except (TypeError, ValueError):
-            raise ConfigError(f"metric must return one number, not {score!r:.80}.") from None
+        return metric_score(self._config.metric(self._judge.open(model, self._config.threads)))
 
     def scores(self, model: ir.Model) -> tuple[float, float]:
         return self._float_score, self._score(model)

@@ -1,47 +1,17 @@
-"""Graph edits that several passes share."""
+"""Graph edits that several stages share."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
-from ..graphs import Array, Namer, add_constant, name_of
-from ..op_ids import inherit_ids
-
-
-def is_op(node: ir.Node, *op_types: str) -> bool:
-    return node.domain == "" and node.op_type in op_types
-
-
-def input_at(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
+from .graphs import Array, Namer, add_constant, input_at, name_of, subgraphs_of
+from .op_ids import inherit_ids
 
 
 def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
     node.resize_inputs(max(len(node.inputs), index + 1))
     node.replace_input_with(index, value)
-
-
-def is_read(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
-
-
-def schema_of(node: ir.Node, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(node.op_type, opset, node.domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
-    graphs: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            graphs.append(attribute.as_graph())
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            graphs += attribute.as_graphs()
-    return graphs
 
 
 def remove_node(node: ir.Node) -> None:
