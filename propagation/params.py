@@ -18,6 +18,8 @@ class QuantParams:
 
     `scale` is ONNX's step: a float32 scalar, or one entry for each channel along `axis`.
     A recurrent weight has one for each direction and gate row, so `axis` is the last it spans.
+
+    Internal: `as_int8`, `as_uint8`, `is_symmetric`, `steps` and `to_dict`.
     """
 
     scale: Any

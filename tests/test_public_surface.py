@@ -1,0 +1,174 @@
+"""The public surface is a promise: a change to it must be a change to this file too."""
+
+import dataclasses
+import inspect
+import re
+from enum import Enum
+
+import pytest
+
+import quantizer
+from quantizer.plan import OpPlan
+from quantizer.report import Report
+
+# Users reach these through a result, without importing them.
+RETURNED = {"OpPlan": OpPlan, "Report": Report}
+
+SURFACE = {
+    "Calibration": {"batches", "load(path)", "merge(other)", "save(path)"},
+    "Comparison": {
+        "accuracy",
+        "batches",
+        "cpu",
+        "float_model",
+        "int8_model",
+        "notes",
+        "outputs",
+        "size_ratio",
+        "speedup",
+        "state_links",
+        "threads",
+        "to_dict()",
+        "to_json()",
+        "why_slower",
+    },
+    "ConfigError": {"QuantizerError"},
+    "DataError": {"QuantizerError"},
+    "Form": {"BLOCKWISE", "DYNAMIC", "DYNAMIC_ROW", "FLOAT", "STATIC", "STORAGE", "is_integer"},
+    "ModelError": {"QuantizerError"},
+    "OpSpec": {
+        (
+            "OpSpec(op_type, role, data=(), weights=(), bias=None, weight_axis=0, kernel=None, "
+            "output_range=None, domain='')"
+        ),
+        "data",
+        "domain",
+        "kernel",
+        "op_type",
+        "output_range",
+        "role",
+    },
+    "Plan": {"load(path)", "ops", "save(path)", "scales", "target"},
+    "QuantParams": {
+        "QuantParams(scale, zero_point=0, dtype='uint8', axis=None, origin='given')",
+        "axis",
+        "dequantize(codes)",
+        "dtype",
+        "origin",
+        "quantize(values)",
+        "range",
+        "scale",
+        "signed",
+        "zero_point",
+    },
+    "QuantizedModel": {
+        "model",
+        "plan",
+        "report",
+        "save(path)",
+        "scales",
+        "session(providers=None, sess_options=None, **arguments)",
+    },
+    "QuantizerConfig": {
+        "batch_independent",
+        "custom_op_libraries",
+        "custom_ops",
+        "default_scale_algo",
+        "dump_dir",
+        "effort",
+        "enabled_op_types",
+        "excluded_op_ids",
+        "get(name)",
+        "load(path)",
+        "max_drop",
+        "memory_budget_mb",
+        "metric",
+        "min_sqnr_db",
+        "options()",
+        "overrides",
+        "percentile",
+        "progress",
+        "rewrite_files",
+        "rewrites",
+        "rules",
+        "save(path)",
+        "scale_algo(op_type, connection)",
+        "scales",
+        "set(name, value)",
+        "set_scale_algo(op_type, connection, algo)",
+        "state_links",
+        "target",
+        "threads",
+        "timing",
+        "warmup_batch_size",
+        "warmup_data",
+    },
+    "QuantizerError": {"Exception"},
+    "QuantizerWarning": {"UserWarning"},
+    "ScaleAlgo": {"KL", "MAX", "MAX_CH", "MAX_CH_RNN", "MSE", "NONE", "PERCENTILE"},
+    "calibrate": {
+        "calibrate(model, config=None, warmup_batches=None, *, executor=None, in_flight=16)"
+    },
+    "compare": {
+        (
+            "compare(float_model, int8_model, batches, *, labels=None, metric=None, threads=1, "
+            "batch_size=None, state_links=None, custom_op_libraries=(), progress=True)"
+        )
+    },
+    "list_ops": {"list_ops(model)"},
+    "quantize": {"quantize(model, config=None, warmup_batches=None)"},
+    "OpPlan": {"batch_dependent", "form", "ids", "name", "op_type", "reason"},
+    "Report": {"html", "save(path)", "to_dict()", "warnings"},
+}
+
+
+def signature(name, function):
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return name + str(inspect.Signature(parameters))
+
+
+def members(cls):
+    if issubclass(cls, Enum):
+        return [*cls.__members__, *(n for n, v in vars(cls).items() if isinstance(v, property))]
+    fields = (
+        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    )
+    return [name for name in {*fields, *vars(cls)} if not name.startswith("_")]
+
+
+def surface(name):
+    """Its members and signatures, less those that its docstring lists as internal."""
+    item = RETURNED.get(name) or getattr(quantizer, name)
+    if not inspect.isclass(item):
+        return {signature(name, item)}
+    if issubclass(item, Exception):
+        return {base.__name__ for base in item.__bases__}
+    internal = item.__doc__.partition("Internal:")[2]
+    hidden = set(re.findall(r"`(\w+)`", internal))
+    assert hidden <= set(members(item))
+    found = {
+        signature(member, value) if callable(value) else member
+        for member in set(members(item)) - hidden
+        for value in [getattr(item, member, None)]
+    }
+    # The config's constructor takes its fields by keyword, so they describe it.
+    if "the constructor" not in internal and not issubclass(item, Enum | quantizer.QuantizerConfig):
+        found.add(signature(name, item.__init__))
+    return found
+
+
+def test_the_exported_names():
+    assert sorted(quantizer.__all__) == sorted(SURFACE.keys() - RETURNED.keys())
+
+
+@pytest.mark.parametrize("name", SURFACE)
+def test_attributes_and_signatures(name):
+    assert surface(name) == SURFACE[name]
+
+
+def test_options_are_given_by_keyword_only():
+    assert all(field.kw_only for field in dataclasses.fields(quantizer.QuantizerConfig))
