@@ -67,7 +67,8 @@ class Tally:
         want, have = drop_padding(want, masks), drop_padding(have, masks)
         if not self.is_float:
             self._count(want == have)
-            self.signal, self.error = self.decisions, self.decisions - self.agreeing
+            self.signal += want.size
+            self.error += int(np.sum(want != have))
             return
         # Infinities and NaN carry no energy, but they must be the same ones.
         exact = np.isfinite(want)
