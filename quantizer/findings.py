@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from .calibration import Histogram
 from .choices import Effort
 from .fidelity import to_decibels
@@ -51,8 +53,20 @@ class Findings:
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = (self._inaccuracy(), self._slowness(), self._no_gain())
+        found = (self._blank_data(), self._inaccuracy(), self._slowness(), self._no_gain())
         return [message for message in found if message]
+
+    def _blank_data(self) -> str:
+        values = [value for feed in self.feeds for value in feed.values()]
+        blank = (
+            isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and not v.any() for v in values
+        )
+        if not values or not all(blank):
+            return ""
+        return (
+            "The batches that the result was checked on are empty or all zero, so its SQNR says "
+            "nothing about real inputs. Warm up on real data."
+        )
 
     def _inaccuracy(self) -> str:
         config = self.problem.config
