@@ -109,7 +109,10 @@ def _finish(problem: Problem, ranges: Ranges, feeds: list[Feed]) -> tuple[ir.Mod
         notes = ("There was no warm-up data, so the result is neither tuned nor checked.",)
         return emit(problem.model, plan), Findings(problem, plan, ranges.histograms, notes=notes)
     judge = Judge(problem.model, problem.config, feeds[0])
+    sampled, feeds = len(feeds), judge.sound_feeds(feeds)
     held_out, notes = feeds[_HELD_OUT - 1 :: _HELD_OUT], ()
+    if len(feeds) < sampled:
+        notes = ("Batches with NaN or infinities were left out of tuning and of the check.",)
     if problem.config.effort is Effort.FAST:
         tuned, held_out = Tuned(plan, emit(problem.model, plan)), []
     else:
@@ -117,8 +120,8 @@ def _finish(problem: Problem, ranges: Ranges, feeds: list[Feed]) -> tuple[ir.Mod
         problem, ranges = equalize(problem, ranges, plan, searched)
         tuned = tune(problem, ranges, judge, searched)
         if not held_out:
-            notes = (f"Under {_HELD_OUT} batches, the result is checked on those that tuned it.",)
-            logger.info(notes[0])
+            notes += (f"Under {_HELD_OUT} batches, the result is checked on those that tuned it.",)
+            logger.info(notes[-1])
     checked = held_out or feeds
     fidelity = judge.fidelity(judge.open(tuned.model), checked)
     return tuned.model, Findings(

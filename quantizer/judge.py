@@ -1,10 +1,11 @@
 """Judges a model by its outputs, against the float model on the same feeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from .config import QuantizerConfig
@@ -64,6 +65,18 @@ class Judge:
         libraries = self._config.custom_op_libraries
         return open_session(model, session_options(threads=threads, libraries=libraries))
 
+    def sound_feeds(self, feeds: Sequence[Feed]) -> list[Feed]:
+        """Those that bring no NaN or infinity through to the outputs; or all, if all do.
+
+        No integer form can repeat a NaN, so one such feed would count against them all.
+        """
+        sound = [
+            feed
+            for feed in feeds
+            if _all_finite(feed.values()) or _all_finite(run(self.float_session, feed))
+        ]
+        return sound or list(feeds)
+
     def fidelity(
         self, session: Session, feeds: Sequence[Feed], extra: Feed | None = None
     ) -> Fidelity:
@@ -89,3 +102,8 @@ class Judge:
                 return list(pool.map(lambda feed: run(session, feed | extra), feeds))
         stream = Stream(session, self._outputs, self.links)
         return [stream.step(feed | extra) for feed in feeds]
+
+
+def _all_finite(values: Iterable[Any]) -> bool:
+    arrays = (value for value in values if isinstance(value, np.ndarray))
+    return all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
