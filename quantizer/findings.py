@@ -9,7 +9,7 @@ import numpy as np
 from .calibration import Histogram
 from .choices import Effort
 from .fidelity import to_decibels
-from .graphs import Feed
+from .graphs import Feed, all_nodes
 from .judge import Fidelity, Judge
 from .op_ids import positions
 from .plan import Plan
@@ -21,6 +21,7 @@ _BLAMING_FEEDS = 4
 _NAMED_OPS = 3
 _WORTH_NAMING = 0.1  # of the worst op's noise
 _SLOWER = 0.95  # above this, a loss is within the noise of a timing
+_RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,13 @@ class Findings:
                 return ""
             miss = f"Your metric drops by {drop:.3g}, more than max_drop={config.max_drop:g}."
         elif self.fidelity is not None and self.fidelity.sqnr_db < config.min_sqnr_db:
+            types = (node.op_type for node in all_nodes(self.problem.model))
+            if random := next((each for each in types if each.startswith(_RANDOM_OPS)), None):
+                return (
+                    f"The outputs reach only {self.fidelity.sqnr_db:.1f} dB SQNR, but {random} "
+                    "makes them differ on every run, which misleads tuning and the check. Make "
+                    'the noise an input of the model, or use effort="fast" and check it yourself.'
+                )
             miss = (
                 f"The INT8 model's outputs reach only {self.fidelity.sqnr_db:.1f} dB SQNR, below "
                 f"min_sqnr_db={config.min_sqnr_db:g}."
