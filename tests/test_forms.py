@@ -222,3 +222,22 @@ def test_a_table_tied_to_a_product_is_stored_once(form, head, effort):
     assert "Transpose" not in picked
     assert form not in KERNELS or picked & KERNELS[form]
     assert quantize(model, result.plan).model == result.model
+
+
+def test_a_gru_on_a_small_embedding_projects_the_table_once():
+    model = build(
+        """g (int64[t,n] ids, int32[n] lengths) => (float[t,1,n,32] y) {
+           x = Gather(e, ids)
+           [layer] y = GRU<hidden_size=32, linear_before_reset=1>(x, w, r, "", lengths) }""",
+        e=normal(30, 48),
+        w=normal(1, 96, 48, std=0.15),
+        r=normal(1, 96, 32, std=0.15),
+    )
+    ids = np.random.default_rng(0).integers(30, size=(6, 3))
+    feeds = [{"ids": ids, "lengths": np.array([4, 1, 3], np.int32)}]
+    config = QuantizerConfig(
+        overrides={"layer": {"form": "dynamic"}}, effort="fast", progress=False
+    )
+    result = quantize(model, config, feeds)
+    assert sqnr(model, result.model, feeds) > 30
+    assert kernels(result.model)["DynamicQuantizeMatMul"] == 1  # the one inside the loop

@@ -5,10 +5,13 @@ n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
 h    = n + z * (h - n)
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, name_of
+from ..graphs import Array, constant_of, is_constant, is_op, name_of
 from ..ops import Op
 from ..plan import OpPlan
 from .builder import Builder
@@ -18,15 +21,25 @@ from .smoothing import smoothed_input
 
 # Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
 _HOLD = 1e4
+_MOST_ROWS_A_COLUMN = 2  # so that the projected table takes at most twice the room of a float W
 
 
 def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
-    x, lengths, real = smoothed_input(b, op, plan), op.view.optional("sequence_lens"), None
+    table, x = _small_embedding(op.data[0]) or (None, smoothed_input(b, op, plan))
+    lengths, real = op.view.optional("sequence_lens"), None
     if lengths is not None:  # like the float kernel, stop where the longest sequence ends
         lengths = b.op("Cast", lengths, to=ir.DataType.INT64)
         count = b.op("Max", b.op("ReduceMax", lengths), b.ints(1))
         x, real = b.op("Slice", x, b.ints(0), count), _real_steps(b, count, lengths)
-    scans = [_one_direction(b, op, plan, d, x, real) for d in range(len(op.weight()))]
+
+    def project(w: Matrix) -> list[ir.Value]:
+        """The input's share of the gates: that of z and r, and that of n."""
+        size = op.weight("R").shape[2]
+        rows = x if table is None else smoothed_input(b, replace(op, data=[table]), plan)
+        gates = _split(b, dynamic_product(b, rows, w), 2 * size, size)
+        return gates if table is None else [b.op("Gather", part, x) for part in gates]
+
+    scans = [_one_direction(b, op, plan, d, project, real) for d in range(len(op.weight()))]
     outputs = []
     if op.view.optional("Y") is not None:
         y = _stack(b, [scan.outputs[1] for scan in scans], 1)
@@ -40,6 +53,28 @@ def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         # So is the state of an empty sequence.
         outputs.append(y_h if real is None else b.op("Mul", y_h, b.op("Gather", real, b.ints(0))))
     return outputs
+
+
+def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """The table and the indices, if `x` is looked up in a table of letters or the like.
+
+    The product of such a table is made once, as the runtime loads the model.
+    """
+    lookup = x.producer()
+    if lookup is None or not is_op(lookup, "Gather") or lookup.attributes.get_int("axis"):
+        return None
+    table, indices = lookup.inputs
+    stored = table
+    while stored is not None and (node := stored.producer()) and is_op(node, "Cast", "Mul"):
+        stored = node.inputs[0] if all(map(is_constant, node.inputs[1:])) else None
+    array = constant_of(stored)
+    if table is None or indices is None or array is None or array.ndim != 2:
+        return None
+    return (table, indices) if len(array) <= _MOST_ROWS_A_COLUMN * array.shape[1] else None
+
+
+def _split(b: Builder, value: ir.Value, *sizes: int) -> list[ir.Value]:
+    return list(b.node("Split", value, b.ints(*sizes), outputs=2, axis=-1).outputs)
 
 
 def _size(b: Builder, value: ir.Value, axis: int) -> ir.Value:
@@ -65,7 +100,12 @@ def _real_steps(b: Builder, count: ir.Value, lengths: ir.Value) -> ir.Value:
 
 
 def _one_direction(
-    b: Builder, op: Op, plan: OpPlan, direction: int, x: ir.Value, real: ir.Value | None
+    b: Builder,
+    op: Op,
+    plan: OpPlan,
+    direction: int,
+    project: Callable[[Matrix], list[ir.Value]],
+    real: ir.Value | None,
 ) -> ir.Node:
     """A Scan that gives the last state and, if the GRU has that output, every state."""
     every_state = op.view.optional("Y") is not None
@@ -85,17 +125,14 @@ def _one_direction(
             b, codes, steps, params.zero_point, bias, name_of(op.weights[connection])
         )
 
-    def split(value: ir.Value, *sizes: int) -> list[ir.Value]:
-        return list(b.node("Split", value, b.ints(*sizes), outputs=2, axis=-1).outputs)
-
     def step(h: ir.Value, x_zr: ir.Value, x_n: ir.Value) -> list[ir.Value]:
         if linear:
-            h_zr, h_n = split(
-                dynamic_product(b, h, matrix("R", slice(None), inner)), 2 * size, size
+            h_zr, h_n = _split(
+                b, dynamic_product(b, h, matrix("R", slice(None), inner)), 2 * size, size
             )
         else:
             h_zr = dynamic_product(b, h, matrix("R", slice(2 * size), None))
-        z, r = split(b.op("Sigmoid", b.op("Add", h_zr, x_zr)), size, size)
+        z, r = _split(b, b.op("Sigmoid", b.op("Add", h_zr, x_zr)), size, size)
         if linear:
             h_n = b.op("Mul", r, h_n)
         else:
@@ -104,8 +141,7 @@ def _one_direction(
         state = b.op("Add", n, b.op("Mul", z, b.op("Sub", h, n)))
         return [state, b.op("Identity", state)] if every_state else [state]
 
-    gates = dynamic_product(b, x, matrix("W", slice(None), outer))
-    x_zr, x_n = split(gates, 2 * size, size)
+    x_zr, x_n = project(matrix("W", slice(None), outer))
     if real is not None:
         padded = b.op("Sub", b.constant(1, "one", np.float32), real)
         x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
