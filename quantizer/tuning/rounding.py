@@ -52,7 +52,7 @@ def _feedback(inputs: Array) -> Array:
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.
     diagonal += (
-        (0.01 + 0.1 * length / rows) * diagonal + 1e-4 * diagonal.mean(1, keepdims=True) + 1e-12
+        (0.01 + 0.25 * length / rows) * diagonal + 1e-4 * diagonal.mean(1, keepdims=True) + 1e-12
     )
     upper = np.linalg.cholesky(moments[:, ::-1, ::-1])[:, ::-1, ::-1]
     return np.ascontiguousarray((upper / np.einsum("bii->bi", upper)[:, None]).swapaxes(1, 2))
