@@ -76,6 +76,8 @@ def _gather(
 ) -> tuple[Problem, dict[str, Histogram], list[Feed]]:
     """The prepared model, its histograms, and a sample of the feeds."""
     calibration = batches if isinstance(batches, Calibration) else None
+    if isinstance(config.warmup_data, Calibration):
+        raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
     source = load_source(model)
     check_links(source.model.graph, config.state_links or {})
     dump(source.model, "1-prepared", config)

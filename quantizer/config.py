@@ -75,7 +75,8 @@ class QuantizerConfig:
         None,
         types.optional(types.count),
         "Rows in each batch that a whole array is cut into. By default the model's fixed batch "
-        "size, or else the array is one batch.",
+        "size; else a large array is cut if the model names its batch axis, and any other is one "
+        "batch.",
     )
     effort: Effort = _option(
         Effort.BALANCED,
@@ -285,9 +286,9 @@ def own_config(config: object) -> QuantizerConfig:
         return QuantizerConfig()
     if not isinstance(config, QuantizerConfig):
         raise ConfigError(
-            f"config must be a QuantizerConfig or a Plan, not a {type(config).__name__}. Pass "
+            f"config must be a QuantizerConfig, not a {type(config).__name__}. Pass "
             "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
-            "QuantizerConfig.load(path) or Plan.load(path)."
+            "QuantizerConfig.load(path) or, to quantize, Plan.load(path)."
         )
     if (config.metric is None) != (config.max_drop is None):
         raise ConfigError("metric and max_drop work together. Set both, or neither.")

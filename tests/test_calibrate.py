@@ -226,3 +226,8 @@ def test_a_dask_cluster_gives_the_same_also_when_it_loses_a_worker(whole):
         executor = client.get_executor()
         assert calibrate(MODEL, config(), stream(), executor=executor, in_flight=3) == whole
         assert not before <= set(client.nthreads())
+
+
+def test_a_misplaced_calibration_is_told_where_it_goes(whole):
+    with pytest.raises(ConfigError, match="in place of the batches"):
+        quantize(MODEL, config(warmup_data=whole))

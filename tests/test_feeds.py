@@ -263,3 +263,11 @@ def test_bad_files(name, damage, message, tmp_path):
 def test_an_empty_folder(tmp_path):
     with pytest.raises(DataError, match=r"no \.npy or \.npz"):
         read("float[N,3] x", tmp_path)
+
+
+@pytest.mark.parametrize(("axis", "rows"), [("batch", 4), ("N", 4), ("length", 64)])
+def test_a_large_array_is_cut_along_an_axis_that_is_named_as_the_batch(axis, rows):
+    model = build(f"g (float[{axis},65536] x) => (float[{axis},65536] y) {{ y = Relu(x) }}")
+    inputs = ir.from_proto(model).graph.inputs
+    feeds = list(read_feeds(np.ones((64, 65536), np.float32), inputs, None))
+    assert [len(feed["x"]) for feed in feeds] == [rows] * (64 // rows)

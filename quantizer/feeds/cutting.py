@@ -1,5 +1,6 @@
 """Decides, from shapes alone, how whole arrays are cut into batches."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from .specs import InputSpec, Shape, check_shape, fixed_length
 
 _BATCH_AXIS = re.compile(r"batch|^bs?$", re.IGNORECASE)
 _TIME_AXIS = re.compile(r"seq|time|^t$", re.IGNORECASE)
+_LARGE_ARRAY, _BATCH_VALUES = 1 << 21, 1 << 18  # values
 _USE_A_LIST = "Pass a list of batches instead, or stack the batches on a new first axis."
 
 
@@ -44,6 +46,7 @@ def plan_cut(
     if not any(lengths.values()):
         return Cut(0)
     fixed = {spec.name: length for spec in given if (length := fixed_length(spec))}
+    batch_size = batch_size or _default_size(shapes, given)
     fits = all(lengths[name] == length for name, length in fixed.items())
     if fits and (batch_size is None or max(lengths.values()) <= batch_size):
         return None
@@ -53,6 +56,19 @@ def plan_cut(
     for name, length in fixed.items():
         _check_fixed_size(cut, name, length, where)
     return cut
+
+
+def _default_size(shapes: Mapping[str, Shape], given: Sequence[InputSpec]) -> int | None:
+    """A data set as one batch would fill the memory. Cut it, if the model names its batch axis."""
+    axes = [str(spec.dims[0]) if spec.dims else "" for spec in given]
+    named = all(_BATCH_AXIS.search(axis) or axis.lower() == "n" for axis in axes)
+    lengths = {shapes[spec.name][0] for spec in given}
+    values = sum(math.prod(shapes[spec.name]) for spec in given)
+    inner = {dim for spec in given for dim in (spec.dims or ())[1:] if isinstance(dim, str)}
+    clear = inner.isdisjoint(axes) and not any(map(_BATCH_AXIS.search, inner))
+    if not (named and clear) or len(lengths) > 1 or values <= _LARGE_ARRAY:
+        return None
+    return max(_BATCH_VALUES * lengths.pop() // values, 1)
 
 
 def _is_stacked(shapes: Mapping[str, Shape], given: Sequence[InputSpec], where: str) -> bool:

@@ -73,11 +73,11 @@ def apply_rules(
 def replay_rules(model: ir.Model, rewrites: Sequence[Rewrite]) -> ir.Model:
     """What `apply_rules` returned for this model, without data."""
     for rewrite in (rewrite for rewrite in rewrites if rewrite.accepted):
-        rule = parse_rules(rewrite.text, f"The plan's rewrite {rewrite.name!r}")[0]
+        rule = parse_rules(rewrite.text, f"The saved rewrite {rewrite.name!r}")[0]
         count = len(find_matches(model, rule.pattern))
         if count != rewrite.matches:
             raise ConfigError(
-                f"The plan's rewrite {rewrite.name!r} matched {rewrite.matches} times, but "
+                f"The saved rewrite {rewrite.name!r} matched {rewrite.matches} times, but "
                 f"matches this model {count} times. Make a new plan for this model."
             )
         model = rewritten(model, rule)
