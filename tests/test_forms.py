@@ -241,3 +241,18 @@ def test_a_gru_on_a_small_embedding_projects_the_table_once():
     result = quantize(model, config, feeds)
     assert sqnr(model, result.model, feeds) > 30
     assert kernels(result.model)["DynamicQuantizeMatMul"] == 1  # the one inside the loop
+
+
+def test_a_loop_body_holds_its_own_constants():
+    model = build(
+        "g (float[t,n,48] x) => (float[t,1,n,32] y) { [layer] y = GRU<hidden_size=32>(x, w, r) }",
+        w=normal(1, 96, 48, std=0.15),
+        r=normal(1, 96, 32, std=0.15),
+    )
+    config = QuantizerConfig(
+        overrides={"layer": {"form": "dynamic"}}, effort="fast", progress=False
+    )
+    graph = quantize(model, config, [normal(5, 2, 48)]).model.graph
+    (body,) = (a.g for node in graph.node for a in node.attribute if a.name == "body")
+    read = {name for node in body.node for name in node.input}
+    assert read.isdisjoint(tensor.name for tensor in graph.initializer)

@@ -1,13 +1,14 @@
-"""The last edits, which make the file smaller."""
+"""The last edits, which make the file smaller and its subgraphs cheaper to call."""
 
 import numpy as np
 import onnx_ir as ir
 
-from ..graphs import Array, all_nodes, constant_of, name_of
+from ..graphs import Array, add_constant, all_nodes, constant_of, name_of
 from ..op_ids import untag_ops
 from ..prepare import WAS_FLOAT16, remove_dead_code
 from .builder import Builder
 
+_TINY = 16  # values in a constant that each subgraph may have a copy of
 _SMALLEST_HALVED = 256  # values; below this the Cast takes more room than it saves
 
 
@@ -15,6 +16,7 @@ def tidy(b: Builder) -> None:
     remove_dead_code(b.model)
     untag_ops(b.model)
     _restore_half_precision(b)
+    _sink_constants(b)
     _drop_inferred_shapes(b.model)
 
 
@@ -48,6 +50,27 @@ def _as_half(value: ir.Value) -> Array | None:
         fits = np.isfinite(half).all() and (rows[rows > 0] >= np.finfo(np.float16).tiny).all()
     was_half = all(node.meta.get(WAS_FLOAT16) for node in value.consumers())
     return half if was_half and fits else None
+
+
+def _sink_constants(b: Builder) -> None:
+    """A subgraph is handed its outer constants on every call, but not its own."""
+    main = b.model.graph
+    for name, value in list(main.initializers.items()):
+        uses, array = list(value.uses()), constant_of(value)
+        graphs = dict.fromkeys(use.node.graph for use in uses)
+        if array is None or value.is_graph_output() or (len(graphs) > 1 and array.size > _TINY):
+            continue
+        copies = {
+            g: add_constant(g, b.name(name), array)
+            for g in graphs
+            if g is not None and g is not main
+        }
+        for node, index in uses:
+            node.replace_input_with(
+                index, value if node.graph is None else copies.get(node.graph, value)
+            )
+        if main not in graphs:
+            del main.initializers[name]
 
 
 def _drop_inferred_shapes(model: ir.Model) -> None:
