@@ -6,6 +6,7 @@ option alone. If the result is not good enough, the price of noise goes up.
 """
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -31,12 +32,13 @@ from .user_metric import UserMetric
 
 logger = logging.getLogger(__name__)
 
-# At 40 dB, halving the noise is worth 2% of the run time, and at 35 dB 6%.
-_NOISE_PRICE, _LOWEST_PRICE = 400.0, 50.0
-# But never more than 10%: a model that is noisy in any form must not pay dearly for a decibel.
-_HALVING_WORTH = 0.1
+# Halving the noise is worth 14% of the run time, so a model that is noisy in any form does not pay
+# dearly for a decibel. Past 33 dB it is worth less and less.
+_NOISE_WORTH, _QUIET = 0.2, 5e-4
+_FIRST_PRICES = (400, 280, 200, 140, 100, 70, 50)
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
-_DEARER = (1, 3, 10, 30, 100, 1000, 1e12)
+_DEARER = (*(1.5**n for n in range(24)), 1e12)
+_WORTH_TRYING = 0.7  # of the last trial's expected noise
 _CHEAPER = (1e-4, 1 / 64, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
 _MARGIN_DB = 3  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
@@ -89,12 +91,14 @@ class _Search:
         self.price = self._first_price()
 
     def _first_price(self) -> float:
-        price = _NOISE_PRICE
-        while True:  # a lower price lets in more noise, which may lower the price again
-            noise = sum(option.noise for option in self._choose(price, self.slow).values())
-            if price * noise <= 2 * _HALVING_WORTH * 1.01 or price <= _LOWEST_PRICE:
-                return price
-            price = max(2 * _HALVING_WORTH / noise, _LOWEST_PRICE)
+        """The price whose choice is best when noise counts by its logarithm."""
+
+        def total(price: float) -> float:
+            options = self._choose(price, self.slow).values()
+            noise = sum(option.noise for option in options)
+            return sum(map(self._cost, options)) + _NOISE_WORTH * math.log(noise + _QUIET)
+
+        return min(_FIRST_PRICES, key=total)
 
     def run(self) -> Tuned:
         config = self.problem.config
@@ -119,12 +123,13 @@ class _Search:
 
     def _climb(self, prices: Sequence[float]) -> tuple[_Trial, tuple[float, float] | None]:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
-        best, last = None, None
+        best, last_noise = None, math.inf
         for price in prices:
             choice = self._choose(price, self.slow)
-            if best is not None and choice == last:
+            noise = sum(option.noise for option in choice.values())
+            if best is not None and noise >= _WORTH_TRYING * last_noise and price != prices[-1]:
                 continue
-            trial, last = self._try(choice), choice
+            trial, last_noise = self._try(choice), noise
             if best is None:
                 trial = self._try_range_algos(trial)
             trial = self._try_float_glue(trial, price)
