@@ -50,6 +50,7 @@ class Findings:
             return {}
         judge = Judge(self.problem.model, self.problem.config, self.feeds[0])
         feeds = self.feeds if judge.links else spread(self.feeds, _BLAMING_FEEDS)
+        judge.keep_only(feeds)
         return blame(self.problem, self.plan, judge, feeds)
 
     @cached_property

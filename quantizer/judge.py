@@ -77,12 +77,20 @@ class Judge:
         ]
         return sound or list(feeds)
 
+    def keep_only(self, feeds: Sequence[Feed]) -> None:
+        """Free the float session. From now on, only `feeds` can be judged."""
+        self._learn(feeds)
+        self.float_session = None
+
+    def _learn(self, feeds: Sequence[Feed]) -> None:
+        if id(feeds) not in self._wanted:
+            self._wanted[id(feeds)] = feeds, self._run(self.float_session, feeds, {})
+
     def fidelity(
         self, session: Session, feeds: Sequence[Feed], extra: Feed | None = None
     ) -> Fidelity:
         """`extra` holds inputs that only `session` has."""
-        if id(feeds) not in self._wanted:
-            self._wanted[id(feeds)] = feeds, self._run(self.float_session, feeds, {})
+        self._learn(feeds)
         tallies = {name: Tally() for name in self._outputs}
         runs = zip(
             feeds, self._wanted[id(feeds)][1], self._run(session, feeds, extra or {}), strict=True
