@@ -188,7 +188,10 @@ def test_every_integer_weight_of_a_tuned_model_is_pair_safe():
     layers = [op for op in result.plan.ops if op.weights]
     assert all(op.form.is_integer and op.arrays for op in layers)
     assert "MatMulNBits" not in op_types(result.model)
-    stored = map(numpy_helper.to_array, result.model.graph.initializer)
+    bodies = [a.g for node in result.model.graph.node for a in node.attribute if a.name == "body"]
+    stored = [
+        numpy_helper.to_array(t) for g in (result.model.graph, *bodies) for t in g.initializer
+    ]
     codes = [array for array in stored if array.dtype == np.int8 and array.any()]
     assert len(codes) == 8
     for array in codes:  # matrices are stored as [..., input, output]
