@@ -1,0 +1,1 @@
+"""Files that releases wrote, and the models that they belong to."""
