@@ -4,7 +4,7 @@ import platform
 from importlib import metadata
 from typing import Any
 
-from quantizer.machine import find_cpu
+from quantizer.runtime.cpu import find_cpu
 
 LIBRARIES = ("onnxruntime", "onnx", "numpy", "nncf")
 

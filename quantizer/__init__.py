@@ -1,17 +1,18 @@
 """INT8 post-training quantization of ONNX models that checks its own work."""
 
-from .api import quantize
-from .calibrating import calibrate
-from .choices import Form, ScaleAlgo
-from .comparison import Comparison, compare
+from .api.calibrating import calibrate
+from .api.comparing import compare
+from .api.listing import list_ops
+from .api.quantizing import quantize
+from .api.result import QuantizedModel
+from .api.saved_calibration import Calibration
 from .config import QuantizerConfig
-from .errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
-from .listing import list_ops
-from .op_table import OpSpec
+from .core.choices import Form, ScaleAlgo
+from .core.errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .ops.op_table import OpSpec
 from .plan import Plan
 from .propagation import QuantParams
-from .result import QuantizedModel
-from .saved_calibration import Calibration
+from .report.comparison import Comparison
 
 __all__ = [
     "Calibration",

@@ -11,9 +11,9 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from . import commands
-from .errors import QuantizerError, QuantizerWarning
-from .text import printable
+from .api import commands
+from .core.errors import QuantizerError, QuantizerWarning
+from .core.text import printable
 
 _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals

@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from .archives import read_arrays, write_arrays
-from .choices import Form, Target
-from .errors import ConfigError
-from .files import PathLike, replacing
-from .graphs import Array
-from .op_table import OpSpec
+from .core.archives import read_arrays, write_arrays
+from .core.atomic import PathLike, replacing
+from .core.choices import Form, Target
+from .core.errors import ConfigError
+from .core.graphs import Array
+from .core.versions import check_version
+from .ops.op_table import OpSpec
+from .passes.rewrite import Rewrite
 from .propagation import QuantParams
-from .rewrite import Rewrite
-from .versions import check_version
 
 _FORMAT = "onnx-int8-quantizer plan"
 _VERSION = 1

@@ -23,11 +23,11 @@ from quantizer import (
     QuantizerWarning,
     calibrate,
     quantize,
-    workers,
 )
-from quantizer.archives import read_arrays, write_arrays
-from quantizer.segments import find_cuts
-from quantizer.source import load_source
+from quantizer.api import workers
+from quantizer.core.archives import read_arrays, write_arrays
+from quantizer.passes.source import load_source
+from quantizer.runtime.segments import find_cuts
 
 TEXT = """g (float[n,8,h,w] x) => (float[n,10] y) {
     [conv1] a = Conv<pads=[1,1,1,1]>(x, w1)  [relu1] r = Relu(a)
@@ -156,7 +156,7 @@ def test_parts_hand_on_what_a_subgraph_or_a_sequence_reads():
 
 @pytest.mark.parametrize(("effort", "most"), [("fast", 16), ("balanced", 140)])
 def test_a_long_stream_is_not_kept(effort, most, monkeypatch):
-    from quantizer import warmup
+    from quantizer.data import warmup
 
     alive, peak, read = weakref.WeakValueDictionary(), [0], warmup.read_feeds
 

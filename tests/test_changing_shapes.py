@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from quantizer.fidelity import Tally
+from quantizer.judge.sqnr import Tally
 
 
 @pytest.mark.parametrize("order", [1, -1])

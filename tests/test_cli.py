@@ -9,9 +9,9 @@ import onnx
 import pytest
 from helpers import build, normal, weights
 
-from quantizer import commands
+from quantizer.api import commands
+from quantizer.api import comparing as measuring
 from quantizer.cli import main
-from quantizer.comparison import measuring
 
 ROOT = Path(__file__).parents[1]
 QUANTIZE = "quantize m.onnx --warmup data --config c.toml --quiet"

@@ -7,9 +7,10 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 
-from quantizer import ConfigError, QuantizerConfig, QuantizerWarning, QuantParams, config_files
-from quantizer.config_files import parse_setting
-from quantizer.op_table import OpSpec
+from quantizer import ConfigError, QuantizerConfig, QuantizerWarning, QuantParams
+from quantizer.config import config_files
+from quantizer.config.config_files import parse_setting
+from quantizer.ops.op_table import OpSpec
 
 
 @pytest.fixture(autouse=True)

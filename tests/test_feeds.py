@@ -9,8 +9,8 @@ from helpers import build, normal, weights
 from onnxruntime.quantization import CalibrationDataReader
 
 from quantizer import QuantizerConfig, quantize
-from quantizer.errors import DataError
-from quantizer.feeds import count_feeds, read_feeds, read_labelled
+from quantizer.core.errors import DataError
+from quantizer.data.feeds import count_feeds, read_feeds, read_labelled
 
 WHOLE = normal(48, 32)
 PARTS = np.split(WHOLE, 12)

@@ -8,7 +8,7 @@ import pytest
 from helpers import batches, build, kernels, normal, session, sqnr, weights
 
 from quantizer import QuantizerConfig, quantize
-from quantizer.op_table import OP_TABLE, RECURRENT
+from quantizer.ops.op_table import OP_TABLE, RECURRENT
 
 SHAPE = (2, 8, 6, 6)
 CONSTANTS = {

@@ -7,9 +7,9 @@ import pytest
 from helpers import build, weights
 from onnx import helper, numpy_helper
 
-from quantizer.errors import ModelError
-from quantizer.loading import file_size, fingerprint, load_model
-from quantizer.model_checks import MAX_CALL_DEPTH, MAX_SUBGRAPH_DEPTH
+from quantizer.core.errors import ModelError
+from quantizer.core.loading import file_size, fingerprint, load_model
+from quantizer.core.model_checks import MAX_CALL_DEPTH, MAX_SUBGRAPH_DEPTH
 
 SIGNATURE = "g (float[2, 32] x) => (float[2, 32] y)"
 

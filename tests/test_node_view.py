@@ -5,7 +5,7 @@ import pytest
 from helpers import build, weights
 
 from quantizer import ModelError
-from quantizer.node_view import NodeView
+from quantizer.core.node_view import NodeView
 
 
 def view(node, opset=17):

@@ -7,10 +7,10 @@ import pytest
 from helpers import build, normal, op_types, session, weights
 from onnx import helper, numpy_helper
 
-from quantizer.graphs import all_nodes, all_values, constant_of
-from quantizer.loading import load_model
-from quantizer.op_ids import positions, tag_ops
-from quantizer.prepare import prepare
+from quantizer.core.graphs import all_nodes, all_values, constant_of
+from quantizer.core.loading import load_model
+from quantizer.core.op_ids import positions, tag_ops
+from quantizer.passes.prepare import prepare
 
 MATRIX = "g (float[4, 8] x) => (float[4, 8] y)"
 IMAGE = "g (float[2, 4, 6, 6] x) => (float[n, c, h, w] y)"

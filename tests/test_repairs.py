@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from quantizer import QuantizerConfig, quantize
-from quantizer.channel_groups import find_channel_groups, rescale_channels
+from quantizer.passes.channel_groups import find_channel_groups, rescale_channels
+from quantizer.passes.source import load_source
 from quantizer.planning import pose_problem
 from quantizer.propagation import is_pair_safe, to_rows
-from quantizer.source import load_source
 from quantizer.tuning.bias_correction import corrected_bias, mean_error
 from quantizer.tuning.layer_inputs import sample_inputs
 from quantizer.tuning.rounding import round_with_feedback

@@ -11,10 +11,11 @@ import onnx
 import pytest
 from helpers import batches, build, weights
 
-from quantizer import Form, QuantizerConfig, QuantizerError, QuantizerWarning, machine, quantize
+from quantizer import Form, QuantizerConfig, QuantizerError, QuantizerWarning, quantize
 from quantizer.calibration import Histogram
+from quantizer.passes.source import load_source
 from quantizer.report.charts import clipped_share, histogram_chart
-from quantizer.source import load_source
+from quantizer.runtime import cpu as machine
 
 ODD_NAMES = [
     '<script>alert("x")</script><img src=x>',

@@ -6,10 +6,10 @@ import onnx_ir as ir
 import pytest
 from helpers import batches, build, normal, op_types, sqnr
 
-from quantizer.errors import ConfigError, QuantizerWarning
-from quantizer.op_ids import positions, tag_ops
-from quantizer.prepare import prepare
-from quantizer.rewrite import apply_rules, load_rules, parse_rules, replay_rules
+from quantizer.core.errors import ConfigError, QuantizerWarning
+from quantizer.core.op_ids import positions, tag_ops
+from quantizer.passes.prepare import prepare
+from quantizer.passes.rewrite import apply_rules, load_rules, parse_rules, replay_rules
 
 FEEDS = [{"x": normal(2, 8, std=3)}]
 NUMBERS = {"zero": 0.0, "one": 1.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6}

@@ -6,8 +6,8 @@ import pytest
 from helpers import batches, build, normal, op_types, session, sqnr, weights
 
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
-from quantizer.padding import find_masks
-from quantizer.tuning.speed import Stopwatch
+from quantizer.data.padding import find_masks
+from quantizer.tuning.families import Stopwatch
 
 pytestmark = pytest.mark.filterwarnings("error::quantizer.QuantizerWarning")
 

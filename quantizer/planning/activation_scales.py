@@ -9,10 +9,10 @@ from enum import IntEnum
 import onnx_ir as ir
 
 from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_range
-from ..choices import ScaleAlgo
-from ..graphs import constant_of, is_constant, name_of, sole_consumer
-from ..op_table import Role
-from ..ops import Op
+from ..core.choices import ScaleAlgo
+from ..core.graphs import constant_of, is_constant, name_of, sole_consumer
+from ..ops.op import Op
+from ..ops.op_table import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
 from .island import Island
 from .problem import Problem

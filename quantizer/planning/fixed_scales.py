@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import ConfigError, suggest
-from ..graphs import Array, all_values, name_of
-from ..ops import INTEGER_FORMS, Op, drop_forms
+from ..core.errors import ConfigError, suggest
+from ..core.graphs import Array, all_values, name_of
+from ..ops.op import INTEGER_FORMS, Op, drop_forms
+from ..passes.source import Source
 from ..propagation import QuantParams
-from ..source import Source
 
 
 def fix_scales(

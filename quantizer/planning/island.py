@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..graphs import is_constant, name_of, sole_consumer
-from ..op_table import MATRIX_PRODUCTS, Role
-from ..ops import Op
+from ..core.graphs import is_constant, name_of, sole_consumer
+from ..ops.op import Op
+from ..ops.op_table import MATRIX_PRODUCTS, Role
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..calibration import lost_share
-from ..choices import Form, ScaleAlgo
-from ..graphs import is_constant, name_of
-from ..op_table import MATRIX_PRODUCTS, Role
-from ..ops import Op
+from ..core.choices import Form, ScaleAlgo
+from ..core.graphs import is_constant, name_of
+from ..ops.op import Op
+from ..ops.op_table import MATRIX_PRODUCTS, Role
 from ..propagation import QuantParams
 from .activation_scales import Ranges
 from .island import Island

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..choices import Form
-from ..graphs import constant_of, is_constant, name_of
-from ..op_ids import positions
-from ..op_table import Role
-from ..ops import Op
+from ..core.choices import Form
+from ..core.graphs import constant_of, is_constant, name_of
+from ..core.op_ids import positions
+from ..ops.op import Op
+from ..ops.op_table import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps

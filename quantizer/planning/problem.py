@@ -6,13 +6,13 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from ..choices import Form, ScaleAlgo
 from ..config import QuantizerConfig
-from ..op_reading import read_ops
-from ..op_table import Role, op_table
-from ..ops import Op, drop_forms
+from ..core.choices import Form, ScaleAlgo
+from ..ops.op import Op, drop_forms
+from ..ops.op_reading import read_ops
+from ..ops.op_table import Role, op_table
+from ..passes.source import Source
 from ..propagation import QuantParams
-from ..source import Source
 from .fixed_scales import fix_scales
 from .tied_tables import find_tied_tables
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes

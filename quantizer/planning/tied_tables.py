@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..graphs import Array, content_key
-from ..op_table import MATRIX_PRODUCTS
-from ..ops import Op
+from ..core.graphs import Array, content_key
+from ..ops.op import Op
+from ..ops.op_table import MATRIX_PRODUCTS
 from ..plan import SMOOTHING, OpPlan, codes_key
 
 

@@ -1,10 +1,10 @@
 """Chooses the scales of a layer's weights."""
 
 from ..calibration import Histogram
-from ..choices import Form, ScaleAlgo
-from ..graphs import Array, name_of
-from ..op_table import RECURRENT
-from ..ops import Op
+from ..core.choices import Form, ScaleAlgo
+from ..core.graphs import Array, name_of
+from ..ops.op import Op
+from ..ops.op_table import RECURRENT
 from ..propagation import (
     QuantParams,
     is_pair_safe,

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..choices import Form, ScaleAlgo
 from ..config import QuantizerConfig
-from ..errors import ConfigError
-from ..graphs import all_nodes, name_of
-from ..op_ids import OpId, OpIndex, positions
-from ..op_table import Role
-from ..ops import Op
+from ..config.connections import check_rule
+from ..core.choices import Form, ScaleAlgo
+from ..core.errors import ConfigError
+from ..core.graphs import all_nodes, name_of
+from ..core.op_ids import OpId, OpIndex, positions
+from ..ops.op import Op
+from ..ops.op_table import Role
+from ..passes.source import Source
 from ..propagation import QuantParams
-from ..rules import check_rule
-from ..source import Source
 
 Override = dict[str, ScaleAlgo | Form]
 

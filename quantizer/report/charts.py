@@ -8,7 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from ..calibration import Histogram
-from ..fidelity import to_decibels
+from ..judge.sqnr import to_decibels
 from .markup import Markup, tag
 
 _BARS = 96

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ..text import printable
+from ..core.text import printable
 
 
 class Markup(str):

@@ -1,9 +1,9 @@
 """Puts the sections together into one page."""
 
-from ..findings import Findings
-from .accuracy import accuracy_sections
-from .forms import forms_section, speed_section
+from .error_sections import accuracy_sections
+from .findings import Findings
 from .markup import Markup, fold, join, tag
+from .op_sections import forms_section, speed_section
 from .style import STYLE
 from .verdict import Verdict
 from .wording import in_bytes, in_decibels, size_share, verdict_lines

@@ -7,9 +7,9 @@ from typing import Any
 
 import onnx
 
-from ..files import PathLike, replacing
-from ..findings import Findings
-from ..text import printable
+from ..core.atomic import PathLike, replacing
+from ..core.text import printable
+from .findings import Findings
 from .page import render_page
 from .verdict import Verdict, reach_verdict
 from .wording import headline, verdict_lines

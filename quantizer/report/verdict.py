@@ -8,14 +8,14 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import EncodeError  # type: ignore[import-untyped,unused-ignore]
 
-from ..choices import Form
-from ..fidelity import to_decibels
-from ..findings import Findings
-from ..graphs import MICROSOFT
-from ..machine import describe_cpu
-from ..model_checks import bodies
+from ..core.choices import Form
+from ..core.graphs import MICROSOFT
+from ..core.model_checks import bodies
+from ..judge.sqnr import to_decibels
 from ..plan import OpPlan
-from ..runtime import weight_bytes
+from ..runtime.cpu import describe_cpu
+from ..runtime.sessions import weight_bytes
+from .findings import Findings
 
 
 @dataclass(frozen=True)

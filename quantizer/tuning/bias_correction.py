@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..graphs import Array
+from ..core.graphs import Array
 
 
 def mean_error(errors: Array, steps: Array, inputs: Array) -> Array:

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..choices import Form
-from ..graphs import Feed, feed_bytes
-from ..op_table import RECURRENT
-from ..ops import Op
+from ..core.choices import Form
+from ..core.graphs import Feed, feed_bytes
+from ..ops.op import Op
+from ..ops.op_table import RECURRENT
 from ..plan import SMOOTHING, OpPlan
 from ..planning import Problem
-from ..profiling import profile
-from ..runtime import session_options
+from ..runtime.profiling import profile
+from ..runtime.sessions import session_options
 
 # All in nanoseconds.
 _NODE = 600  # to call one node

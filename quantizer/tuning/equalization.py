@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ..calibration import collect
-from ..channel_groups import ChannelGroup, find_channel_groups
-from ..choices import Form
-from ..graphs import Array, Feed, name_of
-from ..observer import Observer
+from ..core.choices import Form
+from ..core.graphs import Array, Feed, name_of
+from ..core.progress import track
+from ..data.sample import spread
+from ..passes.channel_groups import ChannelGroup, find_channel_groups
+from ..passes.source import equalize_source
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, pose_problem, tensors_to_observe
-from ..progress import track
-from ..runtime import core_count
-from ..sample import spread
-from ..source import equalize_source
+from ..runtime.observer import Observer
+from ..runtime.sessions import core_count
 
 _FEEDS = 32
 # Half-way, since the readers' weights get as uneven as the channels get even.

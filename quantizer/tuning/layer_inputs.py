@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import ml_dtypes
 import numpy as np
 
-from ..choices import Form
-from ..graphs import Array, Feed, name_of
-from ..observer import Observer
-from ..op_table import MATRIX_PRODUCTS, RECURRENT
-from ..ops import Op
-from ..padding import drop_padding, find_masks
+from ..core.choices import Form
+from ..core.graphs import Array, Feed, name_of
+from ..core.progress import track
+from ..data.padding import drop_padding, find_masks
+from ..ops.op import Op
+from ..ops.op_table import MATRIX_PRODUCTS, RECURRENT
 from ..planning import Problem
-from ..progress import track
-from ..runtime import core_count
+from ..runtime.observer import Observer
+from ..runtime.sessions import core_count
 
 _MOST_ROWS, _FEWEST_ROWS = 8192, 256
 _MOST_BYTES = 512 << 20

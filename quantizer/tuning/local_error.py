@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..choices import Form
-from ..emit import BLOCK
-from ..graphs import Array
-from ..ops import Op
+from ..core.choices import Form
+from ..core.graphs import Array
+from ..forms import BLOCK
+from ..ops.op import Op
 from ..propagation import QuantParams, activation_params, to_rows, weight_params
 from .layer_inputs import LayerInput
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..emit import layer_bias, layer_weight
-from ..graphs import Array, name_of
-from ..op_table import RECURRENT
-from ..ops import Op
+from ..core.graphs import Array, name_of
+from ..forms import layer_bias, layer_weight
+from ..ops.op import Op
+from ..ops.op_table import RECURRENT
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 from ..planning import Problem
 from ..propagation import from_rows, to_rows

@@ -5,7 +5,7 @@ It minimizes the layer's error on sampled inputs, and costs nothing at run time.
 
 import numpy as np
 
-from ..graphs import Array
+from ..core.graphs import Array
 from ..propagation import PAIR_LIMIT
 
 _LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square

@@ -12,22 +12,22 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from ..choices import Form, ScaleAlgo
-from ..emit import emit
-from ..fidelity import to_decibels
-from ..graphs import Feed
-from ..judge import Fidelity, Judge
-from ..op_table import Role
+from ..core.choices import Form, ScaleAlgo
+from ..core.graphs import Feed
+from ..data.sample import spread
+from ..forms import emit
+from ..judge.judging import Fidelity, Judge
+from ..judge.sqnr import to_decibels
+from ..ops.op_table import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
-from ..runtime import weight_bytes
-from ..sample import spread
+from ..runtime.sessions import weight_bytes
 from .costs import measure_work, weightless_time
+from .families import Choice, Stopwatch, find_slow_families
 from .layer_inputs import sample_inputs
-from .options import Lister, Option, Unit
 from .repairs import Repairer
 from .sensitivity import measure_options
-from .speed import Choice, Stopwatch, find_slow_families
+from .units import Lister, Option, Unit
 from .user_metric import UserMetric
 
 logger = logging.getLogger(__name__)

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..choices import Form
-from ..emit import emit_switchboard
-from ..graphs import Feed
-from ..judge import Judge
+from ..core.choices import Form
+from ..core.graphs import Feed
+from ..core.progress import track
+from ..data.sample import spread
+from ..forms import emit_switchboard
+from ..judge.judging import Judge
 from ..plan import OpPlan, Plan
 from ..planning import Problem, share_grid
-from ..progress import track
-from ..sample import spread
-from .options import Option, Unit
 from .repairs import Repairer
+from .units import Option, Unit
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
 _BUDGET = 12e9  # estimated nanoseconds of running the model

@@ -3,8 +3,8 @@ so the weight takes part of their size."""
 
 import numpy as np
 
-from ..choices import Form
-from ..graphs import Array
+from ..core.choices import Form
+from ..core.graphs import Array
 from .local_error import Product, product_error
 
 _STRENGTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

@@ -4,9 +4,9 @@ import math
 
 import onnx_ir as ir
 
-from ..errors import ConfigError
-from ..judge import Judge
-from ..option_types import metric_score
+from ..config.option_types import metric_score
+from ..core.errors import ConfigError
+from ..judge.judging import Judge
 from ..planning import Problem
 
 

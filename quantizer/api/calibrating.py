@@ -1,0 +1,101 @@
+"""Calibrate once, quantize many times: makes a `Calibration`, and takes one up again."""
+
+import uuid
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from ..calibration import Histogram, merge_histograms
+from ..config import QuantizerConfig, own_config
+from ..core.errors import ConfigError, DataError
+from ..core.loading import ModelSource
+from ..core.progress import track
+from ..data.feeds import list_shards
+from ..data.warmup import Warmup
+from ..passes.rewrite import load_rules
+from ..passes.source import Source, load_source, replay_source, rewrite_source
+from ..planning import first_forms, pose_problem, tensors_to_observe
+from ..runtime.observer import Observer, collect_from
+from ..runtime.sessions import core_count
+from .saved_calibration import Calibration
+from .workers import Job, collect_on
+
+
+def calibrate(
+    model: ModelSource,
+    config: QuantizerConfig | None = None,
+    warmup_batches: Any = None,
+    *,
+    executor: Executor | None = None,
+    in_flight: int = 16,
+) -> Calibration:
+    """Collect the statistics that `quantize` needs, whatever rules or exclusions it then gets.
+
+    With an `executor`, its workers run the batches, at most `in_flight` at a time. They read a
+    list or folder of files themselves.
+    """
+    config = own_config(config)
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ConfigError("executor must be a concurrent.futures.Executor.")
+    if not isinstance(in_flight, int) or in_flight < 1:
+        raise ConfigError(f"in_flight must be a whole number of 1 or more, not {in_flight!r}.")
+    source = load_source(model)
+    warmup = Warmup(
+        config.warmup_data if warmup_batches is None else warmup_batches, source, config
+    )
+    warmup.require()
+    source = rewrite_source(source, config, warmup.first)
+    tensors = _every_useful_tensor(source, config)
+    if executor is None:
+        histograms, count = collect_from(
+            warmup, Observer(source.model, tensors, config), core_count()
+        )
+    else:
+        job = _job(model, source, tensors, config)
+        files = list_shards(warmup.data)
+        shards = track(files, "calibrate", config.progress) if len(files) > 1 else warmup
+        histograms, count = dict[str, Histogram](), 0
+        for part, batches in collect_on(executor, job, shards, in_flight):
+            histograms, count = merge_histograms(histograms, part), count + batches
+    names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
+    return Calibration(histograms, count, source.fingerprint, source.rewrites, names)
+
+
+def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
+    """Rules and exclusions only take ops off the integers, so the defaults need the most."""
+    tensors: set[str] = set()
+    for each in (config, QuantizerConfig(custom_ops=config.custom_ops)):
+        problem = pose_problem(source, each)
+        tensors.update(tensors_to_observe(problem, first_forms(problem), before_clamps=True))
+    return sorted(tensors)
+
+
+def _job(model: ModelSource, source: Source, tensors: list[str], config: QuantizerConfig) -> Job:
+    if isinstance(model, onnx.ModelProto):
+        model = model.SerializeToString()
+    elif not isinstance(model, bytes):
+        # Workers need no shared disk for the model, unless its weights are in other files.
+        path = Path(model).absolute()
+        model = path.read_bytes() if path.stat().st_size == source.size else path
+    plain = replace(config, warmup_data=None, metric=None, progress=False)
+    return Job(uuid.uuid4().hex, model, source.rewrites, tensors, plain)
+
+
+def resume_source(source: Source, calibration: Calibration, config: QuantizerConfig) -> Source:
+    """The model as it was when `calibration` was made."""
+    if calibration.fingerprint != source.fingerprint:
+        raise DataError("The calibration was made for another model. Call calibrate() on this one.")
+    wanted = {rule.name for rule in load_rules(config.rewrite_files, config.rewrites)}
+    asked_for = wanted - {
+        rule.name for rule in load_rules((), {}) if rule.name not in config.rewrites
+    }
+    applied = {rewrite.name for rewrite in calibration.rewrites if rewrite.accepted}
+    if differing := sorted((applied - wanted) | (asked_for - set(calibration.rule_names))):
+        raise ConfigError(
+            f"The calibration was made with other rewrite rules ({', '.join(differing)}). Give "
+            "calibrate() and quantize() the same rewrites and rewrite_files."
+        )
+    return replay_source(source, calibration.rewrites)

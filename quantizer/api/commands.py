@@ -1,0 +1,110 @@
+"""What each subcommand does. It returns its result as text and as an object for JSON."""
+
+import json
+import textwrap
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..config import QuantizerConfig
+from ..config.config_files import parse_setting
+from ..core.atomic import PathLike
+from ..core.errors import ConfigError, DataError
+from ..core.text import format_table, printable
+from ..data.feeds.npy import list_files
+from ..plan import Plan
+from .comparing import compare
+from .listing import list_ops
+from .output_checks import beside, check_distinct, check_writable, model_files
+from .quantizing import quantize
+
+Answer = tuple[str, dict[str, Any]]
+
+
+def run_quantize(arguments: Namespace) -> Answer:
+    config = _config(arguments)
+    plan = None if arguments.plan is None else Plan.load(arguments.plan)
+    named = {"model": arguments.output, "report": arguments.report, "plan": arguments.save_plan}
+    files = {kind: path for kind, path in named.items() if path is not None}
+    _check_outputs(files, _inputs(arguments, config), config.dump_dir)
+    try:
+        result = quantize(arguments.model, config if plan is None else plan)
+    except DataError:
+        if config.warmup_data is not None:
+            raise
+        raise DataError("This model needs warm-up data. Pass --warmup DATA.") from None
+    result.save(files["model"])
+    if "plan" in files:
+        result.plan.save(files["plan"])
+    if "report" in files:
+        result.report.save(files["report"])
+    written = printable(f"Wrote {', '.join(files.values())}")
+    return f"{result.report}\n{written}", result.report.to_dict() | {"files": files}
+
+
+def _config(arguments: Namespace) -> QuantizerConfig:
+    """The command line beats the config file."""
+    if arguments.plan is not None and (arguments.warmup or arguments.config or arguments.set):
+        raise ConfigError("--plan repeats earlier choices, so drop --warmup, --config and --set.")
+    file = arguments.config
+    config = QuantizerConfig() if file is None else QuantizerConfig.load(file)
+    for setting in arguments.set:
+        config.set(*parse_setting(setting))
+    if arguments.warmup is not None:
+        config.warmup_data = Path(arguments.warmup)
+    if arguments.quiet:
+        config.progress = False
+    return config
+
+
+def _inputs(arguments: Namespace, config: QuantizerConfig) -> list[PathLike]:
+    data = config.warmup_data or []
+    paths = data if isinstance(data, list | tuple) else [data]
+    inputs: list[PathLike] = [file for path in paths for file in list_files(Path(path))]
+    inputs += [*model_files(arguments.model), *config.rewrite_files, *config.custom_op_libraries]
+    if arguments.config is not None:
+        inputs.append(arguments.config)
+    if arguments.plan is not None:
+        inputs += [arguments.plan, beside(arguments.plan, ".npz")]
+    return inputs
+
+
+def _check_outputs(files: dict[str, str], inputs: list[PathLike], dump_dir: Path | None) -> None:
+    outputs: list[PathLike] = [*files.values(), beside(files["model"], ".data")]
+    if "plan" in files:
+        outputs.append(beside(files["plan"], ".npz"))
+    if dump_dir is not None:
+        outputs += dump_dir.glob("[0-9]-*.onnx")  # a stage's earlier dump may be today's model
+    check_distinct(outputs, inputs)
+    for path in files.values():
+        check_writable(path)
+
+
+def run_compare(arguments: Namespace) -> Answer:
+    comparison = compare(
+        arguments.float_model,
+        arguments.int8_model,
+        Path(arguments.data),
+        threads=arguments.threads,
+        progress=not arguments.quiet,
+    )
+    return str(comparison), comparison.to_dict()
+
+
+def run_ops(arguments: Namespace) -> Answer:
+    ops = list_ops(arguments.model)
+    rows = [(str(op.id), op.op_type, "yes" if op.quantizable else "no", op.name) for op in ops]
+    table = format_table([("ID", "Type", "Quantizable", "Name"), *rows])
+    return table, {"ops": list(map(asdict, ops))}
+
+
+def run_options(arguments: Namespace) -> Answer:
+    options = [option._asdict() for option in QuantizerConfig.options()]
+    options = json.loads(json.dumps(options, default=list))  # sets become lists
+    entries = [
+        f"{option['name']}: {option['type']} = {json.dumps(option['default'])}\n"
+        + textwrap.indent(textwrap.fill(option["doc"], 76), "    ")
+        for option in options
+    ]
+    return "\n".join(entries), {"options": options}

@@ -1,0 +1,27 @@
+"""Lists the ops of the user's model, with the IDs by which a config names them."""
+
+from dataclasses import dataclass
+
+from ..config import QuantizerConfig
+from ..core.loading import ModelSource
+from ..core.op_ids import positions
+from ..passes.source import load_source, replay_source
+from ..planning import pose_problem
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """One node of the user's graph. Its `id` and its `name` both work as an op ID."""
+
+    id: int
+    name: str
+    op_type: str
+    quantizable: bool
+
+
+def list_ops(model: ModelSource) -> list[OpInfo]:
+    """Every node: those of the main graph first, then those of each subgraph."""
+    source = replay_source(load_source(model), ())
+    problem = pose_problem(source, QuantizerConfig())
+    able = {p for op in problem.ops.values() if op.role for p in positions(op.node)}
+    return [OpInfo(op.position, op.name, op.op_type, op.position in able) for op in source.ops]

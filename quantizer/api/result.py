@@ -1,0 +1,59 @@
+"""What `quantize` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ..core.atomic import PathLike, save_model
+from ..plan import Plan
+from ..propagation import QuantParams
+from ..report import Report
+from ..report.findings import Findings
+from ..runtime.sessions import Session, open_session, register_libraries
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantizedModel:
+    """The INT8 model, with the plan that it was made from and its scales by tensor name.
+
+    Internal: the constructor.
+    """
+
+    model: onnx.ModelProto
+    plan: Plan
+    scales: dict[str, QuantParams]
+    _findings: Findings
+
+    @cached_property
+    def report(self) -> Report:
+        """What was done and what it cost. Print it, save its page, or show it in a notebook."""
+        return Report(self.model, self._findings)
+
+    def __repr__(self) -> str:
+        return f"<QuantizedModel: {self.report.headline()}>"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+    def save(self, path: PathLike) -> None:
+        """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""
+        save_model(ir.from_proto(self.model), path)
+
+    def session(
+        self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any
+    ) -> Session:
+        """An onnxruntime session. The arguments are those of `InferenceSession`.
+
+        Without `sess_options`, the config's custom op libraries are loaded.
+        """
+        if providers is not None:
+            arguments["providers"] = providers
+        if sess_options is None:
+            sess_options = ort.SessionOptions()
+            register_libraries(sess_options, self._findings.problem.config.custom_op_libraries)
+        return open_session(ir.from_proto(self.model), sess_options, **arguments)

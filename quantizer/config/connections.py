@@ -1,0 +1,78 @@
+"""Which scale algorithm may be set on which connection, and how each is spelled."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+import onnx
+
+from ..core.choices import ScaleAlgo
+from ..core.errors import ConfigError, suggest
+from ..core.schemas import find_schema
+from ..ops.op_table import RECURRENT, OpSpec
+
+PER_CHANNEL = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN)
+
+
+def spelled(name: str, known: Collection[str]) -> str:
+    """The one known name that differs from `name` only in letter case, or else `name`."""
+    if name in known:
+        return name
+    matches = {candidate for candidate in known if candidate.lower() == name.lower()}
+    return matches.pop() if len(matches) == 1 else name
+
+
+def find_spec(op_type: str, specs: Iterable[OpSpec]) -> OpSpec:
+    by_type = {spec.op_type: spec for spec in specs}
+    spec = by_type.get(spelled(op_type, by_type))
+    if spec is None:
+        raise ConfigError(
+            f"{op_type!r} is no op type that can be quantized. {suggest(op_type, by_type)}"
+        )
+    return spec
+
+
+def spelled_connection(connection: str, *specs: OpSpec) -> str:
+    if re.fullmatch(r"(in|out)put\d+", connection.lower()):
+        return connection.lower()
+    return spelled(connection, [name for spec in specs for name in _connections(spec)])
+
+
+def spelled_spec(spec: OpSpec) -> OpSpec:
+    """A user's row for a standard op, with the names that its schema has."""
+    if not spec.domain and find_schema(spec.op_type) is None:
+        standard = [schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain]
+        spec = replace(spec, op_type=spelled(spec.op_type, standard))
+    return replace(spec, data=tuple(spelled_connection(name, spec) for name in spec.data))
+
+
+def _has_connection(spec: OpSpec, connection: str) -> bool:
+    if find_schema(spec.op_type, spec.domain) is None:
+        return re.fullmatch(r"(in|out)put\d+", connection) is not None
+    return connection in _connections(spec)
+
+
+def _connections(spec: OpSpec) -> list[str]:
+    schema = find_schema(spec.op_type, spec.domain)
+    if schema is None:
+        return ["input0", "output0"]
+    return [formal.name for formal in (*schema.inputs, *schema.outputs)]
+
+
+def check_rule(spec: OpSpec, connection: str, algo: ScaleAlgo) -> str:
+    """Return the connection as the schema spells it."""
+    connection = spelled_connection(connection, spec)
+    if not _has_connection(spec, connection):
+        known = _connections(spec)
+        raise ConfigError(
+            f"{spec.op_type} has no connection {connection!r}, only {', '.join(known)}. "
+            + suggest(connection, known)
+        )
+    if algo in PER_CHANNEL and connection not in spec.weights:
+        raise ConfigError(
+            f"{algo} is for weights, and {spec.op_type}'s {connection} is none. "
+            "Use MAX, KL, PERCENTILE or MSE."
+        )
+    if algo is ScaleAlgo.MAX_CH_RNN and spec.op_type not in RECURRENT:
+        raise ConfigError(f"{algo} is for {', '.join(RECURRENT)}. Use MAX_CH for {spec.op_type}.")
+    return connection

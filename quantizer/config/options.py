@@ -1,0 +1,299 @@
+"""What the user asks for. Each option is typed, checked and documented here, once."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from ..core.atomic import PathLike
+from ..core.choices import Effort, Form, ScaleAlgo, Target
+from ..core.errors import ConfigError, QuantizerWarning, suggest
+from ..core.op_ids import OpId
+from ..ops.op_table import MATRIX_PRODUCTS, OpSpec, op_table
+from ..propagation import QuantParams
+from . import config_files
+from . import option_types as types
+from .connections import check_rule, find_spec, spelled_connection
+
+Progress = Callable[[str, int, int | None], object]
+
+
+class Option(NamedTuple):
+    """One option, as a listing shows it."""
+
+    name: str
+    type: str
+    default: Any
+    doc: str
+
+
+def _option(default: object, read: Callable[[Any], object], doc: str) -> Any:
+    """`read` checks a value and returns a copy of it in its stored type."""
+    return field(default=default, metadata={"read": read, "doc": doc})
+
+
+@dataclass(kw_only=True)
+class QuantizerConfig:
+    """The options of `quantize`. A wrong name or value is a `ConfigError` when it is set."""
+
+    # First, because the rules may name these ops.
+    custom_ops: tuple[OpSpec, ...] = _option(
+        (), types.custom_ops, "Your own op-table rows, such as one that declares an op immutable."
+    )
+    rules: dict[str, dict[str, ScaleAlgo]] = _option(
+        (), types.rules, "`{op type: {connection: algorithm}}`, laid over the default rules."
+    )
+    default_scale_algo: ScaleAlgo = _option(
+        ScaleAlgo.MAX,
+        types.activation_algo,
+        "The algorithm for the activations of ops without a weight, where you set no rule.",
+    )
+    percentile: float = _option(
+        99.99,
+        types.number(above=50, at_most=100),
+        "The percentage of non-zero values that PERCENTILE keeps.",
+    )
+    enabled_op_types: set[str] = _option(
+        (), types.names, "The op types that may be quantized. Empty means all."
+    )
+    excluded_op_ids: set[OpId] = _option(
+        (), types.op_ids, "Ops that stay float, by name, glob or position."
+    )
+    overrides: dict[OpId, dict[str, ScaleAlgo | Form]] = _option(
+        (),
+        types.overrides,
+        "`{op ID or glob: {connection: algorithm, 'form': form}}` for single ops. A later entry "
+        "beats an earlier one, and a name or position beats a glob.",
+    )
+    scales: dict[str, QuantParams] = _option(
+        (), types.scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
+    )
+    warmup_data: Any = _option(None, types.data, "The warm-up data, if the call does not pass it.")
+    warmup_batch_size: int | None = _option(
+        None,
+        types.optional(types.count),
+        "Rows in each batch that a whole array is cut into. By default the model's fixed batch "
+        "size; else a large array is cut if the model names its batch axis, and any other is one "
+        "batch.",
+    )
+    effort: Effort = _option(
+        Effort.BALANCED,
+        Effort,
+        "`fast` applies the rules in one pass and checks the result. `balanced` also chooses "
+        "forms and ranges by measurement.",
+    )
+    target: Target = _option(
+        Target.CPU,
+        Target,
+        "`cpu` uses what is fastest on onnxruntime; `portable` writes only standard ONNX ops.",
+    )
+    min_sqnr_db: float = _option(
+        20.0, types.number(), "The fidelity aimed at. A result below it comes with a warning."
+    )
+    metric: Callable[[Any], float] | None = _option(
+        None,
+        types.optional(types.function),
+        "Your own score of an onnxruntime session, higher being better. With `max_drop`, it "
+        "decides what is accurate enough.",
+    )
+    max_drop: float | None = _option(
+        None, types.optional(types.number()), "How far `metric` may fall, in its own units."
+    )
+    threads: int = _option(1, types.count, "The threads that the model is timed on.")
+    timing: bool = _option(
+        True,
+        types.flag,
+        "Whether tuning times the model on this machine. Without it, every run here gives the same "
+        "bytes.",
+    )
+    batch_independent: bool = _option(
+        False,
+        types.flag,
+        "Forbids per-tensor dynamic scales, by which a sample's result depends on its batch. "
+        "LSTM and GRU have no other integer form.",
+    )
+    state_links: dict[str, str] | None = _option(
+        None,
+        types.optional(types.table_of(types.text, "{input name: output name}")),
+        "`{input: output}` for a streaming model's state. By default they are found from names "
+        "and shapes; `{}` means none.",
+    )
+    memory_budget_mb: int = _option(
+        1024,
+        types.count,
+        "The most room that the activations being calibrated may take at once. Past it, the "
+        "model runs in consecutive parts.",
+    )
+    rewrite_files: tuple[Path, ...] = _option(
+        (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."
+    )
+    rewrites: dict[str, bool] = _option(
+        (), types.switches, "`{rule name: on or off}`. Every rule is on by default."
+    )
+    custom_op_libraries: tuple[Path, ...] = _option(
+        (), types.paths, "Shared libraries with the model's custom ops, for onnxruntime."
+    )
+    dump_dir: Path | None = _option(
+        None, types.optional(types.path), "A folder that gets the graph after each stage."
+    )
+    progress: bool | Progress = _option(
+        True,
+        types.progress,
+        "Whether to show progress bars, or a callback `(stage, done, total)` in their place.",
+    )
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        for name in options:
+            _reader(name)
+        return super().__new__(cls)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, self._read(name, value))
+
+    def __copy__(self) -> Self:
+        """A copy shares no table or set with the original."""
+        return replace(self)
+
+    @classmethod
+    def options(cls) -> tuple[Option, ...]:
+        """The name, type, default and description of every option."""
+        defaults = cls()
+        return tuple(
+            Option(name, _type_name(option.type), getattr(defaults, name), option.metadata["doc"])
+            for name, option in _FIELDS.items()
+        )
+
+    def get(self, name: str) -> Any:
+        """The value of an option, named in any letter case."""
+        return getattr(self, find_option(name).name)
+
+    def set(self, name: str, value: object) -> None:
+        """Set an option. A dotted name, such as `rules.Conv.X`, sets one entry of a table."""
+        head, dot, keys = types.text(name).partition(".")
+        option = find_option(head)
+        if dot:
+            try:
+                entry = config_files.nest(keys, value, option.type)
+            except ConfigError as error:
+                raise ConfigError(f"{option.name}: {error}") from None
+            current = self._read(option.name, self.get(head))
+            value = _merged(current, self._read(option.name, entry))
+        setattr(self, option.name, value)
+
+    def save(self, path: PathLike) -> None:
+        """Write a .toml or .json file. Callables and in-memory data are left out, with a warning.
+
+        Paths inside the file's folder are written relative to it. A key of `overrides` that is
+        a position is written as "#3".
+        """
+        values = vars(replace(self))
+        kept = {n: v for n, v in values.items() if config_files.can_save(v, _FIELDS[n])}
+        try:
+            config_files.write_options(path, kept, _FIELDS)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+        if left_out := ", ".join(name for name in values if name not in kept):
+            message = (
+                f"{path} is saved without {left_out}: a file cannot hold callables or "
+                "in-memory data. Set them again after loading."
+            )
+            warnings.warn(message, QuantizerWarning, stacklevel=2)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a .toml or .json file. Relative paths in it start from the file's folder."""
+        try:
+            return cls(**config_files.read_options(path, _FIELDS))
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    def _read(self, name: str, value: object) -> Any:
+        read = _reader(name)
+        try:
+            return self._against_op_table(name, read(value))
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+
+    def _against_op_table(self, name: str, value: Any) -> Any:
+        """Check the op types and connections in a value, and spell them as their schemas do."""
+        if name == "enabled_op_types":
+            return {self._spec(op_type).op_type for op_type in value}
+        if name == "rules":
+            return types.unique(self._rule(op_type, algos) for op_type, algos in value.items())
+        if name == "overrides":  # only the model can tell which op type each one is for
+            specs = op_table(self.custom_ops).values()
+            keys = {key for entry in value.values() for key in entry} - {"form"}
+            names = {key: spelled_connection(key, *specs) for key in keys}
+            return {
+                op_id: types.unique((names.get(key, key), choice) for key, choice in entry.items())
+                for op_id, entry in value.items()
+            }
+        return value
+
+    def _rule(self, op_type: str, algos: dict[str, ScaleAlgo]) -> tuple[str, dict[str, ScaleAlgo]]:
+        spec = self._spec(op_type)
+        return spec.op_type, types.unique((check_rule(spec, c, a), a) for c, a in algos.items())
+
+    def _spec(self, op_type: str) -> OpSpec:
+        return find_spec(types.text(op_type), op_table(self.custom_ops).values())
+
+    def set_scale_algo(self, op_type: str, connection: str, algo: ScaleAlgo | str) -> None:
+        """Set the rule for one connection, named as in the op's ONNX schema."""
+        self.set(f"rules.{op_type}", {connection: algo})
+
+    def scale_algo(self, op_type: str, connection: str) -> ScaleAlgo:
+        """The algorithm in force for one connection: your rule, or else the default."""
+        spec = self._spec(op_type)
+        op_type, connection = spec.op_type, check_rule(spec, types.text(connection), ScaleAlgo.NONE)
+        if connection in self.rules.get(op_type, {}):
+            return ScaleAlgo(self.rules[op_type][connection])
+        if connection in spec.weights:
+            return ScaleAlgo.MAX_CH
+        if op_type in ("Conv", *MATRIX_PRODUCTS) and connection != spec.bias:
+            return ScaleAlgo.KL
+        return self.default_scale_algo
+
+
+_FIELDS = {option.name: option for option in fields(QuantizerConfig)}
+
+
+def find_option(name: str) -> Field[Any]:
+    return _FIELDS[types.field_name(name, _FIELDS, "option")]
+
+
+def _reader(name: str) -> Any:
+    if name not in _FIELDS:
+        raise ConfigError(f"There is no option {name!r}. {suggest(name, _FIELDS)}")
+    return _FIELDS[name].metadata["read"]
+
+
+def _type_name(annotation: object) -> str:
+    name = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return re.sub(r"(\w+\.)+(?=\w)", "", name)
+
+
+def _merged(old: object, new: object) -> object:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+
+
+def own_config(config: object) -> QuantizerConfig:
+    """A copy, which also checks the tables and sets that were edited in place."""
+    if config is None:
+        return QuantizerConfig()
+    if not isinstance(config, QuantizerConfig):
+        raise ConfigError(
+            f"config must be a QuantizerConfig, not a {type(config).__name__}. Pass "
+            "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
+            "QuantizerConfig.load(path) or, to quantize, Plan.load(path)."
+        )
+    if (config.metric is None) != (config.max_drop is None):
+        raise ConfigError("metric and max_drop work together. Set both, or neither.")
+    if config.max_drop is not None and config.max_drop < 0:
+        raise ConfigError("max_drop is how far the metric may fall, so it must be 0 or more.")
+    if config.metric is not None and config.effort is Effort.FAST:
+        raise ConfigError('metric steers tuning, which effort="fast" skips. Use "balanced".')
+    return replace(config)

@@ -1,0 +1,1 @@
+"""Reads, edits and writes graphs and files."""

@@ -1,0 +1,27 @@
+"""Reports progress: as a tqdm bar, to the user's callback, or not at all."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sized
+from typing import TypeVar
+
+from ..config.options import Progress
+
+T = TypeVar("T")
+
+
+def track(
+    items: Iterable[T], stage: str, progress: bool | Progress, total: int | None = None
+) -> Iterator[T]:
+    total = len(items) if isinstance(items, Sized) else total
+    if callable(progress):
+        progress(stage, 0, total)
+        for done, item in enumerate(items, 1):
+            yield item
+            progress(stage, done, total)
+    elif progress:
+        with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets text
+            from tqdm.auto import tqdm
+
+        yield from tqdm(items, stage, total, leave=False)
+    else:
+        yield from items

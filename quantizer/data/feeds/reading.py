@@ -1,0 +1,163 @@
+"""Tells the forms of data apart, and reads them one batch at a time."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.errors import DataError
+from ...core.graphs import Array, Feed
+from .arrays import as_array, is_array, make_feed
+from .cutting import Cut, plan_cut
+from .naming import label_array, name_inputs
+from .npy import SUFFIXES, list_files, open_file
+from .specs import InputSpec, Shape, specs_of
+
+Specs = Sequence[InputSpec]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One batch as it is, or whole data that may have to be cut."""
+
+    content: Any
+    is_whole: bool
+    file: Path | None = None
+
+
+def read_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -> Iterator[Feed]:
+    """The data as feeds whose arrays nobody else holds. It is read once, as feeds are asked for."""
+    return (feed for feed, _ in read_labelled(data, inputs, batch_size))
+
+
+def read_labelled(
+    data: Any, inputs: Sequence[ir.Value], batch_size: int | None
+) -> Iterator[tuple[Feed, Array | None]]:
+    """Each feed with its label, or with None."""
+    specs = specs_of(inputs)
+    number = 0
+    for part in _parts(data, specs):
+        origin = f" (from '{part.file}')" if part.file else ""
+        for named, label in _batches(part, specs, batch_size, number):
+            feed = make_feed(named, specs, f"Batch {number}{origin}")
+            yield feed, None if label is None else np.array(label, order="C")
+            number += 1
+
+
+def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -> int | None:
+    """How many feeds there will be, where that is known without reading them."""
+    specs = specs_of(inputs)
+    try:
+        if isinstance(data, list | tuple) or _is_path(data) or _is_whole(data):
+            return sum(_count(part, specs, batch_size) for part in _parts(data, specs))
+        return None if hasattr(data, "get_next") else len(data)
+    except (DataError, TypeError, NotImplementedError):  # reading reports what is wrong
+        return None
+
+
+def list_shards(data: Any) -> list[Path]:
+    """The files that `data` names, if it names nothing else."""
+    items = data if isinstance(data, list | tuple) else [data]
+    if not all(_is_path(item) and os.path.exists(item) for item in items):  # noqa: PTH110
+        return []
+    return [file.absolute() for item in items for file in list_files(Path(item))]
+
+
+def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
+    if _is_whole(data):
+        yield _Part(data, is_whole=True)
+        return
+    takes_text = any(spec.dtype == ir.DataType.STRING for spec in specs)
+    for item in [Path(data)] if _is_path(data) else _items(data):
+        is_text = takes_text and isinstance(item, str) and not item.lower().endswith(SUFFIXES)
+        if _is_path(item) and not is_text:
+            yield from (_Part(open_file(file), True, file) for file in list_files(Path(item)))
+        else:
+            yield _Part(item, is_whole=False)
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _is_whole(data: Any) -> bool:
+    if isinstance(data, tuple):  # a tuple of dicts, tuples or paths can only list batches
+        return not all(isinstance(item, Mapping | tuple) or _is_path(item) for item in data)
+    return isinstance(data, Mapping | int | float) or is_array(data)
+
+
+def _items(data: Any) -> Iterator[Any]:
+    if hasattr(data, "get_next"):  # onnxruntime's CalibrationDataReader
+        while (item := data.get_next()) is not None and not (isinstance(item, dict) and not item):
+            yield item
+    elif not isinstance(data, bytes) and any(hasattr(data, m) for m in ("__iter__", "__getitem__")):
+        for item in data:  # `yield from` would close the caller's generator along with ours
+            yield item
+    else:
+        fix = "Call it, and pass what it returns." if callable(data) else ""
+        raise DataError(
+            f"Cannot read batches from a {type(data).__name__}. "
+            + (fix or "Pass a list or generator of batches, an array, a dict of arrays or a path.")
+        )
+
+
+def _batches(
+    part: _Part, specs: Specs, batch_size: int | None, number: int
+) -> Iterator[tuple[dict[str, Any], Array | None]]:
+    where = f"The data file '{part.file}'" if part.file else "The data"
+    named, label = name_inputs(part.content, specs, where if part.is_whole else f"Batch {number}")
+    cut = _cut(part, named, specs, batch_size, where)
+    labels = label_array(label)
+    if cut is None:
+        yield named, labels
+        return
+    arrays = {s.name: as_array(named[s.name], s, where) for s in specs if s.name in named}
+    if labels is not None and labels.shape[:1] != (cut.length,):
+        labels = None
+    for start in cut.starts:
+        pieces = {name: cut.piece(array, start) for name, array in arrays.items()}
+        yield pieces, None if labels is None else cut.piece(labels, start)
+
+
+def _count(part: _Part, specs: Specs, batch_size: int | None) -> int:
+    if not part.is_whole:
+        return 1
+    named, _ = name_inputs(part.content, specs, "The data")
+    cut = _cut(part, named, specs, batch_size, "The data")
+    return 1 if cut is None else len(cut.starts)
+
+
+def _cut(
+    part: _Part, named: Mapping[str, Any], specs: Specs, batch_size: int | None, where: str
+) -> Cut | None:
+    given = [spec for spec in specs if spec.name in named]
+    if not part.is_whole or any(spec.is_sequence for spec in given):
+        return None
+    shapes = {spec.name: _shape(named[spec.name], spec, where) for spec in given}
+    if isinstance(part.content, tuple) and len(specs) == 1 and len(part.content) == 2:
+        _check_is_label(*part.content, specs[0], where)
+    return plan_cut(shapes, specs, batch_size, where)
+
+
+def _shape(value: Any, spec: InputSpec, where: str) -> Shape:
+    shape = getattr(value, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else as_array(value, spec, where).shape
+
+
+def _check_is_label(first: Any, second: Any, spec: InputSpec, where: str) -> None:
+    """A pair of like arrays could be two batches as well as an input and its label."""
+    if not is_array(first) or not is_array(second):
+        return
+    try:
+        one, other = _shape(first, spec, where), _shape(second, spec, where)
+    except DataError:
+        return
+    if len(one) == len(other) and (one[1:] == other[1:] or (spec.dims and spec.takes(other))):
+        raise DataError(
+            f"{where} is a pair of arrays, which is ambiguous. Pass a list if they are two "
+            f"batches, or name them, as in {{{spec.name!r}: ..., 'labels': ...}}."
+        )

@@ -1,0 +1,164 @@
+"""An integer GRU, from standard ops: one integer MatMul for all steps, then a Scan over them.
+
+z, r = Sigmoid(x Wzr + h Rzr)
+n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
+h    = n + z * (h - n)
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import Array, constant_of, is_constant, is_op, name_of
+from ..ops.op import Op
+from ..plan import OpPlan
+from .builder import Builder
+from .operands import layer_bias, layer_codes
+from .products import Matrix, dynamic_product, make_matrix
+from .smoothed_input import smoothed_input
+
+# Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
+_HOLD = 1e4
+_MOST_ROWS_A_COLUMN = 2  # so that the projected table takes at most twice the room of a float W
+
+
+def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    table, x = _small_embedding(op.data[0]) or (None, smoothed_input(b, op, plan))
+    lengths, real = op.view.optional("sequence_lens"), None
+    if lengths is not None:  # like the float kernel, stop where the longest sequence ends
+        lengths = b.op("Cast", lengths, to=ir.DataType.INT64)
+        count = b.op("Max", b.op("ReduceMax", lengths), b.ints(1))
+        x, real = b.op("Slice", x, b.ints(0), count), _real_steps(b, count, lengths)
+
+    def project(w: Matrix) -> list[ir.Value]:
+        """The input's share of the gates: that of z and r, and that of n."""
+        size = op.weight("R").shape[2]
+        rows = x if table is None else smoothed_input(b, replace(op, data=[table]), plan)
+        gates = _split(b, dynamic_product(b, rows, w), 2 * size, size)
+        return gates if table is None else [b.op("Gather", part, x) for part in gates]
+
+    scans = [_one_direction(b, op, plan, d, project, real) for d in range(len(op.weight()))]
+    outputs = []
+    if op.view.optional("Y") is not None:
+        y = _stack(b, [scan.outputs[1] for scan in scans], 1)
+        if real is not None:  # padded steps are zero
+            missing = b.op("Sub", _size(b, op.data[0], 0), count)
+            pads = b.op("Mul", missing, b.ints(0, 0, 0, 0, 1, 0, 0, 0))
+            y = b.op("Pad", b.op("Mul", y, b.op("Unsqueeze", real, b.ints(1))), pads)
+        outputs.append(y)
+    if op.view.optional("Y_h") is not None:
+        y_h = _stack(b, [scan.outputs[0] for scan in scans], 0)
+        # So is the state of an empty sequence.
+        outputs.append(y_h if real is None else b.op("Mul", y_h, b.op("Gather", real, b.ints(0))))
+    return outputs
+
+
+def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """The table and the indices, if `x` is looked up in a table of letters or the like.
+
+    The product of such a table is made once, as the runtime loads the model.
+    """
+    lookup = x.producer()
+    if lookup is None or not is_op(lookup, "Gather") or lookup.attributes.get_int("axis"):
+        return None
+    table, indices = lookup.inputs
+    stored = table
+    while stored is not None and (node := stored.producer()) and is_op(node, "Cast", "Mul"):
+        stored = node.inputs[0] if all(map(is_constant, node.inputs[1:])) else None
+    array = constant_of(stored)
+    if table is None or indices is None or array is None or array.ndim != 2:
+        return None
+    return (table, indices) if len(array) <= _MOST_ROWS_A_COLUMN * array.shape[1] else None
+
+
+def _split(b: Builder, value: ir.Value, *sizes: int) -> list[ir.Value]:
+    return list(b.node("Split", value, b.ints(*sizes), outputs=2, axis=-1).outputs)
+
+
+def _size(b: Builder, value: ir.Value, axis: int) -> ir.Value:
+    return b.op("Gather", b.op("Shape", value), b.ints(axis))
+
+
+def _stack(b: Builder, values: list[ir.Value], axis: int) -> ir.Value:
+    parts = [b.op("Unsqueeze", value, b.ints(axis)) for value in values]
+    return parts[0] if len(parts) == 1 else b.op("Concat", *parts, axis=axis)
+
+
+def _index(b: Builder, value: int) -> ir.Value:
+    return b.constant(value, "index", np.int64)
+
+
+def _real_steps(b: Builder, count: ir.Value, lengths: ir.Value) -> ir.Value:
+    """[step, batch, 1]: 1 within a sequence, 0 past its end."""
+    steps = b.op("Range", _index(b, 0), b.op("Squeeze", count), _index(b, 1))
+    within = b.op(
+        "Less", b.op("Unsqueeze", steps, b.ints(1, 2)), b.op("Unsqueeze", lengths, b.ints(1))
+    )
+    return b.op("Cast", within, to=ir.DataType.FLOAT)
+
+
+def _one_direction(
+    b: Builder,
+    op: Op,
+    plan: OpPlan,
+    direction: int,
+    project: Callable[[Matrix], list[ir.Value]],
+    real: ir.Value | None,
+) -> ir.Node:
+    """A Scan that gives the last state and, if the GRU has that output, every state."""
+    every_state = op.view.optional("Y") is not None
+    size = op.weight("R").shape[2]
+    linear = bool(op.view.attribute("linear_before_reset"))
+    biases = layer_bias(op, plan)
+    both = np.zeros(6 * size, np.float32) if biases is None else biases[direction]
+    # Only the part of the bias that r multiplies has to stay inside the loop.
+    inner = np.where(linear & (np.arange(3 * size) >= 2 * size), both[3 * size :], 0)
+    outer = both[: 3 * size] + (both[3 * size :] - inner)
+
+    def matrix(connection: str, gates: slice, bias: Array | None) -> Matrix:
+        params, weight = plan.weights[connection], op.weight(connection)
+        codes = layer_codes(op, plan, connection)[direction, gates].T
+        steps = np.broadcast_to(params.scale, weight.shape[:2])[direction, gates]
+        return make_matrix(
+            b, codes, steps, params.zero_point, bias, name_of(op.weights[connection])
+        )
+
+    def step(h: ir.Value, x_zr: ir.Value, x_n: ir.Value) -> list[ir.Value]:
+        if linear:
+            h_zr, h_n = _split(
+                b, dynamic_product(b, h, matrix("R", slice(None), inner)), 2 * size, size
+            )
+        else:
+            h_zr = dynamic_product(b, h, matrix("R", slice(2 * size), None))
+        z, r = _split(b, b.op("Sigmoid", b.op("Add", h_zr, x_zr)), size, size)
+        if linear:
+            h_n = b.op("Mul", r, h_n)
+        else:
+            h_n = dynamic_product(b, b.op("Mul", r, h), matrix("R", slice(2 * size, None), None))
+        n = b.op("Tanh", b.op("Add", h_n, x_n))
+        state = b.op("Add", n, b.op("Mul", z, b.op("Sub", h, n)))
+        return [state, b.op("Identity", state)] if every_state else [state]
+
+    x_zr, x_n = project(matrix("W", slice(None), outer))
+    if real is not None:
+        padded = b.op("Sub", b.constant(1, "one", np.float32), real)
+        x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
+    backwards = [int(direction == 1 or op.view.attribute("direction") == "reverse")]
+    return b.node(
+        "Scan",
+        *(_first_state(b, op, direction, size), x_zr, x_n),
+        outputs=1 + every_state,
+        body=b.subgraph(step, inputs=3),
+        num_scan_inputs=2,
+        scan_input_directions=backwards * 2,
+        scan_output_directions=backwards if every_state else None,
+    )
+
+
+def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
+    initial = op.view.optional("initial_h")
+    if initial is not None:
+        return b.op("Gather", initial, _index(b, direction))
+    return b.op("ConstantOfShape", b.op("Concat", _size(b, op.data[0], 1), b.ints(size), axis=0))

@@ -1,0 +1,37 @@
+"""Smoothing:  x @ w  ->  (x / s) @ (s * w), with the division inside a norm where one is before."""
+
+import onnx_ir as ir
+
+from ..core.graphs import constant_of, is_op, name_of, sole_consumer
+from ..ops.op import Op
+from ..plan import SMOOTHING, OpPlan
+from .builder import Builder
+
+_SMOOTHS = "smooths"  # marks the output of such a division
+_NORMS = ("LayerNormalization", "RMSNormalization")
+
+
+def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
+    x = op.data[0]
+    if SMOOTHING not in plan.arrays:
+        return x
+    factors = b.constant(1 / plan.arrays[SMOOTHING], f"{name_of(x)}_smoothing")
+    smoothed = b.once(("smoothed", x, factors), lambda: b.op("Mul", x, factors))
+    smoothed.meta[_SMOOTHS] = True
+    return smoothed
+
+
+def fold_smoothing_into_norms(b: Builder) -> None:
+    for norm in b.model.graph:
+        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *_NORMS) else None
+        if mul is None or not mul.outputs[0].meta.get(_SMOOTHS):
+            continue
+        factors = constant_of(mul.inputs[1])
+        terms = [constant_of(value) for value in norm.inputs[1:] if value is not None]
+        if factors is None or any(term is None or term.shape != factors.shape for term in terms):
+            continue
+        for i, term in enumerate(terms, 1):
+            norm.replace_input_with(i, b.constant(factors * term, f"{name_of(norm)}_smoothed"))
+        # The user's name would now promise other values.
+        norm.outputs[0].name = b.name(f"{name_of(norm.outputs[0])}_smoothed")
+        mul.outputs[0].replace_all_uses_with(norm.outputs[0])

@@ -1,0 +1,105 @@
+"""Static INT8:  op(x, w, b)  ->  DQ(Q(op(DQ(Q(x)), DQ(int8 w), DQ(int32 b)))).
+
+onnxruntime fuses each such group into one integer kernel.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import Array, name_of
+from ..ops.op import Op
+from ..ops.op_table import Role
+from ..plan import OpPlan
+from ..propagation import QuantParams
+from .builder import Builder
+from .operands import layer_bias, layer_codes
+
+
+def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    ((connection, params),) = plan.weights.items()
+    source = op.weights[connection]
+    x, input_params = b.on_grid(op.data[0]), b.scales[name_of(op.data[0])]
+    codes = b.weight_codes(layer_codes(op, plan, connection), source)
+    inputs = [x, b.dequantize(codes, params, name_of(source))]
+    bias = layer_bias(op, plan)
+    if bias is not None:
+        inputs.append(_int32_bias(b, bias, input_params, params))
+    if op.op_type == "MatMul":
+        y = b.copy(op.node, *inputs[:2]).outputs[0]
+        y = y if bias is None else b.op("Add", y, inputs[2])
+    else:
+        y = b.copy(op.node, *inputs).outputs[0]
+    if plan.writes_codes:
+        return [b.round_trip(y, name_of(op.outputs[0]))]
+    return [b.fence(y) if _readers_stop_fusion(b, op) else y]
+
+
+def _readers_stop_fusion(b: Builder, op: Op) -> bool:
+    """Whether the runtime would leave a layer that writes floats on a float kernel."""
+    readers = {node.op_type for node in op.outputs[0].consumers()}
+    return (
+        name_of(op.outputs[0]) in b.scales  # a Q beside other readers
+        or not readers.isdisjoint(("Relu", "Clip"))  # it then expects a Q after the clamp
+        or "Expand" in readers  # it may drop this one, and so meet any other
+        or (op.bias is None and "Add" in readers)  # the two would become a float Gemm
+    )
+
+
+def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.Value:
+    step = x.scale * w.scale
+    codes = np.rint(bias.astype(np.float64) / step).astype(np.int32)
+    return b.op(
+        "DequantizeLinear",
+        b.constant(codes, f"{b.scope}_bias"),
+        b.constant(step, f"{b.scope}_bias_scale"),
+        b.constant(np.zeros(np.shape(step), np.int32), "bias_zero_point"),
+        axis=None if w.axis is None else 0,
+        domain=b.qdq_domain,
+    )
+
+
+def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
+    if op.grid is not None:
+        return _imported_pair(b, op)
+    if _keeps_codes(b, op):
+        name = name_of(op.outputs[0])
+        return [b.restore(_clamp(b, b.codes(op.data[0]), op.bounds, b.scales[name]), name)]
+    inputs = [b.on_grid(v) if v is not None and v in op.data else v for v in op.node.inputs]
+    node = b.copy(op.node, *inputs)
+    if op.op_type == "AveragePool":
+        node.attributes.pop("dilations", None)  # all 1, but the kernel rejects the attribute
+    outputs = [value for value in node.outputs if value.name]
+    return [b.round_trip(new, name_of(old)) for old, new in zip(op.outputs, outputs, strict=True)]
+
+
+def _imported_pair(b: Builder, op: Op) -> list[ir.Value]:
+    """A Q/DQ pair of the user's model, written as unsigned codes and merged with our own."""
+    x, names = op.node.inputs[0], [name_of(value) for value in op.outputs]
+    assert x is not None
+    own = b.scales.get(name_of(x))
+    return [
+        b.restore(b.codes(x), name)
+        if own is not None and replace(own, origin=b.scales[name].origin) == b.scales[name]
+        else b.round_trip(x, name)
+        for name in names
+    ]
+
+
+def _keeps_codes(b: Builder, op: Op) -> bool:
+    """Whether the op can vanish: its output is its input's codes, at most clamped."""
+    if op.role is Role.RESCALING or op.op_type not in ("Identity", "Mul", "Relu", "Clip"):
+        return False
+    before, after = b.scales[name_of(op.data[0])], b.scales[name_of(op.outputs[0])]
+    same_step = np.isclose(before.scale * op.factor, after.scale, rtol=1e-6, atol=0)
+    return bool(same_step and before.zero_point == after.zero_point)
+
+
+def _clamp(
+    b: Builder, codes: ir.Value, bounds: tuple[float, float], params: QuantParams
+) -> ir.Value:
+    low, high = params.quantize(np.array(bounds, np.float64))
+    if (low, high) == (0, 255):
+        return codes
+    return b.op("Clip", codes, b.constant(low, "low"), b.constant(high, "high"))

@@ -1,0 +1,52 @@
+"""INT8 storage, float arithmetic:  op(x, w)  ->  op(x, Cast(int8 w) * scale).
+
+onnxruntime folds Cast and Mul when it loads the model; a DequantizeLinear would run on every call.
+"""
+
+import onnx_ir as ir
+
+from ..core.graphs import name_of
+from ..ops.op import Op
+from ..plan import SMOOTHING, OpPlan
+from .builder import Builder
+from .operands import layer_codes
+from .unquantized import fenced
+
+_LARGE_TABLE = 1 << 16  # values; a smaller one is not worth three more ops on every call
+
+
+def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    restored = {}
+    for connection, params in plan.weights.items():
+        source, weight = op.weights[connection], op.weight(connection)
+        codes = b.weight_codes(layer_codes(op, plan, connection), source)
+        steps = b.constant(params.steps(weight.ndim), f"{name_of(source)}_scale")
+        if (
+            op.op_type == "Gather"
+            and op.view.attribute("axis") == 0
+            and weight.size >= _LARGE_TABLE
+        ):
+            return [_unsmoothed(b, _look_up(b, op, codes, steps, params.axis), plan)]
+        restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
+        restored[source] = _unsmoothed(b, restored[source], plan)
+    inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
+    outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
+    return [b.op("Add", outputs[0], op.bias)] if op.absorbed else outputs
+
+
+def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:
+    return b.op("Mul", b.op("Cast", codes, to=ir.DataType.FLOAT), steps)
+
+
+def _unsmoothed(b: Builder, rows: ir.Value, plan: OpPlan) -> ir.Value:
+    """A table that shares the codes of a smoothed product has to undo the smoothing."""
+    if SMOOTHING not in plan.arrays:
+        return rows
+    return b.op("Mul", rows, b.constant(1 / plan.arrays[SMOOTHING], f"{b.scope}_smoothing"))
+
+
+def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | None) -> ir.Value:
+    """An embedding gathers the codes first, so that the table stays INT8 in memory too."""
+    indices = op.view.value("indices")
+    rows = b.copy(op.node, codes, indices).outputs[0]
+    return _restore(b, rows, b.op("Gather", steps, indices) if axis == 0 else steps)

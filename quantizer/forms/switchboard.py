@@ -1,0 +1,59 @@
+"""A float model in which an extra input switches layers to their INT8 forms.
+
+One session of it measures what each choice does to the model's outputs, on the real kernels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import name_of
+from ..ops.op import Op
+from ..ops.op_reading import read_ops
+from ..ops.op_table import op_table
+from ..plan import OpPlan, Plan
+from .builder import Builder
+from .form_table import write_layer
+
+
+def emit_switchboard(
+    prepared: ir.Model, plan: Plan, probes: Sequence[Sequence[OpPlan]]
+) -> tuple[ir.Model, str]:
+    """The model, and the name of its extra input: one boolean for each probe.
+
+    `plan` lends its scales to the probes' static layers.
+    """
+    model = prepared.clone()
+    ops = read_ops(model, op_table(plan.custom_ops), plan.target)
+    b = Builder(model, plan.scales, plan.target)
+    switches = ir.val(b.name("switches"), ir.DataType.BOOL, [len(probes)])
+    model.graph.inputs.append(switches)
+    outputs = list(model.graph.outputs)
+    for number, probe in enumerate(probes):
+        for layer in probe:
+            b.scope = layer.name
+            switch = b.op("Gather", switches, b.constant(number, "probe", np.int64))
+            _add_switch(b, ops[layer.name], layer, switch)
+    for old, new in zip(outputs, model.graph.outputs, strict=True):
+        old.name, new.name = new.name, old.name
+    return model, name_of(switches)
+
+
+def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
+    """outputs  ->  If(switch, the form, else the outputs), for all who read them."""
+    last = op.outputs[0].producer()
+    assert last is not None and last.graph is not None
+    readers = [list(value.uses()) for value in op.outputs]
+    on = b.subgraph(lambda: write_layer(b, op, layer))
+    off = b.subgraph(lambda: [b.op("Identity", value) for value in op.outputs])
+    choice = b.node("If", switch, outputs=len(op.outputs), then_branch=on, else_branch=off)
+    last.graph.insert_after(last, b.take())
+    for old, new, uses in zip(op.outputs, choice.outputs, readers, strict=True):
+        for node, index in uses:
+            node.replace_input_with(index, new)
+        if old.is_graph_output():
+            new.type, new.shape = old.type, old.shape
+            for index, output in enumerate(last.graph.outputs):
+                if output is old:
+                    last.graph.outputs[index] = new

@@ -1,0 +1,63 @@
+"""Walks the graph, and replaces each op with its form."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ..core.choices import Form
+from ..core.errors import ConfigError
+from ..core.graphs import name_of
+from ..ops.op import Op
+from ..ops.op_reading import read_ops
+from ..ops.op_table import Role, op_table
+from ..plan import Plan
+from .builder import Builder
+from .form_table import write_layer
+from .reshapes import merge_reshapes
+from .shared_codes import share_tables
+from .smoothed_input import fold_smoothing_into_norms
+from .static import static_weightless
+from .tidy import tidy
+from .unquantized import keep_float
+
+
+def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
+    model = prepared.clone()
+    float_ops = {op.name for op in plan.ops if op.form is Form.FLOAT}
+    ops = read_ops(model, op_table(plan.custom_ops), plan.target, float_ops)
+    if list(ops) != [op.name for op in plan.ops]:
+        raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
+    b = Builder(model, plan.scales, plan.target)
+    replaced: dict[ir.Value, ir.Value] = {}
+    for decision in plan.ops:
+        op = ops[decision.name]
+        graph = op.node.graph
+        if graph is None:  # absorbed by an earlier op
+            continue
+        b.scope, b.graph = op.name, graph
+        op.data = [replaced.get(value, value) for value in op.data]
+        if decision.form is Form.FLOAT:
+            keep_float(b, op)
+            graph.insert_before(op.node, b.take())
+            continue
+        is_layer = op.role is Role.LAYER
+        outputs = write_layer(b, op, decision) if is_layer else static_weightless(b, op)
+        graph.insert_before(op.node, b.take())
+        replaced.update(_replace(op, outputs))
+    fold_smoothing_into_norms(b)
+    merge_reshapes(b)
+    share_tables(b)
+    tidy(b)
+    return model
+
+
+def _replace(op: Op, outputs: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
+    """The new values take over the names and readers of the old ones."""
+    replaced = dict(zip(op.outputs, outputs, strict=True))
+    for old, new in replaced.items():
+        new.name, new.type, new.shape = name_of(old), old.type, old.shape
+        new.doc_string = old.doc_string
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    assert op.node.graph is not None
+    op.node.graph.remove([op.node, *op.absorbed], safe=True)
+    return replaced

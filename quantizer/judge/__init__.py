@@ -1,0 +1,1 @@
+"""Scores one model against another."""

@@ -1,0 +1,1 @@
+"""Knows each op type."""

@@ -1,0 +1,92 @@
+"""Why an op has no integer kernel. Each check returns the reason, or "" if there is none."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import Array, constant_of, is_constant, is_dequantized
+from ..core.node_view import NodeView
+from .op import Op
+from .op_table import RECURRENT
+
+_DEFAULT_GRU_ACTIVATIONS = ["sigmoid", "tanh"]
+
+
+def unusable_weights(weights: list[ir.Value]) -> str:
+    for value in weights:
+        array = constant_of(value)
+        if is_dequantized(value):
+            return "its weight is already quantized"
+        if array is None:
+            return "it has no constant weight"
+        if array.dtype != np.float32:
+            return f"its weight is {array.dtype}, not float32"
+        if not array.size or not array.ndim:
+            return "its weight is empty"
+        if not np.isfinite([array.min(), array.max()]).all():
+            return "its weight holds infinities or NaN"
+    return ""
+
+
+def no_integer_form(op: Op) -> str:
+    view, bias = op.view, constant_of(op.bias)
+    if op.op_type == "Gather":
+        return "a lookup has no arithmetic to speed up"
+    if op.op_type in ("ConvTranspose", "RNN"):
+        return f"onnxruntime has no integer {op.op_type}"
+    if op.op_type in RECURRENT:
+        return _no_integer_recurrence(view)
+    if op.op_type == "MatMul" and op.weight().ndim != 2:
+        return "the integer kernels take only a 2-D weight"
+    if op.op_type == "Gemm" and (view.attribute("transA") or view.attribute("alpha") != 1):
+        return "the integer kernels take neither transA nor alpha"
+    if op.bias is not None and (bias is None or not is_channel_bias(op, bias)):
+        return "its bias is not one finite constant for each channel"
+    if op.bias is not None and op.op_type == "Gemm" and view.attribute("beta") != 1:
+        return "the integer kernels do not take beta"
+    return ""
+
+
+def _no_integer_recurrence(view: NodeView) -> str:
+    if "layout" in view.node.attributes and view.attribute("layout"):
+        return "the integer form takes only time-major input"
+    if view.op_type == "LSTM":
+        return ""
+    activations = [name.lower() for name in view.attribute("activations") or ()]
+    if activations != _DEFAULT_GRU_ACTIVATIONS * (len(activations) // 2):
+        return "the integer GRU takes only the default activations"
+    if view.attribute("clip") is not None:
+        return "the integer GRU does not take clip"
+    if view.optional("B") is not None and not is_constant(view.optional("B")):
+        return "the integer GRU takes only a constant bias"
+    return ""
+
+
+def is_channel_bias(op: Op, bias: Array) -> bool:
+    return bias.shape == (op.weight().shape[op.axis],) and bool(np.isfinite(bias).all())
+
+
+def no_weightless_kernel(op: Op) -> str:
+    view = op.view
+    if any(value.dtype not in (None, ir.DataType.FLOAT) for value in (*op.data, *op.outputs)):
+        return "it does not work on float32 alone"
+    if not op.data or all(map(is_constant, op.data)):
+        return "it reads only constants"
+    if any(not np.isfinite(a).all() for a in map(constant_of, op.data) if a is not None):
+        return "a constant operand holds infinities or NaN"
+    if op.op_type == "MaxPool" and len(op.outputs) > 1:
+        return "its indices would change with rounding"
+    if op.op_type == "Resize" and view.attribute("mode") != "nearest":
+        return "only a nearest Resize keeps values as they are"
+    if op.op_type == "Resize" and op.node.attributes.get_float("extrapolation_value"):
+        return "it fills in a value of its own"
+    if op.op_type == "Clip" and not all(v is None or is_constant(v) for v in op.node.inputs[1:]):
+        return "its bounds are not constants"
+    return _no_integer_average(op.node) if op.op_type == "AveragePool" else ""
+
+
+def _no_integer_average(node: ir.Node) -> str:
+    if any(dilation != 1 for dilation in node.attributes.get_ints("dilations", ())):
+        return "the integer kernel does not take dilations"
+    if node.attributes.get_int("ceil_mode") and node.attributes.get_int("count_include_pad"):
+        return "the integer kernel miscounts windows that overhang the padding"
+    return ""

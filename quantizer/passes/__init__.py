@@ -1,0 +1,1 @@
+"""Makes one float model from another."""

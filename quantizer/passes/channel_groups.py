@@ -1,0 +1,116 @@
+"""Rescales the channels of inner tensors without changing what the model computes.
+
+Relu, pooling and a sum commute with a positive factor for each channel. So the Convs that write
+such tensors can divide by it, if the layers that read them multiply by it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.choices import Target
+from ..core.edits import Editor
+from ..core.graphs import Array, constant_of, name_of
+from ..ops.op import Op
+from ..ops.op_reading import read_ops
+from ..ops.op_table import MATRIX_PRODUCTS, op_table
+from ..propagation import Link, find_groups
+
+_COMMUTING = ("Add", "AveragePool", "GlobalAveragePool", "LeakyRelu", "MaxPool", "Relu")
+
+
+@dataclass(frozen=True)
+class ChannelGroup:
+    """Tensors whose channels can only be rescaled together."""
+
+    tensors: list[ir.Value]
+    writers: list[Op]
+    readers: list[Op]
+
+
+def find_channel_groups(ops: Mapping[str, Op]) -> dict[str, ChannelGroup]:
+    """By the name of each group's first tensor."""
+    passing = {name: op for name, op in ops.items() if _commutes(op)}
+    links = [Link(name_of(v), name_of(op.outputs[0])) for op in passing.values() for v in op.data]
+    roots = find_groups(links)
+    members: dict[str, dict[ir.Value, None]] = {}
+    for op in ops.values():
+        if op.name in passing or _is_writer(op):
+            for value in (*(op.data if op.name in passing else ()), *op.outputs):
+                members.setdefault(roots.get(name_of(value), name_of(value)), {})[value] = None
+    groups = (_closed_group(list(tensors), ops, passing) for tensors in members.values())
+    return {name_of(group.tensors[0]): group for group in groups if group is not None}
+
+
+def _commutes(op: Op) -> bool:
+    if op.role is None or op.node.domain:
+        return False
+    before = op.data[0].producer() if op.op_type == "Flatten" else None
+    if before is not None and before.op_type == "GlobalAveragePool":
+        return bool(op.view.attribute("axis") == 1)
+    return op.op_type in _COMMUTING
+
+
+def _owns_weight(op: Op) -> bool:
+    return (
+        bool(op.weights) and not op.limit and all(len(v.uses()) == 1 for v in op.weights.values())
+    )
+
+
+def _is_writer(op: Op) -> bool:
+    return op.op_type == "Conv" and _owns_weight(op)
+
+
+def _closed_group(
+    tensors: list[ir.Value], ops: Mapping[str, Op], passing: Mapping[str, Op]
+) -> ChannelGroup | None:
+    """None if anything else writes or reads one of the tensors."""
+    writers, readers = [], []
+    for value in tensors:
+        producer = value.producer()
+        if producer is None or value.is_graph_output():
+            return None
+        if name_of(producer) not in passing:
+            writers.append(ops[name_of(producer)])
+        for op in (
+            ops[name_of(node)] for node in value.consumers() if name_of(node) not in passing
+        ):
+            flat = producer.op_type == "Flatten"
+            if op.op_type not in (MATRIX_PRODUCTS if flat else ("Conv",)) or not _owns_weight(op):
+                return None
+            readers.append(op)
+    if not readers or not all(map(_is_writer, writers)):
+        return None
+    alike = len({(op.weight().ndim, len(op.weight())) for op in writers}) == 1  # no broadcasting
+    return ChannelGroup(tensors, writers, readers) if alike else None
+
+
+def by_input_channel(op: Op, factors: Array) -> Array:
+    """One value for each input channel of a layer, shaped to broadcast over its weight."""
+    weight = op.weight()
+    if op.op_type != "Conv":
+        return np.expand_dims(factors, op.axis)
+    by_group = factors.reshape(op.view.attribute("group"), -1)
+    by_output = np.repeat(by_group, len(weight) // len(by_group), axis=0)
+    return by_output.reshape(by_output.shape + (1,) * (weight.ndim - 2))
+
+
+def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> ir.Model:
+    """A copy in which the tensors of each named group are divided by its factors."""
+    if not factors:
+        return model
+    model = model.clone()
+    groups, editor = find_channel_groups(read_ops(model, op_table(), Target.CPU)), Editor(model)
+    for name, divisors in factors.items():
+        for op in groups[name].writers:
+            weight, bias = op.weight(), constant_of(op.view.optional("B"))
+            editor.set_parameter(
+                op.node, 1, weight / divisors.reshape(-1, *[1] * (weight.ndim - 1))
+            )
+            if bias is not None:
+                editor.set_parameter(op.node, 2, bias / divisors)
+        for op in groups[name].readers:
+            editor.set_parameter(op.node, 1, op.weight() * by_input_channel(op, divisors))
+    return model

@@ -1,0 +1,51 @@
+"""Brings any float model into one plain form that computes the same function. Needs no data."""
+
+import onnx_ir as ir
+
+from ...core.shapes import infer_shapes
+from .affine import fold_affine
+from .constant_folding import fold_constants
+from .constants import lift_constants
+from .dead_code import remove_dead_code
+from .float16 import WAS_FLOAT16, widen_float16
+from .functions import inline_functions
+from .gemm import simplify_gemms
+from .identities import remove_identities
+from .names import make_names_unique
+from .opsets import clean_imports, settle_versions
+
+__all__ = ["WAS_FLOAT16", "fold", "prepare", "remove_dead_code"]
+
+
+def prepare(model: ir.Model) -> ir.Model:
+    """Normalize, then fold. Edits `model` in place."""
+    _normalize(model)
+    fold(model)
+    return model
+
+
+def _normalize(model: ir.Model) -> None:
+    """No functions, sorted nodes, unique names, constants in the main graph, a usable opset."""
+    make_names_unique(model)
+    inline_functions(model)
+    model.graph.sort()
+    lift_constants(model)
+    remove_dead_code(model)
+    clean_imports(model)
+    infer_shapes(model)
+    settle_versions(model)
+    widen_float16(model)
+
+
+def fold(model: ir.Model) -> None:
+    """Compute now what does not depend on the inputs. May be called again after a rewrite."""
+    make_names_unique(model)
+    lift_constants(model)
+    remove_identities(model)
+    fold_constants(model)
+    remove_identities(model)  # a Dropout's mode may be a constant only now
+    remove_dead_code(model)
+    simplify_gemms(model)
+    fold_affine(model)
+    remove_dead_code(model)
+    infer_shapes(model)

@@ -1,0 +1,26 @@
+"""Gives every node and value a name that no other has, in any graph."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ...core.graphs import Namer, all_nodes, all_values, name_of
+
+
+def make_names_unique(model: ir.Model) -> None:
+    """The first holder of a name keeps it, so the main graph goes before its subgraphs."""
+    namer = Namer.of(model)
+    nodes = all_nodes(model)
+    for node in nodes:
+        node.name = node.name or namer(node.op_type)
+    _rename_repeats(nodes, namer)
+    # An output without a name is an optional one that was left out.
+    _rename_repeats([value for value in dict.fromkeys(all_values(model)) if value.name], namer)
+
+
+def _rename_repeats(items: Sequence[ir.Node | ir.Value], namer: Namer) -> None:
+    seen = set()
+    for item in items:
+        if item.name in seen:
+            item.name = namer(name_of(item))
+        seen.add(item.name)

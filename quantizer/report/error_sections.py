@@ -1,0 +1,132 @@
+"""The sections on where accuracy is lost."""
+
+from collections.abc import Iterator
+from itertools import islice, pairwise
+
+from ..core.choices import Form
+from ..core.graphs import name_of
+from ..judge.sqnr import to_decibels
+from ..plan import SMOOTHING, OpPlan
+from .charts import clipped_share, depth_chart, histogram_chart
+from .findings import Findings
+from .markup import Markup, aside, form_tag, join, name_tag, section, table, tag
+from .wording import counted
+
+_LISTED, _EXCLUDED, _HISTOGRAMS = 10, 3, 6
+_TITLE = "What costs the most accuracy"
+
+
+def accuracy_sections(findings: Findings) -> Markup:
+    noises = findings.noise_by_op
+    layers = [op for op in findings.plan.ops if op.name in noises]
+    if not any(noises.values()):
+        return section(_TITLE, aside(_why_no_ranking(findings)))
+    worst = sorted((op for op in layers if noises[op.name]), key=lambda op: -noises[op.name])
+    return join([_ranking(findings, worst), _depth(findings, layers), _tensors(findings, worst)])
+
+
+def _why_no_ranking(findings: Findings) -> str:
+    if not any(op.weights for op in findings.plan.ops):
+        return "No layer was quantized."
+    if not findings.feeds:
+        return "Layers are measured on warm-up batches, and this result was made without any."
+    return "No layer, quantized alone, changes the outputs on the batches that were tried."
+
+
+def _ranking(findings: Findings, worst: list[OpPlan]) -> Markup:
+    noises = findings.noise_by_op
+    total = sum(noises.values())
+    rows = [
+        (
+            name_tag(op.name),
+            op.op_type,
+            form_tag(op.form),
+            f"{to_decibels(noises[op.name]):.1f} dB",
+            _meter(noises[op.name] / total),
+        )
+        for op in worst[:_LISTED]
+    ]
+    # Fewer will do if they carry half of the error.
+    excluded, share = [], 0.0
+    for op in worst[:_EXCLUDED]:
+        if share < 0.5:
+            excluded.append(findings.op_id(op.name))
+            share += noises[op.name] / total
+    together = any(a == b != 0 for a, b in pairwise(noises.values()))
+    return section(
+        _TITLE,
+        aside(
+            "The SQNR at the outputs when one layer alone is quantized, on a few batches."
+            + " Neighbours with equal figures were measured together." * together
+        ),
+        table({"Op": 42, "Type": 13, "Form": 14, "Alone": 10, "Share of the error": 21}, rows),
+        tag(
+            "p",
+            f"To keep the worst in float ({counted(len(excluded), 'layer')}, {share:.0%} of the "
+            "error), at a cost in size and speed, add this line and quantize again:",
+        ),
+        tag("pre", f"config.excluded_op_ids |= {{{', '.join(map(repr, excluded))}}}"),
+        aside("The error is spread widely, so a few exclusions gain little.")
+        if share < 0.25
+        else "",
+    )
+
+
+def _meter(share: float) -> Markup:
+    bar = tag("span", tag("i", style=f"width:{share:.1%}"), class_="meter")
+    return join([bar, f"{share:.1%}"])
+
+
+def _depth(findings: Findings, layers: list[OpPlan]) -> Markup:
+    forms = {op.form for op in layers}
+    return section(
+        "Error along the depth",
+        aside(
+            "Each bar is one layer's own effect at the outputs, in running order; taller is worse. "
+            "The line sums their noise so far. It is an estimate: errors can cancel or compound, "
+            "and ops without weights are left out."
+        ),
+        depth_chart([(op.name, op.form.value, findings.noise_by_op[op.name]) for op in layers]),
+        tag("p", *(form_tag(form) for form in Form if form in forms), class_="legend"),
+    )
+
+
+def _tensors(findings: Findings, worst: list[OpPlan]) -> Markup:
+    figures = [_figure(findings, *pair) for pair in islice(_inputs(findings, worst), _HISTOGRAMS)]
+    if not figures:
+        body = aside("No quantized layer reads a tensor whose range was observed at warm-up.")
+        return section("The worst layers' inputs", body)
+    return section(
+        "The worst layers' inputs",
+        aside(
+            "Values at warm-up, with counts on a log scale. A shaded band is the chosen range."
+            + " Equalized tensors are shown after equalization." * bool(findings.plan.equalization)
+        ),
+        tag("div", *figures, class_="figures"),
+    )
+
+
+def _inputs(findings: Findings, worst: list[OpPlan]) -> Iterator[tuple[OpPlan, str]]:
+    """Each observed tensor that an integer layer reads, with the worst such layer."""
+    seen = set()
+    for op in worst:
+        for name in map(name_of, findings.problem.ops[op.name].data[:1]):
+            histogram = findings.histograms.get(name)
+            if op.form.is_integer and name not in seen and histogram and histogram.count:
+                seen.add(name)
+                yield op, name
+
+
+def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
+    histogram, grid, chosen = findings.histograms[tensor], findings.plan.scales.get(tensor), None
+    if op.form is not Form.STATIC:
+        remark = f"No fixed range: as {op.form}, the layer finds its scales at run time."
+    elif op.input is not None or SMOOTHING in op.arrays or grid is None:
+        remark = "No range is drawn: the layer rescales this tensor and has a grid of its own."
+    else:
+        chosen = low, high = grid.range
+        share = clipped_share(histogram, chosen, (high - low) / 255)
+        clipped = f"about {100 * share:.2g}% of the values" if share else "nothing"
+        remark = f"The range, {low:.3g} to {high:.3g}, clips {clipped}."
+    caption = tag("figcaption", name_tag(tensor), " read by ", name_tag(op.name))
+    return tag("figure", caption, histogram_chart(histogram, chosen), aside(remark))

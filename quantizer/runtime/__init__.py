@@ -1,0 +1,1 @@
+"""Runs, observes and times a model."""

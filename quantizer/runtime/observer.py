@@ -1,0 +1,69 @@
+"""Runs the float model and hands over chosen inner tensors, within the memory budget."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from threading import Lock
+
+import onnx_ir as ir
+
+from ..calibration import Histogram, collect
+from ..config import QuantizerConfig
+from ..core.graphs import Array, Feed, feed_bytes, name_of
+from ..data.padding import drop_padding, find_masks
+from .segments import Segment, cut, find_cuts
+from .sessions import Session, core_count, open_session, run, session_options
+
+Collected = tuple[dict[str, Histogram], int]  # and from how many batches
+
+_REGROWTH = 1.25  # a feed this much larger than any before it may need other cuts
+
+
+class Observer:
+    """Call it with a feed, from up to one thread a core. `masked` leaves out padded positions."""
+
+    def __init__(
+        self, model: ir.Model, tensors: Sequence[str], config: QuantizerConfig, masked: bool = True
+    ) -> None:
+        self._model, self._tensors, self._config, self._masked = model, tensors, config, masked
+        self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
+        self._lock = Lock()
+        self._largest_feed = -1
+        self._cuts: list[int] = []
+        self._parts: list[tuple[Segment, Session]] = []
+
+    def __call__(self, feed: Feed) -> Iterator[tuple[str, Array]]:
+        masks = find_masks(feed) if self._masked else []
+        yield from ((name, drop_padding(feed[name], masks)) for name in self._fed if name in feed)
+        live = dict(feed)
+        for segment, session in self._parts_for(feed):
+            graph = segment.model.graph
+            inputs = {name: live[name] for name in map(name_of, graph.inputs) if name in live}
+            live.update(zip(map(name_of, graph.outputs), run(session, inputs), strict=True))
+            del inputs
+            yield from ((name, drop_padding(live[name], masks)) for name in segment.fetched)
+            live = {name: live[name] for name in segment.handed_on if name in live}
+
+    def _parts_for(self, feed: Feed) -> list[tuple[Segment, Session]]:
+        with self._lock:
+            if feed_bytes(feed) > _REGROWTH * self._largest_feed:
+                budget = (self._config.memory_budget_mb << 20) // core_count()
+                cuts = find_cuts(self._model, self._tensors, feed, budget)
+                if cuts != self._cuts:
+                    segments = cut(self._model, self._tensors, cuts)
+                    self._parts = [(each, self._open(each, len(cuts) == 1)) for each in segments]
+                self._cuts, self._largest_feed = cuts, feed_bytes(feed)
+            return self._parts
+
+    def _open(self, segment: Segment, alone: bool) -> Session:
+        # Unoptimized and on one thread, a tensor's bits depend neither on what else is fetched,
+        # nor on the cuts, nor on the number of cores.
+        options = session_options(optimize=False, libraries=self._config.custom_op_libraries)
+        options.enable_cpu_mem_arena = alone  # an arena would keep each part's memory for itself
+        options.enable_mem_pattern = False
+        return open_session(segment.model, options)
+
+
+def collect_from(feeds: Iterable[Feed], observer: Observer, threads: int) -> Collected:
+    counter = count()
+    counted = (feed for feed, _ in zip(feeds, counter, strict=False))
+    return collect(counted, observer, threads), next(counter)

@@ -1,0 +1,97 @@
+"""Cuts a graph into consecutive parts, so that the tensors fetched from each fit in a budget.
+
+The runtime holds every output until a run ends. Parts hand on only what later ones read, and each
+has its own weights, so nothing is computed or stored twice.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import Feed, is_constant, name_of, subgraphs_of
+from ..core.shapes import infer_shapes
+
+
+@dataclass(frozen=True)
+class Segment:
+    """`fetched` are the tensors asked for; `handed_on` are all that later parts still need."""
+
+    model: ir.Model
+    fetched: list[str]
+    handed_on: set[str]
+
+
+def find_cuts(model: ir.Model, tensors: Sequence[str], feed: Feed, budget: int) -> list[int]:
+    """After how many nodes each part ends. The last ends with the last tensor asked for."""
+    sizes, last_use = _sizes(model, tensors, feed), _last_uses(model.graph)
+    cuts, held, end, untyped_until = [], 0, 0, 0
+    for index, node in enumerate(model.graph):
+        size = sum(sizes.get(name_of(value), 0) for value in node.outputs)
+        # A part's inputs need types, so no cut may cross a tensor that has none.
+        if held and size and held + size > budget and untyped_until < index:
+            cuts.append(index)
+            held = 0
+        held, end = held + size, index + 1 if size else end
+        for value in node.outputs:
+            if not isinstance(value.type, ir.TensorType):
+                untyped_until = max(untyped_until, last_use[value])
+    return [*cuts, end] if end else []
+
+
+def _sizes(model: ir.Model, tensors: Sequence[str], feed: Feed) -> dict[str, int]:
+    """Bytes for this feed. A tensor whose shape cannot be inferred counts as the largest so far."""
+    model, wanted = model.clone(), set(tensors)
+    for value in model.graph.inputs:
+        if isinstance(array := feed.get(name_of(value)), np.ndarray):
+            value.shape = ir.Shape(array.shape)
+    infer_shapes(model)
+    sizes, largest = {}, 1
+    for value in (*model.graph.inputs, *(v for node in model.graph for v in node.outputs)):
+        known = value.shape is not None and value.shape.is_static()
+        size = 4 * math.prod(value.shape.numpy()) if known and value.shape is not None else largest
+        largest = max(largest, size)
+        if value.name in wanted:
+            sizes[name_of(value)] = max(size, 1)
+    return sizes
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value]:
+    """The values of the node's own graph that it or its subgraphs read."""
+    inner = (each for graph in subgraphs_of(node) for each in graph.all_nodes())
+    for reader in (node, *inner):
+        yield from (v for v in reader.inputs if v is not None and v.graph is node.graph)
+
+
+def _last_uses(graph: ir.Graph) -> dict[ir.Value, int]:
+    uses = {value: index for index, node in enumerate(graph) for value in _reads(node)}
+    return defaultdict(int, uses)
+
+
+def cut(model: ir.Model, tensors: Sequence[str], cuts: Sequence[int]) -> Iterator[Segment]:
+    nodes, wanted = list(model.graph)[: cuts[-1] if cuts else 0], set(tensors)
+    last_use = {value: index for index, node in enumerate(nodes) for value in _reads(node)}
+    live: set[ir.Value] = set(model.graph.inputs)
+    for start, end in zip([0, *cuts], cuts, strict=False):
+        part = nodes[start:end]
+        made = [value for node in part for value in node.outputs]
+        read = dict.fromkeys(value for node in part for value in _reads(node))
+        inputs = [value for value in read if value in live]
+        live = {value for value in (*live, *made) if last_use.get(value, -1) >= end}
+        graph = ir.GraphView(
+            inputs,
+            [value for value in made if value in live or value.name in wanted],
+            nodes=part,
+            initializers=[value for value in read if is_constant(value)],
+            opset_imports=dict(model.opset_imports),
+            name="segment",
+        ).clone()
+        for value in graph.inputs:
+            value.shape = None  # the feeds were checked already
+        fetched = [name_of(value) for value in made if value.name in wanted]
+        yield Segment(
+            ir.Model(graph, ir_version=model.ir_version), fetched, set(map(name_of, live))
+        )

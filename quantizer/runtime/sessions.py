@@ -1,0 +1,91 @@
+"""Opens onnxruntime sessions, for models of any size."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from ..core.errors import ConfigError, DataError, ModelError
+from ..core.graphs import Feed
+
+Session = Any  # onnxruntime ships no types
+
+# Past this, a serialized copy in memory costs more than a detour over the disk.
+_IN_MEMORY_BYTES = 1 << 30
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def weight_bytes(model: ir.Model) -> int:
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    return sum(value.const_value.nbytes for value in values if value.const_value is not None)
+
+
+def session_options(
+    *, threads: int = 1, optimize: bool = True, libraries: Sequence[str | Path] = ()
+) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # failures reach the caller as exceptions
+    options.intra_op_num_threads = threads
+    # Spinning threads of an idle session would take the cores from the one being run.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    register_libraries(options, libraries)
+    return options
+
+
+def register_libraries(options: Any, libraries: Sequence[str | Path]) -> None:
+    for library in libraries:
+        try:
+            options.register_custom_ops_library(str(library))
+        except Exception as error:
+            raise ConfigError(
+                f"onnxruntime cannot load {library} from custom_op_libraries: {error}"
+            ) from error
+
+
+def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
+    """A session on the CPU, unless `arguments` names other providers."""
+    arguments.setdefault("providers", ["CPUExecutionProvider"])
+    if weight_bytes(model) < _IN_MEMORY_BYTES:
+        return _load(ir.to_proto(model).SerializeToString(), options, arguments)
+    folder = tempfile.mkdtemp(prefix="quantizer-")
+    try:
+        path = Path(folder, "model.onnx")
+        ir.save(model, path, external_data="model.data", size_threshold_bytes=1024)
+        session = _load(str(path), options, arguments)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    # The session maps the file, and Windows cannot delete a mapped file.
+    weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
+    return session
+
+
+def _load(source: bytes | str, options: Any, arguments: dict[str, Any]) -> Session:
+    try:
+        # The fallback would print, and retry with other providers.
+        return ort.InferenceSession(source, options, enable_fallback=False, **arguments)
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise ModelError(
+            f"onnxruntime cannot load the model: {error}\n"
+            "If it has custom ops, name their shared library in custom_op_libraries."
+        ) from error
+
+
+def run(session: Session, feed: Feed, outputs: Sequence[str] | None = None) -> list[Any]:
+    try:
+        return list(session.run(outputs, feed))
+    except Exception as error:
+        shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
+        raise DataError(f"The model does not run on the batch with {shapes}: {error}") from error

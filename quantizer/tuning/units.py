@@ -1,0 +1,172 @@
+"""Lists the forms that each layer may take, with what each would cost in time and in size."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..core.choices import Form
+from ..core.graphs import name_of
+from ..forms import layer_weight
+from ..ops.op import Op
+from ..ops.op_table import MATRIX_PRODUCTS, RECURRENT
+from ..plan import SMOOTHING, OpPlan, Plan
+from ..planning import Problem, plan_layer
+from ..propagation import recurrent_params, weight_params
+from .costs import Work, layer_time
+from .layer_inputs import LayerInput, Slot
+from .local_error import conv_error, input_grid, product_error, sample_product
+from .smoothing import choose_smoothing
+
+_NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
+
+
+@dataclass(eq=False)
+class Option:
+    """One form for the layers of a unit. `noise` is what it adds at the model's outputs."""
+
+    layers: list[OpPlan]
+    time: float
+    size: float
+    local_error: float | None = None
+    noise: float = 0.0
+
+    @property
+    def form(self) -> Form:
+        return self.layers[0].form
+
+
+@dataclass(eq=False)
+class Unit:
+    """Layers that take their form together. `settled` says why, if there is nothing to choose."""
+
+    ops: list[Op]
+    options: list[Option]
+    settled: str = ""
+    limit: str = ""  # why it has no faster option
+
+    @property
+    def family(self) -> str:
+        op = self.ops[0]
+        kind = "MatMul" if op.op_type in MATRIX_PRODUCTS else op.op_type
+        return f"depthwise {kind}" if op.is_depthwise else kind
+
+
+class Lister:
+    """`by_rules` is the plan that the rules alone give, whose objections still hold."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        by_rules: Plan,
+        work: Mapping[str, Work],
+        seen: Mapping[Slot, LayerInput],
+    ) -> None:
+        self._problem, self._work, self._seen = problem, work, seen
+        self._scales = by_rules.scales
+        self._ruled = {op.name: op for op in by_rules.ops}
+
+    def units(self) -> list[Unit]:
+        units, siblings = [], defaultdict(list)
+        for op in self._problem.layers:
+            wish, ruled = self._problem.wishes[op.name], self._ruled[op.name]
+            if wish.form or ruled.form is Form.FLOAT or (wish.pinned and ruled.form is Form.STATIC):
+                reason = (
+                    "your rule or scale asks for it"
+                    if ruled.form.is_integer and not wish.form
+                    else ruled.reason
+                )
+                units.append(Unit([op], [self._option([op], [ruled])], reason))
+            elif op.name not in self._work and op.node.graph is not self._problem.model.graph:
+                unverified = "unverified: no warm-up batch reaches it"
+                units.append(Unit([op], [self._plain(op, Form.STORAGE)], unverified))
+            elif (
+                op.op_type in MATRIX_PRODUCTS and (op.name, "B") in self._seen and self._is_free(op)
+            ):
+                siblings[op.data[0]].append(op)  # they share one quantized input
+            else:
+                options = [self._plain(op, form) for form in self._forms(op)]
+                objected = Form.STATIC in op.forms and ruled.form is not Form.STATIC
+                units.append(Unit([op], options, limit=ruled.reason if objected else op.limit))
+        units += [Unit(ops, self._products(ops)) for ops in siblings.values()]
+        order = {name: i for i, name in enumerate(self._problem.ops)}
+        return sorted(units, key=lambda unit: order[unit.ops[0].name])
+
+    def _is_free(self, op: Op) -> bool:
+        """Whether the weight's scales are ours to change."""
+        fixed = self._problem.has_fixed_weight(op)
+        return not (fixed or self._problem.is_tied(op) or self._problem.wishes[op.name].algos)
+
+    def _forms(self, op: Op) -> list[Form]:
+        forms = list(op.forms)
+        if self._ruled[op.name].form is not Form.STATIC:
+            forms = [form for form in forms if form is not Form.STATIC]
+        if self._problem.wishes[op.name].algos or self._problem.has_fixed_weight(op):
+            forms.remove(Form.FLOAT)  # the user asked for these weight scales
+        return [form for form in forms if form in self._product_forms([op])]
+
+    def _product_forms(self, ops: list[Op]) -> list[Form]:
+        """The block-wise layout would be a second copy of a table that a lookup shares."""
+        tied = any(op.name in self._problem.tied_tables.values() for op in ops)
+        return [form for form in ops[0].forms if not (tied and form is Form.BLOCKWISE)]
+
+    def _plain(self, op: Op, form: Form) -> Option:
+        ruled = self._ruled[op.name]
+        layer = ruled if ruled.form is form else plan_layer(self._problem, op, form, "")
+        if op.op_type in RECURRENT and form.is_integer and self._is_free(op):
+            layer = self._smooth_recurrent(op, layer)
+        option = self._option([op], [layer])
+        if op.op_type == "Conv" and (op.name, "W") in self._seen and form is not Form.FLOAT:
+            tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
+            grids = [self._scales[name_of(value)] for value in tensors]
+            option.local_error = conv_error(op, self._seen[op.name, "W"], layer.weights["W"], grids)
+        return option
+
+    def _smooth_recurrent(self, op: Op, layer: OpPlan) -> OpPlan:
+        seen = self._seen.get((op.name, "W"))
+        smoothing = (
+            None if seen is None else choose_smoothing(sample_product([op], seen), layer.form)
+        )
+        if smoothing is None:
+            return layer
+        layer = replace(layer, arrays={SMOOTHING: smoothing})
+        params = recurrent_params(layer_weight(op, layer), pair_safe=True)
+        return replace(layer, weights={**layer.weights, "W": params})
+
+    def _products(self, ops: list[Op]) -> list[Option]:
+        product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
+        for form in self._product_forms(ops):
+            smoothing = choose_smoothing(product, form) if ops[0].can_saturate(form) else None
+            layers = []
+            for op in ops:
+                layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
+                layer = replace(layer, input=input_grid(product, form, smoothing))
+                layer = replace(layer, arrays={} if smoothing is None else {SMOOTHING: smoothing})
+                if form is not Form.FLOAT:
+                    params = weight_params(
+                        layer_weight(op, layer), op.axis, pair_safe=op.can_saturate(form)
+                    )
+                    layer = replace(layer, weights=dict.fromkeys(op.weights, params))
+                layers.append(layer)
+            options.append(self._option(ops, layers))
+            options[-1].local_error = product_error(product, form, smoothing)
+        return options
+
+    def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:
+        time = size = 0.0
+        for op, layer in zip(ops, layers, strict=True):
+            time += layer_time(op, layer, self._work.get(op.name, Work()), self._integer_sides(op))
+            for connection, value in op.weights.items():
+                count, params = op.weight(connection).size, layer.weights.get(connection)
+                stored = (
+                    4 * count if params is None else count + 4 * np.size(params.scale) + _NODE_BYTES
+                )
+                size += stored / len(value.uses())
+        return Option(layers, time, size)
+
+    def _integer_sides(self, op: Op) -> tuple[bool, bool]:
+        producer = op.data[0].producer()
+        before = producer is not None and self._ruled[name_of(producer)].writes_codes
+        readers = (self._ruled[name_of(node)] for value in op.outputs for node in value.consumers())
+        return before, any(reader.form is Form.STATIC for reader in readers)
