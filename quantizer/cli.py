@@ -1,5 +1,6 @@
 """The command line: its arguments, its streams and its exit codes."""
 
+import io
 import json
 import os
 import sys
@@ -40,9 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _answer(text: str) -> int:
-    encoding = sys.stdout.encoding or "utf-8"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        sys.stdout.write(text + "\n")
         sys.stdout.flush()
     except OSError:
         # Python flushes again as it exits, and would complain there.

@@ -2,22 +2,33 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .core.archives import read_arrays, write_arrays
+import numpy as np
+
 from .core.atomic import PathLike, replacing
 from .core.choices import Form, Target
 from .core.errors import ConfigError
 from .core.graphs import Array
-from .core.versions import check_version
+from .core.versions import DAMAGE, check_version
 from .ops.op_table import OpSpec
-from .passes.rewrite import Rewrite
+from .passes.channel_groups import EQUALIZE
+from .passes.rewrite import Rewrite, rewrites_of
+from .passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
 from .propagation import QuantParams
 
 _FORMAT = "onnx-int8-quantizer plan"
-_VERSION = 1
+_VERSION = 2
+
+# What the file holds of each class. A new field reaches it only by a new version.
+_PLAIN_OP_KEYS = ("name", "op_type", "reason", "batch_dependent", "writes_codes")
+_GRID_KEYS = ("scale", "zero_point", "dtype", "axis", "origin")
+_SPEC_KEYS = (
+    *("op_type", "role", "data", "weights", "bias", "weight_axis", "kernel", "output_range"),
+    "domain",
+)
 
 # The keys of OpPlan.arrays.
 SMOOTHING = "smoothing"  # what each input channel is divided by
@@ -53,39 +64,48 @@ class OpPlan:
 class Plan:
     """`ops` is in running order. `scales` holds the grid of each activation, by name.
 
-    Internal: `custom_ops`, `rewrites`, `fingerprint`, `equalization` and the constructor.
+    Internal: `custom_ops`, `steps`, `fingerprint`, `weight_marks`, `rewrites`, `equalization` and
+    the constructor.
     """
 
     ops: tuple[OpPlan, ...]
     scales: dict[str, QuantParams] = field(repr=False)
     target: Target
     custom_ops: tuple[OpSpec, ...] = field(repr=False)
-    rewrites: tuple[Rewrite, ...] = field(repr=False)
-    fingerprint: str = field(repr=False)
-    # What the channels of a group of tensors are divided by, under the first tensor's name.
-    equalization: dict[str, Array] = field(default_factory=dict, repr=False)
+    steps: tuple[Step, ...] = field(repr=False)  # from the user's model to the one with these ops
+    fingerprint: str = field(repr=False)  # of the user's model
+    weight_marks: dict[str, float] = field(repr=False)  # by layer, after the steps
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        return rewrites_of(self.steps)
+
+    @property
+    def equalization(self) -> dict[str, Array]:
+        """What the channels of a group of tensors are divided by, under the first tensor's name."""
+        kept = (step for step in self.steps if step.name == EQUALIZE.name and not step.refusal)
+        return {name: factors for step in kept for name, factors in step.arrays.items()}
 
     def save(self, path: PathLike) -> None:
         """Write JSON, atomically. Arrays that tuning derived go to `<path>.npz`."""
-        arrays = {f"{i}.{k}": a for i, op in enumerate(self.ops) for k, a in op.arrays.items()}
-        arrays |= {f"equalization.{i}": a for i, a in enumerate(self.equalization.values())}
-        with replacing(path) as draft:
+        steps, arrays = pack_steps(self.steps)
+        arrays |= {f"{i}.{k}": a for i, op in enumerate(self.ops) for k, a in op.arrays.items()}
+        with replacing(path, _with_arrays_file) as draft:
             if arrays:
-                write_arrays(_arrays_file(draft), arrays)
+                np.savez(_arrays_file(draft), allow_pickle=False, **arrays)
             document = {
                 "format": _FORMAT,
                 "version": _VERSION,
                 "fingerprint": self.fingerprint,
                 "arrays_sha256": _digest(_arrays_file(draft)) if arrays else None,
                 "target": self.target,
-                "custom_ops": [asdict(spec) for spec in self.custom_ops],
-                "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
-                "equalization": list(self.equalization),
-                "scales": _scales_to_json(self.scales),
+                "custom_ops": [_pick(vars(spec), _SPEC_KEYS) for spec in self.custom_ops],
+                "steps": steps,
+                "weight_marks": self.weight_marks,
+                "scales": {name: _grid_to_json(params) for name, params in self.scales.items()},
                 "ops": [_op_to_json(op) for op in self.ops],
             }
-            document["checksum"] = _checksum(document)
-            draft.write_text(json.dumps(document) + "\n", "utf-8")
+            draft.write_bytes(_sealed(document))
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
@@ -99,11 +119,21 @@ class Plan:
                     f"The plan {path} was edited or damaged. Save it again; to change a scale or "
                     "a form, use the options `scales` and `overrides`."
                 )
-            return _plan_from_json(document, _load_arrays(Path(path), document["arrays_sha256"]))
+            return _plan_from_json(document, _load_arrays(Path(path).resolve(), document))
         except OSError as error:
             raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        except DAMAGE as error:
             raise ConfigError(f"The plan {path} is damaged: {error!r}. Save it again.") from error
+
+
+def _sealed(document: dict[str, Any]) -> bytes:
+    return (json.dumps(document | {"checksum": _checksum(document)}) + "\n").encode()
+
+
+def _with_arrays_file(plan: Path, name: str) -> bytes:
+    document = json.loads(plan.read_bytes())
+    del document["checksum"]
+    return _sealed(document | {"arrays_file": name})
 
 
 def _checksum(document: dict[str, Any]) -> str:
@@ -123,50 +153,61 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _load_arrays(path: Path, digest: str | None) -> dict[str, Array]:
-    if digest is None:
+def _load_arrays(path: Path, document: dict[str, Any]) -> dict[str, Array]:
+    if document["arrays_sha256"] is None:
         return {}
-    file = _arrays_file(path.resolve())
-    if _digest(file) != digest:
+    file = path.with_name(document.get("arrays_file", _arrays_file(path).name))
+    if _digest(file) != document["arrays_sha256"]:
         raise ConfigError(f"{file} belongs to another plan. Keep the two files together.")
-    return read_arrays(file)
+    with np.load(file, allow_pickle=False) as archive:
+        return dict(archive)
 
 
-def _scales_to_json(scales: dict[str, QuantParams]) -> dict[str, Any]:
-    return {name: {**params.to_dict(), "signed": params.signed} for name, params in scales.items()}
+def _pick(table: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: table[key] for key in keys}
 
 
-def _scales_from_json(scales: dict[str, Any]) -> dict[str, QuantParams]:
-    names = [entry.name for entry in fields(QuantParams)]
-    return {name: QuantParams(**{key: s[key] for key in names}) for name, s in scales.items()}
+def _grid_to_json(params: QuantParams) -> dict[str, Any]:
+    return _pick(params.to_dict(), _GRID_KEYS) | {"signed": params.signed}
+
+
+def _grid_from_json(entry: dict[str, Any]) -> QuantParams:
+    return QuantParams(**_pick(entry, _GRID_KEYS))
 
 
 def _op_to_json(op: OpPlan) -> dict[str, Any]:
-    return {
-        **vars(op),
-        "weights": _scales_to_json(op.weights),
-        "input": op.input and op.input.to_dict(),
+    return _pick(vars(op), _PLAIN_OP_KEYS) | {
+        "ids": op.ids,
+        "form": op.form,
+        "weights": {connection: _grid_to_json(params) for connection, params in op.weights.items()},
+        "input": op.input and _grid_to_json(op.input),
         "arrays": list(op.arrays),
     }
 
 
+def _op_from_json(entry: dict[str, Any], number: int, arrays: dict[str, Array]) -> OpPlan:
+    return OpPlan(
+        **_pick(entry, _PLAIN_OP_KEYS),
+        ids=tuple(entry["ids"]),
+        form=Form(entry["form"]),
+        weights={name: _grid_from_json(grid) for name, grid in entry["weights"].items()},
+        input=entry["input"] and _grid_from_json(entry["input"]),
+        arrays={key: arrays[f"{number}.{key}"] for key in entry["arrays"]},
+    )
+
+
 def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
-    ops = []
-    for i, op in enumerate(document["ops"]):
-        typed = {
-            "ids": tuple(op["ids"]),
-            "form": Form(op["form"]),
-            "weights": _scales_from_json(op["weights"]),
-            "input": op["input"] and QuantParams(**op["input"]),
-            "arrays": {key: arrays[f"{i}.{key}"] for key in op["arrays"]},
-        }
-        ops.append(OpPlan(**{**op, **typed}))
+    if document["version"] == 1:
+        factors = {n: arrays[f"equalization.{i}"] for i, n in enumerate(document["equalization"])}
+        steps, marks = steps_of_format_1(document["rewrites"], factors), {}
+    else:
+        steps, marks = unpack_steps(document["steps"], arrays), document["weight_marks"]
     return Plan(
-        tuple(ops),
-        _scales_from_json(document["scales"]),
+        tuple(_op_from_json(op, i, arrays) for i, op in enumerate(document["ops"])),
+        {name: _grid_from_json(grid) for name, grid in document["scales"].items()},
         Target(document["target"]),
-        tuple(OpSpec(**spec) for spec in document["custom_ops"]),
-        tuple(Rewrite(**rewrite) for rewrite in document["rewrites"]),
+        tuple(OpSpec(**_pick(spec, _SPEC_KEYS)) for spec in document["custom_ops"]),
+        steps,
         document["fingerprint"],
-        {name: arrays[f"equalization.{i}"] for i, name in enumerate(document["equalization"])},
+        marks,
     )

@@ -1,5 +1,6 @@
 """Calibrate once and quantize many times, in parts, and on other processes."""
 
+import io
 import json
 import multiprocessing
 import threading
@@ -25,7 +26,6 @@ from quantizer import (
     quantize,
 )
 from quantizer.api import workers
-from quantizer.core.archives import read_arrays, write_arrays
 from quantizer.passes.source import load_source
 from quantizer.runtime.segments import find_cuts
 
@@ -106,7 +106,7 @@ def test_bad_files_are_refused(whole, tmp_path):
     with pytest.raises(DataError, match="Cannot read"):
         Calibration.load(path)
     whole.save(path)
-    good, arrays = path.read_bytes(), read_arrays(path)
+    good, arrays = path.read_bytes(), dict(np.load(io.BytesIO(path.read_bytes())))
     for content in (b"", good[: len(good) // 2], good[:200] + b"?" * 50 + good[250:]):
         path.write_bytes(content)
         with pytest.raises(DataError, match="damaged"):
@@ -119,7 +119,7 @@ def test_bad_files_are_refused(whole, tmp_path):
     write_arrays(path, arrays | {"header": np.frombuffer(malformed.encode(), np.uint8)})
     with pytest.raises(DataError, match="damaged"):
         Calibration.load(path)
-    newer = json.dumps(json.loads(arrays["header"].tobytes()) | {"version": 2})
+    newer = json.dumps(json.loads(arrays["header"].tobytes()) | {"version": 99})
     write_arrays(path, arrays | {"header": np.frombuffer(newer.encode(), np.uint8)})
     with pytest.raises(DataError, match="Upgrade"):
         Calibration.load(path)
@@ -174,7 +174,7 @@ def test_a_long_stream_is_not_kept(effort, most, monkeypatch):
 
 def test_threads_load_the_model_once_and_few_batches_are_in_flight(whole, monkeypatch):
     loads, done, ahead, lock = [], [], [], threading.Lock()
-    load, collect = workers.load_source, workers.collect_from
+    load, collect = workers.open_source, workers.collect_from
 
     def collecting(*arguments, **options):
         result = collect(*arguments, **options)
@@ -231,3 +231,8 @@ def test_a_dask_cluster_gives_the_same_also_when_it_loses_a_worker(whole):
 def test_a_misplaced_calibration_is_told_where_it_goes(whole):
     with pytest.raises(ConfigError, match="in place of the batches"):
         quantize(MODEL, config(warmup_data=whole))
+
+
+def write_arrays(path, arrays):
+    with path.open("wb") as file:
+        np.savez(file, **arrays)

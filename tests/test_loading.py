@@ -8,7 +8,7 @@ from helpers import build, weights
 from onnx import helper, numpy_helper
 
 from quantizer.core.errors import ModelError
-from quantizer.core.loading import file_size, fingerprint, load_model
+from quantizer.core.loading import fingerprint, load_model, model_size
 from quantizer.core.model_checks import MAX_CALL_DEPTH, MAX_SUBGRAPH_DEPTH
 
 SIGNATURE = "g (float[2, 32] x) => (float[2, 32] y)"
@@ -59,10 +59,13 @@ def test_edits_never_reach_the_callers_proto():
     assert proto.SerializeToString() == before
 
 
-def test_file_size_includes_external_data(tmp_path):
+def test_model_size_includes_external_data(tmp_path):
+    def size(source):
+        return model_size(load_model(source))
+
     path = save_external(tmp_path)
-    assert file_size(path) == path.stat().st_size + 32 * 32 * 4
-    assert file_size(dense()) == file_size(dense().SerializeToString()) > 32 * 32 * 4
+    assert size(path) == path.stat().st_size + 32 * 32 * 4
+    assert size(dense()) == size(dense().SerializeToString()) > 32 * 32 * 4
 
 
 def test_external_data_over_2_gb_is_mapped(tmp_path):

@@ -1,11 +1,16 @@
 """A saved plan makes the same file again without data, or is refused."""
 
 import json
+from contextlib import nullcontext
+from dataclasses import replace
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 from helpers import batches, build, normal, op_types, weights
 
 from quantizer import ConfigError, OpSpec, Plan, QuantizerConfig, quantize
+from quantizer.passes import prepare
 
 DATA = batches(4, 2, 16, count=2)
 LAYERS = "[a] m = MatMul(x, w) h = Add(m, b) n = Neg(h) p = Neg(n) [z] y = MatMul(p, v)"
@@ -115,3 +120,30 @@ def test_damaged_or_missing_file(file):
     for path in (file.parent, file.parent / "missing", None):
         with pytest.raises(ConfigError):
             Plan.load(path)
+
+
+def test_plan_names_its_passes(file):
+    steps = json.loads(file.read_text())["steps"]
+    assert [step["pass"] for step in steps] == ["prepare", "import_scales"]
+    assert all(step["version"] >= 1 for step in steps)
+
+
+def test_a_pass_that_this_release_lacks(file):
+    plan = Plan.load(file)
+    replace(plan, steps=(replace(plan.steps[0], version=99),)).save(file)
+    with pytest.raises(ConfigError, match=r"version 99 of the pass 'prepare'.*Upgrade"):
+        quantize(model_of(), Plan.load(file))
+
+
+@pytest.mark.parametrize(
+    ("change", "noticed"),
+    [(np.transpose, True), (np.negative, True), (lambda w: np.nextafter(w, np.inf), False)],
+)
+def test_a_pass_that_gives_other_weights_is_noticed(file, monkeypatch, change, noticed):
+    def changed(model):
+        weight = model.graph.initializers["w"]
+        weight.const_value = ir.Tensor(change(weight.const_value.numpy()).copy(), name="w")
+
+    monkeypatch.setattr(prepare, "fold_affine", changed)
+    with pytest.raises(ConfigError, match="'a' the weights") if noticed else nullcontext():
+        assert quantize(model_of(), Plan.load(file)).plan.ops[0].weights

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from quantizer import QuantizerConfig, quantize
-from quantizer.passes.channel_groups import find_channel_groups, rescale_channels
-from quantizer.passes.source import load_source
+from quantizer.passes.channel_groups import equalization_step, find_channel_groups
+from quantizer.passes.source import apply_steps, load_source
 from quantizer.planning import pose_problem
 from quantizer.propagation import is_pair_safe, to_rows
 from quantizer.tuning.bias_correction import corrected_bias, mean_error
@@ -162,7 +162,8 @@ def test_rescaling_channels_keeps_the_function(chain):
     groups = find_channel_groups(problem.ops)
     assert len(groups) == count
     factors = {name: np.exp(normal(8, seed=i)) for i, name in enumerate(groups)}
-    assert sqnr(model, ir.to_proto(rescale_channels(problem.model, factors)), feeds) > 100
+    rescaled = apply_steps(problem.source, [equalization_step(factors)])
+    assert sqnr(model, ir.to_proto(rescaled.model), feeds) > 100
     assert sqnr(model, ir.to_proto(problem.model), feeds) > 100
 
 

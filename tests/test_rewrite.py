@@ -1,15 +1,18 @@
 """Rewrite rules: loading, matching, the check against the original, and replay."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 from helpers import batches, build, normal, op_types, sqnr
 
-from quantizer.core.errors import ConfigError, QuantizerWarning
-from quantizer.core.op_ids import positions, tag_ops
-from quantizer.passes.prepare import prepare
-from quantizer.passes.rewrite import apply_rules, load_rules, parse_rules, replay_rules
+from quantizer import ConfigError, QuantizerConfig, QuantizerWarning
+from quantizer.core.op_ids import positions
+from quantizer.passes.rewrite import load_rules, parse_rules, rewrites_of
+from quantizer.passes.source import apply_steps, load_source, open_source, run_passes
 
 FEEDS = [{"x": normal(2, 8, std=3)}]
 NUMBERS = {"zero": 0.0, "one": 1.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6}
@@ -23,19 +26,19 @@ def model_of(body, inputs="float[2,8] x", outputs="float[2,8] y", **constants):
     return build(f"g ({inputs}) => ({outputs}) {{ {body} }}", **NUMBERS | constants)
 
 
-def prepared(proto):
-    model = ir.from_proto(proto)
-    tag_ops(model)
-    return prepare(model)
-
-
 def rewrite(proto, text=None, feeds=FEEDS):
-    rules = parse_rules(text, "mine") if text else load_rules([], {})
-    model, rewrites = apply_rules(prepared(proto), rules, feeds, [])
-    result = ir.to_proto(model)
+    """With `text`, by those rules alone."""
+    config = QuantizerConfig()
+    with tempfile.TemporaryDirectory() as folder:
+        if text:
+            config.rewrites = {rule.name: False for rule in load_rules([], {})}
+            config.rewrite_files = [Path(folder, "mine")]
+            config.rewrite_files[0].write_text(text)
+        source = run_passes(load_source(proto), config, feeds)
+    result = ir.to_proto(source.model)
     onnx.checker.check_model(result, full_check=True)
-    assert result == ir.to_proto(replay_rules(prepared(proto), rewrites))
-    return result, rewrites
+    assert result == ir.to_proto(apply_steps(open_source(proto), source.steps).model)
+    return result, rewrites_of(source.steps)
 
 
 def rule(pattern, replacement, inputs="x"):
@@ -78,8 +81,7 @@ def test_built_in_rules(body, expected):
     ],
 )
 def test_near_misses_leave_the_model_alone_without_running_it(proto):
-    model = prepared(proto)
-    assert apply_rules(model, load_rules([], {}), [{"unusable": 0}], []) == (model, [])
+    assert rewrite(proto, feeds=[{"unusable": 0}]) == (ir.to_proto(load_source(proto).model), ())
 
 
 def test_one_element_constant_matches_a_scalar():
@@ -88,14 +90,14 @@ def test_one_element_constant_matches_a_scalar():
 
 
 def test_new_nodes_keep_op_ids_and_only_the_output_keeps_its_name():
-    original = prepared(model_of(f"{CLIPPED} m = Mul(x, c) h = Div(m, six) y = Tanh(h)"))
-    before = ir.to_proto(original)
-    model, _ = apply_rules(original, load_rules([], {}), FEEDS, [])
+    original = load_source(model_of(f"{CLIPPED} m = Mul(x, c) h = Div(m, six) y = Tanh(h)"))
+    before = ir.to_proto(original.model)
+    model = run_passes(original, QuantizerConfig(), FEEDS).model
     assert [positions(node) for node in model.graph] == [(0, 1, 2, 3), (0, 1, 2, 3), (4,)]
     gate, *others = (node.outputs[0].name for node in model.graph)
     assert gate not in "acm"
     assert others == ["h", "y"]
-    assert ir.to_proto(original) == before
+    assert ir.to_proto(original.model) == before
 
 
 def test_rewrites_in_subgraphs_but_not_across_their_border():
@@ -179,9 +181,9 @@ def test_nothing_is_applied_without_data():
 
 
 def test_replay_refuses_another_model():
-    _, rewrites = rewrite(model_of(HARD_SWISH))
+    steps = run_passes(load_source(model_of(HARD_SWISH)), QuantizerConfig(), FEEDS).steps
     with pytest.raises(ConfigError, match="hard_swish"):
-        replay_rules(prepared(model_of("y = Abs(x)")), rewrites)
+        apply_steps(open_source(model_of("y = Abs(x)")), steps)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -199,7 +201,7 @@ def test_files_and_switches(tmp_path, encoding):
 BAD_FILES = {
     "is missing": None,
     "has no rule": "# nothing",
-    "over 1 MiB": " " * (2**20 + 1),
+    "at most 1 MiB": " " * (2**20 + 1),
     "not text": "\0",
     "nests brackets": "(" * 100,
     "text format": DOUBLE_NEG[:-1],

@@ -2,10 +2,12 @@
 
 import os
 
+import onnxruntime as ort
 import pytest
 from helpers import batches, build, weights
 
-from quantizer import ConfigError, DataError, QuantizerConfig, QuantizerError, quantize
+from quantizer import ConfigError, DataError, Plan, QuantizerConfig, QuantizerError, quantize
+from quantizer.core import atomic
 
 MODEL = build("g (float[4,16] x) => (float[4,8] y) { y = MatMul(x, w) }", w=weights(16, 8))
 DATA = batches(4, 16, count=2)
@@ -73,3 +75,33 @@ def test_something_else_in_place_of_the_config(config):
 def test_something_else_in_place_of_the_model_or_data(model, data):
     with pytest.raises(QuantizerError):
         quantize(model, CONFIG, data)
+
+
+@pytest.mark.parametrize("kind", ["model", "plan"])
+def test_a_file_and_its_side_file_are_whole_wherever_saving_stops(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(atomic, "_MOST_INLINE_BYTES", 0)
+    text, file = "g (float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", tmp_path / "out"
+    models = [build(text, w=weights(64, 64, seed=seed)) for seed in (0, 1)]
+    config, feeds = QuantizerConfig(timing=False, progress=False), batches(64, 64)
+    results = [quantize(model, config, feeds) for model in models]
+    save = [result.save if kind == "model" else result.plan.save for result in results]
+
+    def saved():
+        """Which of the two the file holds."""
+        if kind == "plan":
+            plan = Plan.load(file)
+            return [result.plan.fingerprint for result in results].index(plan.fingerprint)
+        got = ort.InferenceSession(file).run(None, feeds[0])[0].tolist()
+        return [result.session().run(None, feeds[0])[0].tolist() for result in results].index(got)
+
+    def replace(source, target, real=os.replace):
+        seen.append(saved())  # as if the process were killed here
+        real(source, target)
+
+    save[0](file)
+    seen, files = [], set(tmp_path.iterdir())
+    monkeypatch.setattr(os, "replace", replace)
+    save[1](file)
+    assert (seen[0], saved()) == (0, 1)
+    assert len(files) == 2
+    assert set(tmp_path.iterdir()) == files

@@ -7,7 +7,7 @@ from helpers import batches, build, normal, op_types, session, sqnr, weights
 
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
 from quantizer.data.padding import find_masks
-from quantizer.tuning.families import Stopwatch
+from quantizer.runtime.clock import Clock
 
 pytestmark = pytest.mark.filterwarnings("error::quantizer.QuantizerWarning")
 
@@ -96,7 +96,7 @@ def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
         convs = any(n.op_type == "Conv" and n.input[1] in restored for n in proto.graph.node)
         return (conv if convs else 1) + (1 if "MatMul" in op_types(proto) else product)
 
-    monkeypatch.setattr(Stopwatch, "speedup", lambda _, first, second: time(first) / time(second))
+    monkeypatch.setattr(Clock, "speedup", lambda _, first, second: time(first) / time(second))
     chosen = ops(tuned(mixed(), IMAGES, timing=True))
     for name, cost in (("conv1", conv), ("conv2", conv), ("product", product)):
         assert chosen[name].form.is_integer == (cost < 1)
@@ -104,7 +104,7 @@ def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
 
 
 def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
-    monkeypatch.setattr(Stopwatch, "speedup", lambda *_: 0.5)
+    monkeypatch.setattr(Clock, "speedup", lambda *_: 0.5)
     with pytest.warns(QuantizerWarning, match="0.50 times"):
         chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))
     assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")

@@ -15,10 +15,10 @@ from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
 from ..data.warmup import Warmup
-from ..passes.rewrite import load_rules
-from ..passes.source import Source, load_source, replay_source, rewrite_source
+from ..passes.rewrite import load_rules, rewrites_of
+from ..passes.source import Source, load_source, run_passes
 from ..planning import first_forms, pose_problem, tensors_to_observe
-from ..runtime.observer import Observer, collect_from
+from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
 from .saved_calibration import Calibration
 from .workers import Job, collect_on
@@ -43,16 +43,13 @@ def calibrate(
     if not isinstance(in_flight, int) or in_flight < 1:
         raise ConfigError(f"in_flight must be a whole number of 1 or more, not {in_flight!r}.")
     source = load_source(model)
-    warmup = Warmup(
-        config.warmup_data if warmup_batches is None else warmup_batches, source, config
-    )
+    warmup = open_warmup(warmup_batches, source, config)
     warmup.require()
-    source = rewrite_source(source, config, warmup.first)
+    source = run_passes(source, config, warmup.first)
     tensors = _every_useful_tensor(source, config)
     if executor is None:
-        histograms, count = collect_from(
-            warmup, Observer(source.model, tensors, config), core_count()
-        )
+        observer = pose_problem(source, config).observer(tensors)
+        histograms, count = collect_from(warmup, observer, core_count())
     else:
         job = _job(model, source, tensors, config)
         files = list_shards(warmup.data)
@@ -61,7 +58,13 @@ def calibrate(
         for part, batches in collect_on(executor, job, shards, in_flight):
             histograms, count = merge_histograms(histograms, part), count + batches
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
-    return Calibration(histograms, count, source.fingerprint, source.rewrites, names)
+    return Calibration(histograms, count, source.fingerprint, source.steps, names)
+
+
+def open_warmup(batches: Any, source: Source, config: QuantizerConfig) -> Warmup:
+    """The batches, or else the config's data."""
+    data = config.warmup_data if batches is None else batches
+    return Warmup(data, source.model.graph.inputs, config.warmup_batch_size, config.progress)
 
 
 def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
@@ -81,21 +84,19 @@ def _job(model: ModelSource, source: Source, tensors: list[str], config: Quantiz
         path = Path(model).absolute()
         model = path.read_bytes() if path.stat().st_size == source.size else path
     plain = replace(config, warmup_data=None, metric=None, progress=False)
-    return Job(uuid.uuid4().hex, model, source.rewrites, tensors, plain)
+    return Job(uuid.uuid4().hex, model, source.steps, tensors, plain)
 
 
-def resume_source(source: Source, calibration: Calibration, config: QuantizerConfig) -> Source:
-    """The model as it was when `calibration` was made."""
+def check_calibration(calibration: Calibration, source: Source, config: QuantizerConfig) -> None:
     if calibration.fingerprint != source.fingerprint:
         raise DataError("The calibration was made for another model. Call calibrate() on this one.")
     wanted = {rule.name for rule in load_rules(config.rewrite_files, config.rewrites)}
     asked_for = wanted - {
         rule.name for rule in load_rules((), {}) if rule.name not in config.rewrites
     }
-    applied = {rewrite.name for rewrite in calibration.rewrites if rewrite.accepted}
+    applied = {rewrite.name for rewrite in rewrites_of(calibration.steps) if rewrite.accepted}
     if differing := sorted((applied - wanted) | (asked_for - set(calibration.rule_names))):
         raise ConfigError(
             f"The calibration was made with other rewrite rules ({', '.join(differing)}). Give "
             "calibrate() and quantize() the same rewrites and rewrite_files."
         )
-    return replay_source(source, calibration.rewrites)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import QuantizerConfig
-from ..config.config_files import parse_setting
+from ..config.options import parse_setting
 from ..core.atomic import PathLike
 from ..core.errors import ConfigError, DataError
 from ..core.text import format_table, printable

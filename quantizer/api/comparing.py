@@ -1,32 +1,32 @@
 """Runs two models, as they are, over the same batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
-from ..config.options import Progress, QuantizerConfig
+from ..config import QuantizerConfig
 from ..core.atomic import PathLike
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Array, Feed, name_of
-from ..core.loading import ModelSource, file_size, load_model
-from ..core.progress import track
+from ..core.loading import ModelSource, load_model, model_size
+from ..core.progress import Progress, track
 from ..data.feeds import count_feeds, read_labelled
 from ..data.feeds.specs import specs_of
 from ..data.labels import Labels
-from ..data.padding import find_masks
 from ..data.sample import Sample, spread
-from ..judge.judging import Stream
-from ..judge.scorers import Metric, Scorer, choose_scorer
-from ..judge.sqnr import Tally
+from ..judge.scorers import Metric, choose_scorer
+from ..judge.scoring import Call, score
+from ..judge.sqnr import Sqnr, Tally
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
 from ..runtime.clock import Latency, time_in_turn
 from ..runtime.cpu import describe_cpu
-from ..runtime.drivers import check_links, find_links
+from ..runtime.drivers import Outputs, Stream
 from ..runtime.kernels import Kernel, measure_kernels, share_of, why_slower
-from ..runtime.sessions import Session, open_session, run, session_options, weight_bytes
+from ..runtime.sessions import open_session, run, session_options
+from ..runtime.state_links import check_links, find_links
 from .result import QuantizedModel
 
 _TIMING_SECONDS = 1.0
@@ -74,64 +74,56 @@ def compare(
 
     total = count_feeds(batches, graph.inputs, batch_size)
     labelled = track(read_labelled(batches, graph.inputs, batch_size), "compare", progress, total)
-    walk, sample = _Walk(graph, sessions, config.state_links), Sample(_TIMING_FEEDS)
-    given = None if labels is None else Labels(labels, total)
-    for _ in sample.watch(walk.score(labelled, scorer, given)):
-        pass
-    if not sample.feeds:
+    first = next(labelled, None)
+    if first is None:
         raise DataError("There are no batches to compare the models on. Pass at least one.")
+    links = config.state_links
+    if links is None:
+        links = find_links(graph, first[0], run(sessions[0], first[0]))
+    driver = Stream([name_of(value) for value in graph.outputs], links)
+    sqnr, sample = Sqnr(), Sample(_TIMING_FEEDS)
+    given = None if labels is None else Labels(labels, total)
+    score(
+        [sqnr, scorer],
+        _runs(chain([first], labelled), [*map(driver.start, sessions)], given, sample),
+    )
     accuracy, note = scorer.verdict(sessions)
 
     timing = time_in_turn(sessions[0], sessions[1], sample.feeds, _TIMING_SECONDS)
     sessions.clear()  # profiling opens its own
     profiled = spread(sample.feeds, _PROFILING_FEEDS)
     kernels = [measure_kernels(model, options(), profiled) for model in models]
-    sizes = list(map(_size, plain, models))
+    sizes = map(model_size, models)
     before, after = map(_cost, sizes, (timing.baseline, timing.other), kernels)
     return Comparison(
         accuracy=accuracy,
-        outputs={name: _fidelity(tally) for name, tally in walk.tallies.items()},
+        outputs={name: _fidelity(tally) for name, tally in sqnr.tallies.items()},
         float_model=before,
         int8_model=after,
         speedup=timing.speedup,
         size_ratio=before.size_bytes / after.size_bytes,
         why_slower=why_slower(timing, *kernels),
         batches=sample.seen,
-        state_links=walk.links or {},
+        state_links=links,
         threads=config.threads,
         cpu=describe_cpu(),
-        notes=tuple(filter(None, (note, _stream_note(walk.links)))),
+        notes=tuple(filter(None, (note, _stream_note(links)))),
     )
 
 
-class _Walk:
-    """One pass over the batches, which keeps only running sums."""
-
-    def __init__(
-        self, graph: ir.Graph, sessions: Sequence[Session], links: dict[str, str] | None
-    ) -> None:
-        self._graph, self._sessions = graph, sessions
-        self.links = links
-        self.tallies = {name_of(value): Tally() for value in graph.outputs}
-
-    def score(
-        self, labelled: Iterable[tuple[Feed, Array | None]], scorer: Scorer, given: Labels | None
-    ) -> Iterator[Feed]:
-        """Pass each feed on, once both models have run it."""
-        names = [name_of(value) for value in self._graph.outputs]
-        streams: list[Stream] = []
-        for feed, label in labelled:
-            if self.links is None:
-                self.links = find_links(self._graph, feed, run(self._sessions[0], feed))
-            streams = streams or [Stream(session, names, self.links) for session in self._sessions]
-            wanted, got = (stream.step(feed) for stream in streams)
-            masks = find_masks(feed)
-            for name, want, have in zip(names, wanted, got, strict=True):
-                self.tallies[name].add(want, have, masks)
-            scorer.add(wanted, got, given.take(wanted[0]) if given else label)
-            yield feed
-        if given and streams:
-            given.check_all_used()
+def _runs(
+    labelled: Iterable[tuple[Feed, Array | None]],
+    streams: Sequence[Callable[[Feed], Outputs]],
+    given: Labels | None,
+    sample: Sample,
+) -> Iterator[tuple[Call, Outputs, Outputs]]:
+    """Both models in step, so that no batch is held but those of `sample`."""
+    for feed, label in labelled:
+        sample.add(feed)
+        wanted, got = (call(feed) for call in streams)
+        yield Call(feed, given.take(next(iter(wanted.values()))) if given else label), wanted, got
+    if given:
+        given.check_all_used()
 
 
 def _inherit(config: QuantizerConfig, made_with: QuantizerConfig) -> None:
@@ -151,12 +143,6 @@ def _check_interfaces(first: ir.Graph, second: ir.Graph) -> None:
                 f"only the INT8 model has {sorted(theirs - ours)}. They are matched by name, so "
                 "pass two versions of one model."
             )
-
-
-def _size(source: ModelSource, model: ir.Model) -> int:
-    weights = weight_bytes(model)
-    cannot_serialize = isinstance(source, onnx.ModelProto) and weights >= 1 << 31
-    return weights if cannot_serialize else file_size(source)
 
 
 def _cost(size: int, latency: Latency, kernels: tuple[Kernel, ...]) -> ModelCost:

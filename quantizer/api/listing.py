@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..config import QuantizerConfig
 from ..core.loading import ModelSource
 from ..core.op_ids import positions
-from ..passes.source import load_source, replay_source
+from ..passes.source import load_source, run_passes
 from ..planning import pose_problem
 
 
@@ -21,7 +21,8 @@ class OpInfo:
 
 def list_ops(model: ModelSource) -> list[OpInfo]:
     """Every node: those of the main graph first, then those of each subgraph."""
-    source = replay_source(load_source(model), ())
-    problem = pose_problem(source, QuantizerConfig())
+    config = QuantizerConfig()
+    source = run_passes(load_source(model), config, feeds=())
+    problem = pose_problem(source, config)
     able = {p for op in problem.ops.values() if op.role for p in positions(op.node)}
     return [OpInfo(op.position, op.name, op.op_type, op.position in able) for op in source.ops]

@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from google.protobuf.message import DecodeError
 
 from ..core.atomic import PathLike, replacing
 from ..core.errors import QuantizerError

@@ -1,6 +1,7 @@
 """`quantize`, and the order of its stages."""
 
 import logging
+import math
 import warnings
 from collections import deque
 from typing import Any
@@ -14,10 +15,8 @@ from ..core.errors import ConfigError, DataError, QuantizerWarning
 from ..core.graphs import Feed, name_of
 from ..core.loading import ModelSource
 from ..data.sample import Sample
-from ..data.warmup import Warmup
 from ..forms import emit
-from ..judge.judging import Judge
-from ..passes.source import equalize_source, load_source, replay_source, rewrite_source
+from ..passes.source import apply_steps, load_source, open_source, run_passes
 from ..plan import Plan
 from ..planning import (
     Problem,
@@ -30,11 +29,10 @@ from ..planning import (
 )
 from ..propagation import QuantParams
 from ..report.findings import Findings
-from ..runtime.drivers import check_links
-from ..runtime.observer import Observer
 from ..runtime.sessions import core_count
+from ..runtime.state_links import check_links
 from ..tuning import Tuned, equalize, tune
-from .calibrating import resume_source
+from .calibrating import check_calibration, open_warmup
 from .dump import dump
 from .result import QuantizedModel
 from .saved_calibration import Calibration
@@ -78,16 +76,19 @@ def _gather(
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
         raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
-    source = load_source(model)
+    if calibration is None:
+        source = load_source(model)
+    else:
+        source = open_source(model)
+        check_calibration(calibration, source, config)
+        source = apply_steps(source, calibration.steps[:1])
     check_links(source.model.graph, config.state_links or {})
     dump(source.model, "1-prepared", config)
-    warmup = Warmup(
-        config.warmup_data if batches is None or calibration else batches, source, config
-    )
+    warmup = open_warmup(None if calibration else batches, source, config)
     if calibration is None:
-        source = rewrite_source(source, config, warmup.first)
+        source = run_passes(source, config, warmup.first)
     else:
-        source = resume_source(source, calibration, config)
+        source = apply_steps(source, calibration.steps[1:])
     dump(source.model, "2-rewritten", config)
     problem = pose_problem(source, config)
     sample = Sample(_TUNING_FEEDS if config.effort is Effort.BALANCED else _CHECKING_FEEDS)
@@ -97,7 +98,7 @@ def _gather(
     layers = first_forms(problem)
     if not warmup.first and needs_data(problem, layers):
         warmup.require()
-    observer = Observer(problem.model, tensors_to_observe(problem, layers), config)
+    observer = problem.observer(tensors_to_observe(problem, layers))
     return problem, collect(sample.watch(warmup), observer, core_count()), sample.feeds
 
 
@@ -110,7 +111,7 @@ def _finish(problem: Problem, ranges: Ranges, feeds: list[Feed]) -> tuple[ir.Mod
             raise DataError("metric steers tuning, which needs batches. Set warmup_data.")
         notes = ("There was no warm-up data, so the result is neither tuned nor checked.",)
         return emit(problem.model, plan), Findings(problem, plan, ranges.histograms, notes=notes)
-    judge = Judge(problem.model, problem.config, feeds[0])
+    judge = problem.judge(feeds[0])
     sampled, feeds = len(feeds), judge.sound_feeds(feeds)
     held_out, notes = feeds[_HELD_OUT - 1 :: _HELD_OUT], ()
     if len(feeds) < sampled:
@@ -125,14 +126,14 @@ def _finish(problem: Problem, ranges: Ranges, feeds: list[Feed]) -> tuple[ir.Mod
             notes += (f"Under {_HELD_OUT} batches, the result is checked on those that tuned it.",)
             logger.info(notes[-1])
     checked = held_out or feeds
-    fidelity = judge.fidelity(judge.open(tuned.model), checked)
+    fidelity = judge.fidelity(judge.open(tuned.model, 1), checked)
     return tuned.model, Findings(
         problem,
         tuned.plan,
         ranges.histograms,
         checked,
         bool(held_out),
-        judge.links or {},
+        judge.links,
         fidelity,
         tuned.speedup,
         tuned.scores,
@@ -146,12 +147,17 @@ def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
 
 
 def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
-    source = load_source(model)
+    source = open_source(model)
     if source.fingerprint != plan.fingerprint:
         raise ConfigError("The plan was made for another model. Quantize this one from its data.")
     config = QuantizerConfig(target=plan.target, custom_ops=plan.custom_ops)
-    source = equalize_source(replay_source(source, plan.rewrites), plan.equalization)
-    problem = pose_problem(source, config)
+    problem = pose_problem(apply_steps(source, plan.steps), config)
+    for name, mark in plan.weight_marks.items():
+        if not math.isclose(problem.weight_marks.get(name, math.nan), mark, rel_tol=1e-4):
+            raise ConfigError(
+                f"The plan's steps no longer give {name!r} the weights that the plan was made "
+                "for. Quantize the model again from its data."
+            )
     notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
     return _result(emit(problem.model, plan), Findings(problem, plan, notes=notes))
 

@@ -14,8 +14,8 @@ from ..config import QuantizerConfig
 from ..core.graphs import Feed
 from ..core.loading import ModelSource
 from ..data.feeds import read_feeds
-from ..passes.rewrite import Rewrite
-from ..passes.source import load_source, replay_source
+from ..passes.source import apply_steps, open_source
+from ..passes.step import Step
 from ..runtime.observer import Collected, Observer, collect_from
 
 Shard = Feed | Path
@@ -27,15 +27,16 @@ class Job:
 
     key: str
     model: ModelSource
-    rewrites: tuple[Rewrite, ...]
+    steps: tuple[Step, ...]
     tensors: list[str]
     config: QuantizerConfig
 
 
 class _Worker:
     def __init__(self, job: Job) -> None:
-        self._model = replay_source(load_source(job.model), job.rewrites).model
-        self._observer = Observer(self._model, job.tensors, job.config)
+        self._model = apply_steps(open_source(job.model), job.steps).model
+        budget, libraries = job.config.memory_budget_mb, job.config.custom_op_libraries
+        self._observer = Observer(self._model, job.tensors, budget, libraries)
         self._batch_size = job.config.warmup_batch_size
 
     def collect(self, shard: Shard) -> Collected:

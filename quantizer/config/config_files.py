@@ -3,7 +3,6 @@
 What an option needs here follows from its field's type, so a new option needs no code.
 """
 
-import io
 import json
 import math
 import os
@@ -23,6 +22,7 @@ import tomli_w
 from ..core.atomic import PathLike, replacing
 from ..core.errors import ConfigError
 from ..core.op_ids import OpId
+from ..core.text import read_text
 from ..propagation import QuantParams
 from . import option_types as types
 
@@ -41,7 +41,7 @@ _LONG_DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_NESTING}}}")
 
 def read_options(path: PathLike, options: Mapping[str, Field[Any]]) -> dict[str, Any]:
     """The file's values by option name, ready for the options' readers."""
-    table = _parse(_read_text(path), _is_toml(path))
+    table = _parse(read_text(types.path(path), MAX_FILE_BYTES), _is_toml(path))
     if not isinstance(table, dict):
         raise ConfigError('expected a table of options, as in {"effort": "fast"}.')
     # First, because a newer file may hold options that this release lacks.
@@ -75,7 +75,8 @@ def write_options(
         data = text.encode()
     except UnicodeError:
         raise ConfigError("a name or path is not valid Unicode. Rename it.") from None
-    _check_size(data)
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"a config file may hold at most {MAX_FILE_BYTES >> 20} MiB.")
     with replacing(path) as draft:
         draft.write_bytes(data)
 
@@ -97,22 +98,8 @@ def nest(keys: str, value: object, annotation: Any) -> dict[Any, Any]:
     return {_op_key(keys) if _has_op_keys(annotation) else keys: value}
 
 
-def parse_setting(setting: str) -> tuple[str, object]:
-    """Split `NAME=VALUE` from a command line into the arguments of `QuantizerConfig.set`."""
-    from .options import find_option  # here, because that module imports this one
-
-    name, equals, text = (part.strip() for part in setting.partition("="))
-    if not (name and equals):
-        raise ConfigError(f"Expected NAME=VALUE, such as effort=fast, not {setting!r:.80}.")
-    option, *keys = name.split(".")
-    annotation: Any = find_option(option).type
-    for _ in keys:
-        if get_origin(annotation) is dict:
-            annotation = get_args(annotation)[1]
-    return name, _setting_value(text, annotation)
-
-
-def _setting_value(text: str, annotation: Any) -> object:
+def setting_value(text: str, annotation: Any) -> object:
+    """The value that a command line's text stands for, in an option of that type."""
     parts, origin = _parts(annotation), get_origin(annotation)
     # Elsewhere `none` is a word, such as the name of a scale algorithm.
     may_be_empty = origin in (set, tuple, dict) or NoneType in parts or annotation is Any
@@ -124,7 +111,7 @@ def _setting_value(text: str, annotation: Any) -> object:
         return _literal(text)
     if origin in (set, tuple):
         items = filter(None, map(str.strip, text.split(",")))
-        return [_setting_value(item, get_args(annotation)[0]) for item in items]
+        return [setting_value(item, get_args(annotation)[0]) for item in items]
     if float in parts or QuantParams in parts or (int in parts and text.isdecimal()):
         return _literal(text)
     return text
@@ -147,18 +134,6 @@ def _is_toml(path: PathLike) -> bool:
     return suffix == ".toml"
 
 
-def _read_text(path: PathLike) -> str:
-    try:
-        with types.path(path).open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-        _check_size(data)
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
-    except OSError as error:
-        raise ConfigError(f"cannot read it: {error.strerror or error}.") from None
-    except UnicodeError:
-        raise ConfigError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
-
-
 def _parse(text: str, toml: bool) -> Any:
     _check_nesting(text)
     try:
@@ -167,11 +142,6 @@ def _parse(text: str, toml: bool) -> Any:
         raise ConfigError(f"it is not valid {'TOML' if toml else 'JSON'}: {error}.") from None
     except ValueError:
         raise ConfigError("a number in it has too many digits.") from None
-
-
-def _check_size(data: bytes) -> None:
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"a config file may hold at most {MAX_FILE_BYTES // 2**20} MiB.")
 
 
 def _check_nesting(text: str) -> None:

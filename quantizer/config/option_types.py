@@ -286,11 +286,3 @@ def progress(value: object) -> object:
     if not isinstance(value, bool) and not callable(value):
         raise _wrong(value, "True, False or a callback (stage, done, total)")
     return value
-
-
-def metric_score(score: Any) -> float:
-    """What the user's metric returned."""
-    try:
-        return float(score)
-    except (TypeError, ValueError):
-        raise ConfigError(f"metric must return one number, not {score!r:.80}.") from None

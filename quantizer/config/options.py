@@ -5,19 +5,18 @@ import warnings
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args, get_origin
 
 from ..core.atomic import PathLike
 from ..core.choices import Effort, Form, ScaleAlgo, Target
 from ..core.errors import ConfigError, QuantizerWarning, suggest
 from ..core.op_ids import OpId
+from ..core.progress import Progress
 from ..ops.op_table import MATRIX_PRODUCTS, OpSpec, op_table
 from ..propagation import QuantParams
 from . import config_files
 from . import option_types as types
 from .connections import check_rule, find_spec, spelled_connection
-
-Progress = Callable[[str, int, int | None], object]
 
 
 class Option(NamedTuple):
@@ -261,6 +260,19 @@ _FIELDS = {option.name: option for option in fields(QuantizerConfig)}
 
 def find_option(name: str) -> Field[Any]:
     return _FIELDS[types.field_name(name, _FIELDS, "option")]
+
+
+def parse_setting(setting: str) -> tuple[str, object]:
+    """Split `NAME=VALUE` from a command line into the arguments of `QuantizerConfig.set`."""
+    name, equals, text = (part.strip() for part in setting.partition("="))
+    if not (name and equals):
+        raise ConfigError(f"Expected NAME=VALUE, such as effort=fast, not {setting!r:.80}.")
+    option, *keys = name.split(".")
+    annotation: Any = find_option(option).type
+    for _ in keys:
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+    return name, config_files.setting_value(text, annotation)
 
 
 def _reader(name: str) -> Any:

@@ -1,25 +1,34 @@
 """Writes files so that a failure or Ctrl-C leaves the earlier one whole."""
 
 import os
+import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
-from ..runtime.sessions import weight_bytes
 from .errors import QuantizerError
+from .external_data import external_tensors
+from .graphs import weight_bytes
 
 PathLike = str | os.PathLike[str]
 
 _MOST_INLINE_BYTES = (1 << 31) - (1 << 26)  # 2 GB, less room for the graph
 
 
+Repoint = Callable[[Path, str], bytes]  # a file's content, had its side file that other name
+
+
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a path to write to. On success it replaces `path`, with any files written beside it."""
+def replacing(path: PathLike, repoint: Repoint | None = None) -> Iterator[Path]:
+    """Yield a path to write to, which on success replaces `path`.
+
+    With `repoint`, a side file that it refers to may be written beside it.
+    """
     target = _file_path(path)
     try:
         if target.exists() and not target.is_file():
@@ -29,16 +38,41 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".quantizer-", dir=target.parent) as folder:
             draft = Path(folder, target.name)
             yield draft
-            files = [*(file for file in Path(folder).iterdir() if file != draft), draft]
-            for file in files:
-                with file.open("rb+") as stream:
-                    os.fsync(stream.fileno())
-                if target.exists():
-                    shutil.copymode(target, file)
-            for file in files:
-                file.replace(target.with_name(file.name))
+            side = next((file for file in Path(folder).iterdir() if file != draft), None)
+            if side is None or repoint is None:
+                _move(draft, target, like=target)
+            else:
+                _move_pair(draft, side, target, repoint)
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _move(file: Path, to: Path, like: Path) -> None:
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
+    if like.exists():
+        shutil.copymode(like, file)
+    file.replace(to)
+
+
+def _move_pair(draft: Path, side: Path, target: Path, repoint: Repoint) -> None:
+    """No move replaces two files, and an earlier `target` must never meet the new side file.
+
+    So a version that refers to a spare copy stands in while the side file is replaced.
+    """
+    spare = target.with_name(f"{side.name}.{secrets.token_hex(4)}")
+    if target.exists() and target.with_name(side.name).exists():
+        stand_in = draft.with_name(f"{spare.name}.stand-in")
+        stand_in.write_bytes(repoint(draft, spare.name))
+        try:
+            _move(shutil.copyfile(side, draft.with_name(spare.name)), spare, like=target)
+            _move(stand_in, target, like=target)
+        finally:
+            if stand_in.exists():
+                spare.unlink(missing_ok=True)
+    _move(side, target.with_name(side.name), like=target)
+    _move(draft, target, like=target)
+    spare.unlink(missing_ok=True)
 
 
 def _file_path(path: object) -> Path:
@@ -50,8 +84,15 @@ def _file_path(path: object) -> Path:
 
 def save_model(model: ir.Model, path: PathLike) -> None:
     """Past protobuf's limit, the weights go to `<path>.data`."""
-    with replacing(path) as draft:
+    with replacing(path, _with_data_file) as draft:
         if weight_bytes(model) < _MOST_INLINE_BYTES:
             draft.write_bytes(ir.to_proto(model).SerializeToString())
         else:
             ir.save(model, draft, format="protobuf", external_data=f"{draft.name}.data")
+
+
+def _with_data_file(model: Path, name: str) -> bytes:
+    proto = onnx.load_model(model, format="protobuf", load_external_data=False)
+    for tensor in external_tensors(proto):
+        next(entry for entry in tensor.external_data if entry.key == "location").value = name
+    return proto.SerializeToString()

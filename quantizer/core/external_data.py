@@ -24,7 +24,7 @@ class ExternalData:
         self._contents: dict[str, memoryview] = {}
 
     def files(self, proto: onnx.ModelProto) -> set[Path]:
-        locations = {_entries(tensor).get("location", "") for tensor in _external_tensors(proto)}
+        locations = {_entries(tensor).get("location", "") for tensor in external_tensors(proto)}
         return set(map(self._locate, locations))
 
     def resolve(self, proto: onnx.ModelProto) -> dict[str, Array]:
@@ -37,7 +37,7 @@ class ExternalData:
                     array = np.frombuffer(self._bytes_of(tensor), dtype.numpy())
                     mapped[tensor.name] = array.reshape(tuple(tensor.dims))
                     _make_internal(tensor, b"")
-        for tensor in _external_tensors(proto):
+        for tensor in external_tensors(proto):
             _make_internal(tensor, bytes(self._bytes_of(tensor)))
         return mapped
 
@@ -104,7 +104,7 @@ def _make_internal(tensor: onnx.TensorProto, data: bytes) -> None:
     tensor.raw_data = data
 
 
-def _external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     attributes = [a for function in proto.functions for a in function.attribute_proto]
     tensors: list[onnx.TensorProto] = []
     sparse: list[onnx.SparseTensorProto] = []

@@ -54,6 +54,11 @@ def all_values(model: ir.Model) -> list[ir.Value]:
     return values
 
 
+def weight_bytes(model: ir.Model) -> int:
+    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    return sum(value.const_value.nbytes for value in values if value.const_value is not None)
+
+
 class Namer:
     """Hands out names that are not taken yet, the same ones on every run."""
 

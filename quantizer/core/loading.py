@@ -8,29 +8,29 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import numpy_helper
 
-from ..runtime.sessions import weight_bytes
 from .errors import ModelError
 from .external_data import LFS_HEADER, ExternalData
-from .graphs import all_nodes
+from .graphs import weight_bytes
 from .model_checks import bodies, check_structure
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-_SMALL_BYTES = 1 << 24  # reading so much again takes no time
+_SIZE = "size"
 
 
 def load_model(source: ModelSource) -> ir.Model:
     """A model of our own: no edit to it reaches `source`. External weights are mapped, not read."""
-    proto = _read(source)
+    proto, size = _read(source)
     check_structure(proto)
     if proto is source:
         proto = onnx.ModelProto()
         proto.CopyFrom(source)
     external = ExternalData(_path_of(source))
     try:
+        size += sum(file.stat().st_size for file in external.files(proto))
         mapped = external.resolve(proto)
         _densify(proto)
         model = ir.from_proto(proto)
@@ -42,17 +42,18 @@ def load_model(source: ModelSource) -> ir.Model:
         while cause.__cause__:  # onnx-ir wraps it once for each level
             cause = cause.__cause__
         raise ModelError(f"The model is malformed: {cause!s:.300}. Export it again.") from error
+    model.meta[_SIZE] = size
     return model
 
 
-def file_size(source: ModelSource) -> int:
-    """The bytes that the model takes on disk, external data included."""
-    if isinstance(source, bytes):
-        return len(source)
-    proto, path = _read(source), _path_of(source)
-    if path is None:
-        return proto.ByteSize()
-    return sum(file.stat().st_size for file in {path.resolve(), *ExternalData(path).files(proto)})
+def model_size(model: onnx.ModelProto | ir.Model) -> int:
+    """The bytes on disk of a proto, or of the files that `load_model` made a model from."""
+    if isinstance(model, ir.Model):
+        return int(model.meta[_SIZE])
+    try:
+        return model.ByteSize()
+    except EncodeError:  # past 2 GB, where the graph is a rounding error
+        return weight_bytes(ir.from_proto(model))
 
 
 def fingerprint(model: ir.Model) -> str:
@@ -97,13 +98,14 @@ def _path_of(source: ModelSource) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _read(source: ModelSource) -> onnx.ModelProto:
+def _read(source: ModelSource) -> tuple[onnx.ModelProto, int]:
+    """The proto, and the bytes that it takes."""
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("The ModelProto is empty: it has no graph. Load it with onnx.load.")
-        return source
+        return source, model_size(source)
     if isinstance(source, bytes):
-        return _parse(source, "The bytes object")
+        return _parse(source, "The bytes object"), len(source)
     path = _path_of(source)
     if path is None:
         raise ModelError(
@@ -114,7 +116,8 @@ def _read(source: ModelSource) -> onnx.ModelProto:
         if path.is_dir():
             example = min(path.glob("*.onnx"), default=path / "model.onnx")
             raise ModelError(f"{path} is a folder. Name the model's file, such as {example}.")
-        return _parse(path.read_bytes(), str(path))
+        data = path.read_bytes()
+        return _parse(data, str(path)), len(data)
     except FileNotFoundError as error:
         raise ModelError(f"The model file {path} does not exist. Check the path.") from error
     except (OSError, ValueError) as error:
@@ -195,18 +198,3 @@ def _decoded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
             f"The data of tensor {tensor.name!r} does not fit its shape {tensor.shape}. "
             "Export the model again."
         ) from error
-
-
-def quick_size(model: ModelSource, loaded: ir.Model) -> int:
-    """As `file_size`, but large weights are neither parsed nor serialized a second time."""
-    if isinstance(model, bytes):
-        return len(model)
-    attributes = (a for node in all_nodes(loaded) for a in node.attributes.values())
-    constants = (a.value for a in attributes if isinstance(a.value, ir.Tensor))
-    weights = weight_bytes(loaded) + sum(tensor.nbytes for tensor in constants)
-    if isinstance(model, onnx.ModelProto):
-        return weights if weights > _SMALL_BYTES else file_size(model)
-    if not Path(model).is_file():  # a pipe can be read only once
-        return weights
-    stored = Path(model).stat().st_size
-    return stored if stored >= max(weights, _SMALL_BYTES) else file_size(model)

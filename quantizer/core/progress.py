@@ -1,12 +1,11 @@
 """Reports progress: as a tqdm bar, to the user's callback, or not at all."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
 
-from ..config.options import Progress
-
 T = TypeVar("T")
+Progress = Callable[[str, int, int | None], object]
 
 
 def track(

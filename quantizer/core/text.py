@@ -1,6 +1,25 @@
-"""Text that is safe to show, and tables of it for a terminal."""
+"""Reads text files; makes text safe to show, and tables of it for a terminal."""
 
+import io
+import json
 from collections.abc import Sequence
+from pathlib import Path
+
+from .errors import ConfigError
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A file of UTF-8 or UTF-16 and at most `limit` bytes. The caller adds its name to an error."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1)
+        if len(data) > limit:
+            raise ConfigError(f"it is too large: it may hold at most {limit >> 20} MiB.")
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except OSError as error:
+        raise ConfigError(f"cannot read it: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise ConfigError("it is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
 
 
 def printable(text: str) -> str:

@@ -19,14 +19,17 @@ class Sample:
         self._most_feeds = most_feeds
         self._stride = 1
 
+    def add(self, feed: Feed) -> None:
+        if self.seen % self._stride == 0:
+            self.feeds.append(feed)
+            if self._is_full():
+                self.feeds, self._stride = self.feeds[::2], 2 * self._stride
+        self.seen += 1
+
     def watch(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
         """Pass the feeds on, keeping some."""
         for feed in feeds:
-            if self.seen % self._stride == 0:
-                self.feeds.append(feed)
-                if self._is_full():
-                    self.feeds, self._stride = self.feeds[::2], 2 * self._stride
-            self.seen += 1
+            self.add(feed)
             yield feed
 
     def _is_full(self) -> bool:

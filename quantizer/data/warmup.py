@@ -1,14 +1,14 @@
 """One pass over the warm-up data, of which the first feeds are needed early."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from ..config import QuantizerConfig
+import onnx_ir as ir
+
 from ..core.errors import DataError
 from ..core.graphs import Feed
-from ..core.progress import track
-from ..passes.source import Source
+from ..core.progress import Progress, track
 from .feeds import count_feeds, read_feeds
 
 _FIRST_FEEDS = 2
@@ -17,9 +17,15 @@ _FIRST_FEEDS = 2
 class Warmup:
     """`first` holds the feeds that rewrite rules are checked on. Iterating gives them again."""
 
-    def __init__(self, data: Any, source: Source, config: QuantizerConfig) -> None:
-        self.data, self._progress = data, config.progress
-        self._shape = (list(source.model.graph.inputs), config.warmup_batch_size)
+    def __init__(
+        self,
+        data: Any,
+        inputs: Sequence[ir.Value],
+        batch_size: int | None,
+        progress: bool | Progress,
+    ) -> None:
+        self.data, self._progress = data, progress
+        self._shape = (list(inputs), batch_size)
         self._rest = iter(()) if data is None else read_feeds(data, *self._shape)
         self.first = list(islice(self._rest, _FIRST_FEEDS))
         if data is not None:

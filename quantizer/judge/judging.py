@@ -1,19 +1,19 @@
 """Judges a model by its outputs, against the float model on the same feeds."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ..config import QuantizerConfig
 from ..core.graphs import Feed, name_of
-from ..data.padding import find_masks
-from ..runtime.drivers import can_feed, find_links
-from ..runtime.sessions import Session, core_count, open_session, run, session_options
-from .sqnr import Tally, to_decibels
+from ..runtime.drivers import Driver, Outputs, Parallel, Stream
+from ..runtime.sessions import Session, run
+from ..runtime.state_links import find_links
+from ..runtime.targets import Opener
+from .scoring import Call, score
+from .sqnr import Sqnr, Tally, to_decibels
 
 
 @dataclass(frozen=True)
@@ -33,37 +33,24 @@ class Fidelity:
         return to_decibels(max((tally.noise for tally in self.outputs.values()), default=0))
 
 
-class Stream:
-    """Runs feeds in order, each on the state that the one before left, where that fits."""
-
-    def __init__(self, session: Session, outputs: Sequence[str], links: Mapping[str, str]) -> None:
-        self._session, self._outputs, self._links = session, outputs, links
-        self._state: Feed = {}
-
-    def step(self, feed: Feed) -> list[Any]:
-        carried = {name: v for name, v in self._state.items() if can_feed(v, feed.get(name))}
-        results = run(self._session, feed | carried, self._outputs)
-        named = dict(zip(self._outputs, results, strict=True))
-        self._state = {name: named[output] for name, output in self._links.items()}
-        return results
-
-
 class Judge:
-    """A streaming model runs on its own state, since error builds up there."""
+    """A streaming model runs on its own state, since error builds up there.
 
-    def __init__(self, model: ir.Model, config: QuantizerConfig, first: Feed) -> None:
-        self._config = config
-        self._outputs = [name_of(value) for value in model.graph.outputs]
-        self.float_session = self.open(model)
-        self.links = config.state_links
-        if self.links is None:
-            self.links = find_links(model.graph, first, run(self.float_session, first))
+    `links` are found if they are None.
+    """
+
+    def __init__(
+        self, model: ir.Model, open_model: Opener, links: Mapping[str, str] | None, first: Feed
+    ) -> None:
+        self.open = open_model
+        self.float_session = open_model(model, 1)
+        if links is None:
+            links = find_links(model.graph, first, run(self.float_session, first))
+        self.links = links
+        outputs = [name_of(value) for value in model.graph.outputs]
+        self._driver: Driver = Stream(outputs, links) if links else Parallel(outputs)
         # Tuning judges the same few lists many times. Holding a list keeps its id its own.
-        self._wanted: dict[int, tuple[Sequence[Feed], list[list[Any]]]] = {}
-
-    def open(self, model: ir.Model, threads: int = 1) -> Session:
-        libraries = self._config.custom_op_libraries
-        return open_session(model, session_options(threads=threads, libraries=libraries))
+        self._wanted: dict[int, tuple[Sequence[Feed], list[Outputs]]] = {}
 
     def sound_feeds(self, feeds: Sequence[Feed]) -> list[Feed]:
         """Those that bring no NaN or infinity through to the outputs; or all, if all do.
@@ -79,37 +66,24 @@ class Judge:
 
     def keep_only(self, feeds: Sequence[Feed]) -> None:
         """Free the float session. From now on, only `feeds` can be judged."""
-        self._learn(feeds)
+        self._float_outputs(feeds)
         self.float_session = None
 
-    def _learn(self, feeds: Sequence[Feed]) -> None:
+    def _float_outputs(self, feeds: Sequence[Feed]) -> list[Outputs]:
         if id(feeds) not in self._wanted:
-            self._wanted[id(feeds)] = feeds, self._run(self.float_session, feeds, {})
+            self._wanted[id(feeds)] = feeds, list(self._driver.run(self.float_session, feeds))
+        return self._wanted[id(feeds)][1]
 
     def fidelity(
         self, session: Session, feeds: Sequence[Feed], extra: Feed | None = None
     ) -> Fidelity:
         """`extra` holds inputs that only `session` has."""
-        self._learn(feeds)
-        tallies = {name: Tally() for name in self._outputs}
-        runs = zip(
-            feeds, self._wanted[id(feeds)][1], self._run(session, feeds, extra or {}), strict=True
-        )
-        for feed, wanted, got in runs:
-            masks = find_masks(feed)
-            for name, want, have in zip(self._outputs, wanted, got, strict=True):
-                tallies[name].add(want, have, masks)
+        sqnr, got = Sqnr(), self._driver.run(session, [feed | (extra or {}) for feed in feeds])
+        score([sqnr], zip(map(Call, feeds), self._float_outputs(feeds), got, strict=True))
         # A state counts through the results that it leads to, and a label through its scores.
-        states = set((self.links or {}).values())
-        results = {name: tally for name, tally in tallies.items() if name not in states} or tallies
+        states = set(self.links.values())
+        results = {n: tally for n, tally in sqnr.tallies.items() if n not in states} or sqnr.tallies
         return Fidelity({name: t for name, t in results.items() if t.is_float} or results)
-
-    def _run(self, session: Session, feeds: Sequence[Feed], extra: Feed) -> list[list[Any]]:
-        if not self.links:
-            with ThreadPoolExecutor(core_count()) as pool:
-                return list(pool.map(lambda feed: run(session, feed | extra), feeds))
-        stream = Stream(session, self._outputs, self.links)
-        return [stream.step(feed | extra) for feed in feeds]
 
 
 def _all_finite(values: Iterable[Any]) -> bool:

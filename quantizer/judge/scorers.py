@@ -4,16 +4,17 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ..config.option_types import metric_score
 from ..core.errors import ConfigError
 from ..core.graphs import Array
 from ..data.feeds.naming import label_array
+from ..runtime.drivers import Outputs
 from ..runtime.sessions import Session
+from .scoring import Call, Scorer
 
 Metric = Callable[[Any], float] | Callable[[list[Any], Any], float]
 
@@ -39,6 +40,10 @@ class Accuracy:
 _Scored = tuple[Accuracy | None, str | None]  # with a note on whatever is absent
 
 
+class AccuracyScorer(Scorer, Protocol):
+    def verdict(self, sessions: Sequence[Session]) -> _Scored: ...
+
+
 class TopOne:
     """The share of labels that the first output's argmax hits. Negative labels are padding."""
 
@@ -46,16 +51,17 @@ class TopOne:
         self._count = self._right = self._lost = self._gained = self._unlabelled = 0
         self._fault: str | None = None
 
-    def add(self, wanted: list[Any], got: list[Any], label: Any) -> None:
-        if label is None:
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
+        if call.label is None:
             self._unlabelled += 1
             return
-        labels = label_array(label)
-        self._fault = self._fault or _fault(labels, wanted[0]) or _fault(labels, got[0])
+        labels = label_array(call.label)
+        firsts = [next(iter(outputs.values())) for outputs in (wanted, got)]
+        self._fault = self._fault or _fault(labels, firsts[0]) or _fault(labels, firsts[1])
         if self._fault or labels is None:
             return
         real = labels.ravel() >= 0
-        before, after = ((_classes(o[0]).ravel() == labels.ravel())[real] for o in (wanted, got))
+        before, after = ((_classes(o).ravel() == labels.ravel())[real] for o in firsts)
         self._count += len(before)
         self._right += int(before.sum())
         self._lost += int((before & ~after).sum())
@@ -112,9 +118,9 @@ class BatchMetric:
         self._metric = metric
         self._scores: list[list[float]] = []
 
-    def add(self, wanted: list[Any], got: list[Any], label: Any) -> None:
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
         self._scores.append(
-            [metric_score(self._metric(outputs, label)) for outputs in (wanted, got)]
+            [_number(self._metric([*outputs.values()], call.label)) for outputs in (wanted, got)]
         )
 
     def verdict(self, sessions: Sequence[Session]) -> _Scored:
@@ -139,11 +145,14 @@ class SessionMetric:
     def __init__(self, metric: Callable[..., Any]) -> None:
         self._metric = metric
 
-    def add(self, wanted: list[Any], got: list[Any], label: Any) -> None:
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
         """The batches play no part in this score."""
 
+    def of(self, session: Session) -> float:
+        return _number(self._metric(session))
+
     def verdict(self, sessions: Sequence[Session]) -> _Scored:
-        before, after = (metric_score(self._metric(session)) for session in sessions)
+        before, after = map(self.of, sessions)
         if not math.isfinite(before - after):
             return None, _NOT_FINITE
         note = (
@@ -153,16 +162,18 @@ class SessionMetric:
         return Accuracy("metric", before, after, before - after), note
 
 
-Scorer = TopOne | BatchMetric | SessionMetric
+# The first row whose test accepts the user's `metric` makes the scorer.
+ACCURACY_SCORERS: list[tuple[Callable[[Any], bool], Callable[[Any], AccuracyScorer]]] = [
+    (lambda metric: metric is None, lambda _: TopOne()),
+    (lambda metric: _takes(metric, 1), SessionMetric),
+    (lambda metric: _takes(metric, 2), BatchMetric),
+]
 
 
-def choose_scorer(metric: Metric | None) -> Scorer:
-    if metric is None:
-        return TopOne()
-    if callable(metric) and _takes(metric, 1):
-        return SessionMetric(metric)
-    if callable(metric) and _takes(metric, 2):
-        return BatchMetric(metric)
+def choose_scorer(metric: Metric | None) -> AccuracyScorer:
+    for accepts, make in ACCURACY_SCORERS:
+        if accepts(metric):
+            return make(metric)
     raise ConfigError("metric must be a function of (session), or of (outputs, label).")
 
 
@@ -174,3 +185,11 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
     except ValueError:  # a compiled function may have no signature
         pass
     return True
+
+
+def _number(score: Any) -> float:
+    """What the user's metric returned."""
+    try:
+        return float(score)
+    except (TypeError, ValueError):
+        raise ConfigError(f"metric must return one number, not {score!r:.80}.") from None

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..core.graphs import Array
-from ..data.padding import drop_padding
+from ..data.padding import drop_padding, find_masks
+from ..runtime.drivers import Outputs
+from .scoring import Call
 
 # 6 dB: top-1 agreement holds up at a lower ratio of centred logits than of plain ones.
 _CENTRED_ALLOWANCE = 4
@@ -88,6 +90,18 @@ class Tally:
     def _count(self, same: Array) -> None:
         self.agreeing += int(np.sum(same))
         self.decisions += int(np.size(same))
+
+
+class Sqnr:
+    """A tally for each output."""
+
+    def __init__(self) -> None:
+        self.tallies: dict[str, Tally] = {}
+
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
+        masks = find_masks(call.feed)
+        for name in wanted:
+            self.tallies.setdefault(name, Tally()).add(wanted[name], got[name], masks)
 
 
 def _may_be_logits(values: Array) -> bool:

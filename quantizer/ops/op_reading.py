@@ -10,10 +10,10 @@ from ..core.choices import Form, Target
 from ..core.graphs import Array, all_nodes, constant_of, is_constant, is_op, name_of, sole_consumer
 from ..core.node_view import NodeView
 from ..core.schemas import OLDEST_OPSET
-from ..passes.imported_scales import fake_quantizer
 from .kernel_limits import is_channel_bias, no_integer_form, no_weightless_kernel, unusable_weights
 from .op import INTEGER_FORMS, Op, drop_forms
 from .op_table import MATRIX_PRODUCTS, RECURRENT, OpSpec, OpTable, Role
+from .qdq_nodes import fake_quantizer
 
 
 def read_ops(

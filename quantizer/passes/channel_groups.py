@@ -17,6 +17,7 @@ from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import MATRIX_PRODUCTS, op_table
 from ..propagation import Link, find_groups
+from .step import Pass, Step
 
 _COMMUTING = ("Add", "AveragePool", "GlobalAveragePool", "LeakyRelu", "MaxPool", "Relu")
 
@@ -87,7 +88,7 @@ def _closed_group(
     return ChannelGroup(tensors, writers, readers) if alike else None
 
 
-def by_input_channel(op: Op, factors: Array) -> Array:
+def _by_input_channel(op: Op, factors: Array) -> Array:
     """One value for each input channel of a layer, shaped to broadcast over its weight."""
     weight = op.weight()
     if op.op_type != "Conv":
@@ -97,11 +98,8 @@ def by_input_channel(op: Op, factors: Array) -> Array:
     return by_output.reshape(by_output.shape + (1,) * (weight.ndim - 2))
 
 
-def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> ir.Model:
-    """A copy in which the tensors of each named group are divided by its factors."""
-    if not factors:
-        return model
-    model = model.clone()
+def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> None:
+    """Divide the tensors of each named group by its factors."""
     groups, editor = find_channel_groups(read_ops(model, op_table(), Target.CPU)), Editor(model)
     for name, divisors in factors.items():
         for op in groups[name].writers:
@@ -112,5 +110,13 @@ def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> ir.Model:
             if bias is not None:
                 editor.set_parameter(op.node, 2, bias / divisors)
         for op in groups[name].readers:
-            editor.set_parameter(op.node, 1, op.weight() * by_input_channel(op, divisors))
-    return model
+            editor.set_parameter(op.node, 1, op.weight() * _by_input_channel(op, divisors))
+
+
+EQUALIZE = Pass(
+    "equalize", 1, "if_better", lambda model, step: rescale_channels(model, step.arrays)
+)
+
+
+def equalization_step(factors: dict[str, Array]) -> Step:
+    return Step(EQUALIZE.name, EQUALIZE.version, arrays=factors)

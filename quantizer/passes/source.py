@@ -1,19 +1,23 @@
-"""The user's model, taken through the stages that keep it float: load, prepare, rewrite, import."""
+"""The user's model, taken through the passes that keep it float."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.graphs import Array, Feed
-from ..core.loading import ModelSource, fingerprint, load_model, quick_size
+from ..core.errors import QuantizerError
+from ..core.graphs import Feed, name_of
+from ..core.loading import ModelSource, fingerprint, load_model, model_size
 from ..core.op_ids import SourceOp, tag_ops
-from ..propagation import QuantParams
-from .channel_groups import rescale_channels
-from .imported_scales import import_constants
-from .prepare import prepare
-from .rewrite import Rewrite, apply_rules, load_rules, replay_rules
+from ..judge.equality import Equality
+from ..judge.scoring import Call, score
+from ..runtime.drivers import Outputs, Stream
+from ..runtime.sessions import core_count, open_session, session_options
+from .pass_table import current_passes, pass_of
+from .prepare import PREPARE
+from .rewrite import warn_of_refused_rules
+from .step import Step
 
 
 @dataclass(frozen=True)
@@ -24,34 +28,72 @@ class Source:
     ops: list[SourceOp]
     fingerprint: str
     size: int  # in bytes, external data included
-    rewrites: tuple[Rewrite, ...] = ()
-    imported: dict[str, QuantParams] = field(default_factory=dict)
-    equalization: dict[str, Array] = field(default_factory=dict)  # by channel group
+    steps: tuple[Step, ...] = ()
+
+
+def open_source(model: ModelSource) -> Source:
+    """Before any pass."""
+    loaded = load_model(model)
+    return Source(loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded))
 
 
 def load_source(model: ModelSource) -> Source:
-    loaded = load_model(model)
-    digest, ops, size = fingerprint(loaded), tag_ops(loaded), quick_size(model, loaded)
-    return Source(prepare(loaded), ops, digest, size)
+    """Prepared, which all other passes rely on."""
+    return apply_steps(open_source(model), [Step(PREPARE.name, PREPARE.version)])
 
 
-def rewrite_source(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
-    """Apply the rules that leave the outputs on `feeds` as they are."""
-    rules = load_rules(config.rewrite_files, config.rewrites)
-    model, rewrites = apply_rules(source.model, rules, feeds, config.custom_op_libraries)
-    return _finish(source, model, rewrites)
+def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
+    """A pass that is always kept edits `source.model` itself, so no weight is held twice."""
+    for step in steps:
+        model = source.model
+        if not step.refusal:
+            each = pass_of(step)
+            model = model if each.keep == "always" else model.clone()
+            each.apply(model, step)
+        source = replace(source, model=model, steps=(*source.steps, step))
+    return source
 
 
-def replay_source(source: Source, rewrites: Sequence[Rewrite]) -> Source:
-    """Apply the rules that an earlier run accepted."""
-    return _finish(source, replay_rules(source.model, rewrites), rewrites)
+def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
+    """Take a prepared model through the passes that come before calibration."""
+    checker = _Checker(source, config, feeds)
+    for each in (each for each in current_passes() if each.keep != "if_better"):
+        while True:
+            tried = [step for step in source.steps if step.name == each.name]
+            args = each.find(source.model, config, tried)
+            if args is None:
+                break
+            step = Step(each.name, each.version, args)
+            always = each.keep == "always"
+            source = apply_steps(source, [step]) if always else checker.attempt(source, step)
+    warn_of_refused_rules(source.steps, config)
+    return source
 
 
-def equalize_source(source: Source, factors: dict[str, Array]) -> Source:
-    return replace(source, model=rescale_channels(source.model, factors), equalization=factors)
+class _Checker:
+    """Compares with the model before all steps, so that small differences cannot add up."""
 
+    def __init__(self, source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> None:
+        self._original, self._feeds = source.model, feeds
+        self._libraries = config.custom_op_libraries
+        self._wanted: list[Outputs] = []
 
-def _finish(source: Source, model: ir.Model, rewrites: Sequence[Rewrite]) -> Source:
-    # Last, so that no folding changes a weight whose grid is fixed.
-    imported = import_constants(model)
-    return replace(source, model=model, rewrites=tuple(rewrites), imported=imported)
+    def attempt(self, source: Source, step: Step) -> Source:
+        """With the step applied if the outputs stay the same, and else with it refused."""
+        if not self._feeds:
+            refusal = "there is no warm-up data to check it on"
+            return apply_steps(source, [replace(step, refusal=refusal)])
+        self._wanted = self._wanted or self._outputs(self._original)
+        try:
+            candidate, equality = apply_steps(source, [step]), Equality()
+            got = self._outputs(candidate.model)
+            score([equality], zip(map(Call, self._feeds), self._wanted, got, strict=True))
+            refusal = equality.difference
+        except QuantizerError as error:
+            refusal = f"the changed model fails: {error.__cause__ or error}"
+        return apply_steps(source, [replace(step, refusal=refusal)]) if refusal else candidate
+
+    def _outputs(self, model: ir.Model) -> list[Outputs]:
+        options = session_options(threads=core_count(), optimize=False, libraries=self._libraries)
+        driver = Stream([name_of(value) for value in model.graph.outputs])
+        return list(driver.run(open_session(model, options), self._feeds))

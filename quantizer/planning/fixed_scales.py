@@ -8,6 +8,7 @@ import numpy as np
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Array, all_values, name_of
 from ..ops.op import INTEGER_FORMS, Op, drop_forms
+from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
 from ..propagation import QuantParams
 
@@ -19,7 +20,7 @@ def fix_scales(
 
     A layer whose weight is fixed along an axis that no kernel takes loses its integer forms.
     """
-    fixed = dict(source.imported)
+    fixed = imported_grids(source.model)
     for op in ops.values():
         if op.grid is not None:
             fixed.update({name_of(value): op.grid for value in (*op.data, *op.outputs)})

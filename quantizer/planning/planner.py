@@ -118,9 +118,9 @@ def plan_model(
         scales,
         config.target,
         config.custom_ops,
-        source.rewrites,
+        source.steps,
         source.fingerprint,
-        source.equalization,
+        problem.weight_marks,
     )
 
 

@@ -1,21 +1,28 @@
 """The config, resolved against the ops of one model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
+from ..core.graphs import Array, Feed
+from ..judge.judging import Judge
 from ..ops.op import Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_table import Role, op_table
 from ..passes.source import Source
 from ..propagation import QuantParams
+from ..runtime.observer import Observer
+from ..runtime.targets import TARGETS
 from .fixed_scales import fix_scales
 from .tied_tables import find_tied_tables
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes
+
+_MARKED_VALUES = 1024
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,25 @@ class Problem:
             if not self.has_fixed_weight(self.ops[table])
         }
 
+    @cached_property
+    def weight_marks(self) -> dict[str, float]:
+        """A number for each layer that changes with its weights, but hardly with their rounding.
+
+        A digest would not do: another CPU may fold constants to other last bits.
+        """
+        return {op.name: sum(_mark(op.weight(c)) for c in op.weights) for op in self.layers}
+
+    def judge(self, first: Feed) -> Judge:
+        """Of any version of this model, on the target's runtime."""
+        opener = TARGETS[self.config.target].opener(self.config.custom_op_libraries)
+        return Judge(self.model, opener, self.config.state_links, first)
+
+    def observer(self, tensors: Sequence[str], masked: bool = True) -> Observer:
+        config = self.config
+        return Observer(
+            self.model, tensors, config.memory_budget_mb, config.custom_op_libraries, masked
+        )
+
     def has_fixed_weight(self, op: Op) -> bool:
         return any(value.name in self.fixed for value in op.weights.values())
 
@@ -66,6 +92,11 @@ class Problem:
         if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
             return self.config.default_scale_algo
         return self.config.scale_algo(op.op_type, connection)
+
+
+def _mark(weight: Array) -> float:
+    values = weight.flat[:: weight.size // _MARKED_VALUES | 1].astype(float)
+    return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
 
 
 def pose_problem(source: Source, config: QuantizerConfig) -> Problem:

@@ -1,12 +1,17 @@
-"""What `compare` returns."""
+"""What `compare` returns, laid out once for a terminal and for a notebook."""
 
 import json
 from dataclasses import asdict, dataclass
+from html import escape
 from typing import Any
 
+from ..core.text import format_table, printable
 from ..judge.scorers import Accuracy
 from ..runtime.kernels import Kernel
-from .tables import as_html, as_text
+
+Table = list[tuple[str, ...]]  # the first row is the head
+
+_MOST_KERNELS = 8
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,95 @@ class Comparison:
         return json.dumps(asdict(self), indent=2, allow_nan=False)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return _as_text(self)
 
     def _repr_html_(self) -> str:
-        return as_html(self)
+        return _as_html(self)
+
+
+def _as_text(comparison: Comparison) -> str:
+    remarks = "\n".join(map(printable, _remarks(comparison)))
+    return "\n\n".join([*map(format_table, _tables(comparison)), remarks])
+
+
+def _as_html(comparison: Comparison) -> str:
+    tables = [
+        f"<table>{_html_row('th', head)}{''.join(_html_row('td', row) for row in rows)}</table>"
+        for head, *rows in _tables(comparison)
+    ]
+    remarks = [f"<p>{escape(remark)}</p>" for remark in _remarks(comparison)]
+    return f"<div>{''.join(tables + remarks)}</div>"
+
+
+def _html_row(tag: str, row: tuple[str, ...]) -> str:
+    cells = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in row)
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def _tables(comparison: Comparison) -> list[Table]:
+    return [
+        _summary(comparison),
+        _outputs(comparison),
+        _kernels("Float", comparison.float_model),
+        _kernels("INT8", comparison.int8_model),
+    ]
+
+
+def _summary(comparison: Comparison) -> Table:
+    both = (comparison.float_model, comparison.int8_model)
+    speed = _ratio(comparison.speedup, "faster", "slower")
+    size = _ratio(comparison.size_ratio, "smaller", "larger")
+    return [
+        ("", "Float", "INT8", "Change"),
+        *([_accuracy(comparison.accuracy)] if comparison.accuracy else []),
+        ("Median latency", *(f"{_figure(cost.median_ms)} ms" for cost in both), speed),
+        ("p95 latency", *(f"{_figure(cost.p95_ms)} ms" for cost in both), ""),
+        ("Size", *(f"{_figure(cost.size_bytes / 1e6)} MB" for cost in both), size),
+        ("Time in float", *(f"{cost.float_share:.0%}" for cost in both), ""),
+        ("Time converting", *(f"{cost.conversion_share:.0%}" for cost in both), ""),
+    ]
+
+
+def _figure(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def _ratio(ratio: float, better: str, worse: str) -> str:
+    return f"{ratio:.2f}x {better}" if ratio >= 1 else f"{1 / ratio:.2f}x {worse}"
+
+
+def _accuracy(accuracy: Accuracy) -> tuple[str, ...]:
+    style = ".2%" if accuracy.name == "top-1" else ".4g"
+    change = f"drop {accuracy.drop:{style}}"
+    if accuracy.interval:
+        low, high = accuracy.interval
+        change += f" (95% interval {low:{style}} to {high:{style}}, n={accuracy.count})"
+    scores = (format(score, style) for score in (accuracy.float_score, accuracy.int8_score))
+    return (accuracy.name.capitalize(), *scores, change)
+
+
+def _outputs(comparison: Comparison) -> Table:
+    states = set(comparison.state_links.values())
+    table: Table = [("Output", "SQNR", "Agreement")]
+    for name, output in comparison.outputs.items():
+        sqnr = "-" if output.sqnr_db is None else f"{output.sqnr_db:.1f} dB"
+        agreement = "-" if output.agreement is None else f"{output.agreement:.2%}"
+        table.append((f"{name} (state)" if name in states else name, sqnr, agreement))
+    return table
+
+
+def _kernels(side: str, cost: ModelCost) -> Table:
+    table: Table = [(f"{side} model's kernels", "Kind", "Calls", "Time")]
+    shown, rest = cost.kernels[:_MOST_KERNELS], cost.kernels[_MOST_KERNELS:]
+    table += [(k.op_type, k.kind, _figure(k.calls), f"{k.share:.1%}") for k in shown]
+    if rest:
+        calls, share = sum(k.calls for k in rest), sum(k.share for k in rest)
+        table.append((f"{len(rest)} more", "", _figure(calls), f"{share:.1%}"))
+    return table
+
+
+def _remarks(comparison: Comparison) -> list[str]:
+    threads = f"{comparison.threads} thread{'s' * (comparison.threads > 1)}"
+    batches = f"{comparison.batches} batch{'es' * (comparison.batches > 1)}"
+    setting = f"Compared on {batches}. Timed on {threads} of {comparison.cpu}."
+    return [*filter(None, [comparison.why_slower]), *comparison.notes, setting]

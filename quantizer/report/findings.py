@@ -11,7 +11,7 @@ from ..core.choices import Effort
 from ..core.graphs import Feed, all_nodes
 from ..core.op_ids import positions
 from ..data.sample import spread
-from ..judge.judging import Fidelity, Judge
+from ..judge.judging import Fidelity
 from ..judge.sqnr import to_decibels
 from ..plan import Plan
 from ..planning import Problem
@@ -48,7 +48,7 @@ class Findings:
         """What each quantized layer alone adds at the outputs. Measured when first asked for."""
         if not self.feeds:
             return {}
-        judge = Judge(self.problem.model, self.problem.config, self.feeds[0])
+        judge = self.problem.judge(self.feeds[0])
         feeds = self.feeds if judge.links else spread(self.feeds, _BLAMING_FEEDS)
         judge.keep_only(feeds)
         return blame(self.problem, self.plan, judge, feeds)

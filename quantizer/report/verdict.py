@@ -5,16 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 import onnx
-import onnx_ir as ir
-from google.protobuf.message import EncodeError  # type: ignore[import-untyped,unused-ignore]
 
 from ..core.choices import Form
 from ..core.graphs import MICROSOFT
+from ..core.loading import model_size
 from ..core.model_checks import bodies
 from ..judge.sqnr import to_decibels
 from ..plan import OpPlan
 from ..runtime.cpu import describe_cpu
-from ..runtime.sessions import weight_bytes
 from .findings import Findings
 
 
@@ -57,7 +55,7 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
     nodes = (node for body in bodies(model) for node in body.node)
     return Verdict(
         float_bytes=findings.problem.source.size,
-        int8_bytes=_size(model),
+        int8_bytes=model_size(model),
         speedup=_number(findings.speedup),
         threads=findings.problem.config.threads,
         cpu=describe_cpu(),
@@ -91,10 +89,3 @@ def layers_of(findings: Findings) -> list[OpPlan]:
 
 def _number(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
-
-
-def _size(model: onnx.ModelProto) -> int:
-    try:
-        return model.ByteSize()
-    except EncodeError:  # past 2 GB, where the graph is a rounding error
-        return weight_bytes(ir.from_proto(model))

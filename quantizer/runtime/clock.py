@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
+import onnx_ir as ir
 
 from ..core.graphs import Feed
+from ..data.sample import spread
 from .sessions import Session, run
+from .targets import Opener
 
 _TURN_SECONDS = 0.005
 _FEWEST_TURNS = 5
+_FEEDS, _SECONDS = 3, 0.3
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,17 @@ class Timing:
     baseline: Latency
     other: Latency
     speedup: float
+
+
+class Clock:
+    """Times models on a few feeds."""
+
+    def __init__(self, open_model: Opener, feeds: Sequence[Feed], threads: int) -> None:
+        self._open, self._feeds, self._threads = open_model, spread(feeds, _FEEDS), threads
+
+    def speedup(self, baseline: ir.Model, other: ir.Model) -> float:
+        first, second = (self._open(model, self._threads) for model in (baseline, other))
+        return time_in_turn(first, second, self._feeds, _SECONDS).speedup
 
 
 def time_in_turn(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
+from pathlib import Path
 from threading import Lock
 
 import onnx_ir as ir
 
 from ..calibration import Histogram, collect
-from ..config import QuantizerConfig
 from ..core.graphs import Array, Feed, feed_bytes, name_of
 from ..data.padding import drop_padding, find_masks
 from .segments import Segment, cut, find_cuts
@@ -22,9 +22,15 @@ class Observer:
     """Call it with a feed, from up to one thread a core. `masked` leaves out padded positions."""
 
     def __init__(
-        self, model: ir.Model, tensors: Sequence[str], config: QuantizerConfig, masked: bool = True
+        self,
+        model: ir.Model,
+        tensors: Sequence[str],
+        budget_mb: int,
+        libraries: Sequence[Path] = (),
+        masked: bool = True,
     ) -> None:
-        self._model, self._tensors, self._config, self._masked = model, tensors, config, masked
+        self._model, self._tensors, self._masked = model, tensors, masked
+        self._budget, self._libraries = (budget_mb << 20) // core_count(), libraries
         self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
         self._lock = Lock()
         self._largest_feed = -1
@@ -46,8 +52,7 @@ class Observer:
     def _parts_for(self, feed: Feed) -> list[tuple[Segment, Session]]:
         with self._lock:
             if feed_bytes(feed) > _REGROWTH * self._largest_feed:
-                budget = (self._config.memory_budget_mb << 20) // core_count()
-                cuts = find_cuts(self._model, self._tensors, feed, budget)
+                cuts = find_cuts(self._model, self._tensors, feed, self._budget)
                 if cuts != self._cuts:
                     segments = cut(self._model, self._tensors, cuts)
                     self._parts = [(each, self._open(each, len(cuts) == 1)) for each in segments]
@@ -57,7 +62,7 @@ class Observer:
     def _open(self, segment: Segment, alone: bool) -> Session:
         # Unoptimized and on one thread, a tensor's bits depend neither on what else is fetched,
         # nor on the cuts, nor on the number of cores.
-        options = session_options(optimize=False, libraries=self._config.custom_op_libraries)
+        options = session_options(optimize=False, libraries=self._libraries)
         options.enable_cpu_mem_arena = alone  # an arena would keep each part's memory for itself
         options.enable_mem_pattern = False
         return open_session(segment.model, options)

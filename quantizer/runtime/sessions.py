@@ -13,7 +13,7 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from ..core.errors import ConfigError, DataError, ModelError
-from ..core.graphs import Feed
+from ..core.graphs import Feed, weight_bytes
 
 Session = Any  # onnxruntime ships no types
 
@@ -23,11 +23,6 @@ _IN_MEMORY_BYTES = 1 << 30
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def weight_bytes(model: ir.Model) -> int:
-    values = (value for graph in model.graphs() for value in graph.initializers.values())
-    return sum(value.const_value.nbytes for value in values if value.const_value is not None)
 
 
 def session_options(

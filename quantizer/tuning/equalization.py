@@ -13,11 +13,10 @@ from ..core.choices import Form
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
 from ..data.sample import spread
-from ..passes.channel_groups import ChannelGroup, find_channel_groups
-from ..passes.source import equalize_source
+from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups
+from ..passes.source import apply_steps
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, pose_problem, tensors_to_observe
-from ..runtime.observer import Observer
 from ..runtime.sessions import core_count
 
 _FEEDS = 32
@@ -51,9 +50,10 @@ def equalize(
         for name, peak in widest.items()
         if np.isfinite(peak).all() and peak.any()
     }
-    problem = pose_problem(equalize_source(problem.source, factors), problem.config)
+    steps = [equalization_step(factors)] if factors else []
+    problem = pose_problem(apply_steps(problem.source, steps), problem.config)
     tracked = track(feeds, "equalize", problem.config.progress)
-    fresh = collect(tracked, Observer(problem.model, tensors, problem.config), core_count())
+    fresh = collect(tracked, problem.observer(tensors), core_count())
     stale = {value.name for group in groups.values() for value in group.tensors}
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
     return problem, Ranges(kept | fresh, problem.config.percentile)
@@ -70,7 +70,7 @@ def _is_free(problem: Problem, group: ChannelGroup) -> bool:
 
 
 def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) -> dict[str, Array]:
-    observer = Observer(problem.model, tensors, problem.config, masked=False)
+    observer = problem.observer(tensors, masked=False)
 
     def peaks(feed: Feed) -> dict[str, Array]:
         return {

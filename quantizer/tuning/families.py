@@ -2,14 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ..core.graphs import Feed
-from ..data.sample import spread
-from ..judge.judging import Judge
-from ..runtime.clock import time_in_turn
+from ..runtime.clock import Clock
 from .units import Option, Unit
 
 logger = logging.getLogger(__name__)
@@ -17,22 +14,12 @@ logger = logging.getLogger(__name__)
 Choice = dict[Unit, Option]
 Draft = Callable[[set[str]], tuple[Choice, Callable[[], ir.Model]]]
 
-_SECONDS = 0.3
 _CLEAR_GAIN = 1.02  # less than this is within the noise of a timing
 _PLAIN_WIN = 1.6
 _SMALL_SHARE = 0.02
 
 
-class Stopwatch:
-    def __init__(self, judge: Judge, feeds: Sequence[Feed], threads: int) -> None:
-        self._judge, self._feeds, self._threads = judge, spread(feeds, 3), threads
-
-    def speedup(self, baseline: ir.Model, other: ir.Model) -> float:
-        first, second = (self._judge.open(model, self._threads) for model in (baseline, other))
-        return time_in_turn(first, second, self._feeds, _SECONDS).speedup
-
-
-def find_slow_families(stopwatch: Stopwatch, float_model: ir.Model, draft: Draft) -> set[str]:
+def find_slow_families(clock: Clock, float_model: ir.Model, draft: Draft) -> set[str]:
     """`draft(slow)` chooses forms without the integer ones of those families, and can emit them."""
     choice, make = draft(set())
     times: Counter[str] = Counter()
@@ -42,14 +29,14 @@ def find_slow_families(stopwatch: Stopwatch, float_model: ir.Model, draft: Draft
     if not times:
         return set()
     model = make()
-    speedup = stopwatch.speedup(float_model, model)
+    speedup = clock.speedup(float_model, model)
     slow: set[str] = set()
     for family, time in times.most_common():
         share = time / times.total()
         if len(times) == 1 or share < _SMALL_SHARE or (share > 0.5 and speedup > _PLAIN_WIN):
             continue
         other = draft(slow | {family})[1]()
-        gain = stopwatch.speedup(model, other)
+        gain = clock.speedup(model, other)
         logger.debug("%s in float arithmetic: %.2f times the speed", family, gain)
         if gain > _CLEAR_GAIN:
             slow, model, speedup = slow | {family}, other, speedup * gain

@@ -16,7 +16,6 @@ from ..data.padding import drop_padding, find_masks
 from ..ops.op import Op
 from ..ops.op_table import MATRIX_PRODUCTS, RECURRENT
 from ..planning import Problem
-from ..runtime.observer import Observer
 from ..runtime.sessions import core_count
 
 _MOST_ROWS, _FEWEST_ROWS = 8192, 256
@@ -65,7 +64,7 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
         return {}
     width = sum(_width(problem.ops[name]) for group in readers.values() for name, _ in group)
     count = -(-min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS) // len(feeds))
-    observer = Observer(problem.model, list(readers), problem.config, masked=False)
+    observer = problem.observer(list(readers), masked=False)
 
     def sample(number: int) -> dict[object, LayerInput]:
         rng, masks = np.random.default_rng(number), find_masks(feeds[number])

@@ -13,22 +13,23 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Feed
+from ..core.errors import ConfigError
+from ..core.graphs import Feed, weight_bytes
 from ..data.sample import spread
 from ..forms import emit
 from ..judge.judging import Fidelity, Judge
+from ..judge.scorers import SessionMetric
 from ..judge.sqnr import to_decibels
 from ..ops.op_table import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
-from ..runtime.sessions import weight_bytes
+from ..runtime.clock import Clock
 from .costs import measure_work, weightless_time
-from .families import Choice, Stopwatch, find_slow_families
+from .families import Choice, find_slow_families
 from .layer_inputs import sample_inputs
 from .repairs import Repairer
 from .sensitivity import measure_options
 from .units import Lister, Option, Unit
-from .user_metric import UserMetric
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,10 @@ class _Search:
         self, problem: Problem, ranges: Ranges, judge: Judge, feeds: Sequence[Feed]
     ) -> None:
         self.problem, self.ranges, self.judge = problem, ranges, judge
-        self.metric = UserMetric(problem, judge) if problem.config.metric else None
+        self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
+        self.float_score = self._score(problem.model)
+        if not math.isfinite(self.float_score):
+            raise ConfigError(f"metric gives {self.float_score} for the float model. Check it.")
         by_rules = plan_model(problem, ranges, first_forms(problem))
         work = measure_work(problem, feeds)
         seen = sample_inputs(problem, feeds)
@@ -103,17 +107,17 @@ class _Search:
     def run(self) -> Tuned:
         config = self.problem.config
         prices = [self.price * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
-        stopwatch = Stopwatch(self.judge, self.feeds, config.threads) if config.timing else None
-        if stopwatch is not None:
+        clock = Clock(self.judge.open, self.feeds, config.threads) if config.timing else None
+        if clock is not None:
 
             def draft(slow: set[str]) -> tuple[Choice, Callable[[], ir.Model]]:
                 choice = self._choose(prices[0], slow)
                 return choice, lambda: emit(self.problem.model, self._plan(choice, repaired=False))
 
-            self.slow = find_slow_families(stopwatch, self.problem.model, draft)
+            self.slow = find_slow_families(clock, self.problem.model, draft)
         while True:
             trial, scores = self._climb(prices)
-            speedup = stopwatch.speedup(self.problem.model, trial.model) if stopwatch else None
+            speedup = clock.speedup(self.problem.model, trial.model) if clock else None
             integer = {
                 u.family for u, o in trial.choice.items() if o.form.is_integer and not u.settled
             }
@@ -135,16 +139,21 @@ class _Search:
             trial = self._try_float_glue(trial, price)
             logger.debug("noise price %g gives %.1f dB", price, trial.fidelity.sqnr_db)
             if self.metric is not None:
-                scores = self.metric.scores(trial.model)
-                if self.metric.allows(scores):
-                    return trial, scores
+                score = self._score(trial.model)
+                if self.float_score - score <= (self.problem.config.max_drop or 0):
+                    return trial, (self.float_score, score)
                 best = trial
             elif trial.fidelity.sqnr_db >= self.problem.config.min_sqnr_db + _MARGIN_DB:
                 return trial, None
             elif best is None or self._total_cost(trial) < self._total_cost(best):
                 best = trial
         assert best is not None
-        return best, self.metric.scores(best.model) if self.metric else None
+        return best, (self.float_score, self._score(best.model)) if self.metric else None
+
+    def _score(self, model: ir.Model) -> float:
+        """By the user's metric, if there is one."""
+        threads = self.problem.config.threads
+        return self.metric.of(self.judge.open(model, threads)) if self.metric else 0.0
 
     def _cost(self, option: Option) -> float:
         return option.time / self.best_time + _SIZE_PRICE * option.size / self.float_size
@@ -165,7 +174,9 @@ class _Search:
     def _try(self, choice: Choice) -> _Trial:
         plan = self._plan(choice, repaired=True)
         model = emit(self.problem.model, plan)
-        return _Trial(choice, plan, model, self.judge.fidelity(self.judge.open(model), self.feeds))
+        return _Trial(
+            choice, plan, model, self.judge.fidelity(self.judge.open(model, 1), self.feeds)
+        )
 
     def _try_range_algos(self, trial: _Trial) -> _Trial:
         """Ranges that suit each tensor need not suit the outputs, so try each algorithm on all."""

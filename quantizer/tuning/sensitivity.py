@@ -36,7 +36,7 @@ def _measure(
     if not probes:
         return []
     model, switches = emit_switchboard(problem.model, plan, probes)
-    session = judge.open(model)
+    session = judge.open(model, 1)
     settings = track(
         list(np.eye(len(probes), dtype=bool)), "measure layers", problem.config.progress
     )

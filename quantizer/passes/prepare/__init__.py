@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from ...core.shapes import infer_shapes
+from ..step import Pass
 from .affine import fold_affine
 from .constant_folding import fold_constants
 from .constants import lift_constants
@@ -14,7 +15,7 @@ from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = ["WAS_FLOAT16", "fold", "prepare", "remove_dead_code"]
+__all__ = ["PREPARE", "WAS_FLOAT16", "fold", "prepare", "remove_dead_code"]
 
 
 def prepare(model: ir.Model) -> ir.Model:
@@ -22,6 +23,9 @@ def prepare(model: ir.Model) -> ir.Model:
     _normalize(model)
     fold(model)
     return model
+
+
+PREPARE = Pass("prepare", 1, "always", lambda model, _: prepare(model))
 
 
 def _normalize(model: ir.Model) -> None:

@@ -1,5 +1,6 @@
 """Reads rules from text and from files."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 import onnx
 
 from ...core.errors import ConfigError, suggest
+from ...core.text import read_text
 from .rule import Rule, check_rule
 
 MAX_FILE_BYTES = 1 << 20
@@ -35,7 +37,6 @@ def load_rules(files: Sequence[Path], switches: Mapping[str, bool]) -> list[Rule
 
 def parse_rules(text: str, origin: str) -> list[Rule]:
     """The rules in `text`. `origin` tells the reader of an error where the text came from."""
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     spans = list(_function_spans(text, origin))
     if not spans:
         raise ConfigError(f"{origin} has no rule. A rule is a pattern, then its replacement.")
@@ -66,19 +67,12 @@ def _built_in_rules() -> tuple[Rule, ...]:
 
 
 def _read(file: Path) -> str:
+    if not os.path.isfile(file):  # noqa: PTH113 - Path.is_file raises if it may not look
+        raise ConfigError(f"rewrite_files: {file} is missing, or is not a regular file.")
     try:
-        if not file.is_file():
-            raise ConfigError(f"rewrite_files: {file} is missing, or is not a regular file.")
-        with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise ConfigError(f"rewrite_files: {file} is over 1 MiB, the limit for a rule file.")
-        is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as Windows PowerShell saves text
-        return data.decode("utf-16" if is_utf16 else "utf-8")
-    except OSError as error:
-        raise ConfigError(f"rewrite_files: cannot read {file}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise ConfigError(f"rewrite_files: {file} is not text. Save it as UTF-8.") from error
+        return read_text(file, MAX_FILE_BYTES)
+    except ConfigError as error:
+        raise ConfigError(f"rewrite_files: {file}: {error}") from None
 
 
 def _function_spans(text: str, origin: str) -> Iterator[slice]:

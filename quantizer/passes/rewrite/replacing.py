@@ -7,22 +7,20 @@ from ...core.edits import remove_node, take_over
 from ...core.graphs import Namer, name_of
 from ...core.op_ids import inherit_ids
 from ..prepare import fold
-from .matching import Match, find_matches
+from .matching import Match
 from .rule import Rule
 
 
-def rewritten(model: ir.Model, rule: Rule) -> ir.Model:
-    """A copy of `model` with the rule applied once, and folded. The weights are shared."""
-    model = model.clone()
+def replace_matches(model: ir.Model, rule: Rule, matches: list[Match]) -> None:
+    """Apply the rule once, and fold."""
     namer = Namer.of(model)
     # Readers go first: a match may read a result that an earlier match replaces.
-    for match in reversed(find_matches(model, rule.pattern)):
+    for match in reversed(matches):
         _replace(match, rule, namer)
     versions = {entry.domain: entry.version for entry in rule.replacement.opset_import}
     for node in rule.replacement.node:
         model.opset_imports.setdefault(node.domain, versions.get(node.domain, 1))
     fold(model)
-    return model
 
 
 def _replace(match: Match, rule: Rule, namer: Namer) -> None:

@@ -1,0 +1,42 @@
+"""Whether two float models compute the same, up to rounding."""
+
+from typing import Any
+
+import numpy as np
+
+from ..runtime.drivers import Outputs
+from .scoring import Call
+from .sqnr import Tally
+
+# The RMS error, as a share of the output's RMS, that rounding can add up to in a deep model.
+_ROUNDING = 1e-4
+_FLOAT16_ROUNDING = 2e-3
+# A mask's fill value would drown out any change to the other elements.
+_MASK_VALUE = -1e4
+
+
+class Equality:
+    """`difference` is the first one that rounding does not explain, in words."""
+
+    def __init__(self) -> None:
+        self.difference = ""
+
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
+        for name in wanted:
+            self.difference = self.difference or _difference(name, wanted[name], got[name])
+
+
+def _difference(name: str, wanted: Any, got: Any) -> str:
+    is_array = isinstance(wanted, np.ndarray)
+    if is_array and wanted.shape != np.shape(got):
+        return f"it changes the shape of the output {name!r}"
+    if is_array and wanted.dtype.kind == "f":
+        is_mask = (wanted <= _MASK_VALUE) & (wanted == got)
+        wanted, got = wanted[~is_mask], got[~is_mask]
+    tally = Tally()
+    tally.add(wanted, got)
+    is_float16 = is_array and wanted.dtype == np.float16
+    allowed = _FLOAT16_ROUNDING if is_float16 else _ROUNDING if tally.is_float else 0
+    if tally.noise <= allowed**2:
+        return ""
+    return f"it changes the output {name!r} (SQNR {tally.sqnr_db:.0f} dB)"

@@ -1,0 +1,30 @@
+"""Every pass, in running order. An old version keeps its row, for the plans that name it."""
+
+from ..core.errors import ConfigError
+from .channel_groups import EQUALIZE
+from .imported_scales import IMPORT_SCALES
+from .prepare import PREPARE
+from .rewrite import REWRITE
+from .step import Pass, Step
+
+PASSES: list[Pass] = [
+    PREPARE,
+    REWRITE,
+    IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
+    EQUALIZE,
+]
+
+
+def current_passes() -> list[Pass]:
+    """The last row of each name."""
+    return list({each.name: each for each in PASSES}.values())
+
+
+def pass_of(step: Step) -> Pass:
+    for each in PASSES:
+        if (each.name, each.version) == (step.name, step.version):
+            return each
+    raise ConfigError(
+        f"The plan or calibration needs version {step.version} of the pass {step.name!r}, which "
+        "this release lacks. Upgrade onnx-int8-quantizer."
+    )
