@@ -9,7 +9,7 @@ from .api.saved_calibration import Calibration
 from .config import QuantizerConfig
 from .core.choices import Form, ScaleAlgo
 from .core.errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
-from .ops.op_table import OpSpec
+from .ops.op_spec import OpSpec
 from .plan import Plan
 from .propagation import QuantParams
 from .report.comparison import Comparison

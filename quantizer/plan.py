@@ -13,7 +13,7 @@ from .core.choices import Form, Target
 from .core.errors import ConfigError
 from .core.graphs import Array
 from .core.versions import DAMAGE, check_version
-from .ops.op_table import OpSpec
+from .ops.op_spec import OpSpec
 from .passes.channel_groups import EQUALIZE
 from .passes.rewrite import Rewrite, rewrites_of
 from .passes.step import Step, pack_steps, steps_of_format_1, unpack_steps

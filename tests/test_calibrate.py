@@ -187,7 +187,7 @@ def test_threads_load_the_model_once_and_few_batches_are_in_flight(whole, monkey
             ahead.append(number - len(done))
             yield feed
 
-    monkeypatch.setattr(workers, "load_source", lambda model: loads.append(1) or load(model))
+    monkeypatch.setattr(workers, "open_source", lambda model: loads.append(1) or load(model))
     monkeypatch.setattr(workers, "collect_from", collecting)
     with ThreadPoolExecutor(3) as pool:
         assert calibrate(MODEL, config(), stream(), executor=pool, in_flight=3) == whole

@@ -8,7 +8,8 @@ import pytest
 from helpers import batches, build, kernels, normal, session, sqnr, weights
 
 from quantizer import QuantizerConfig, quantize
-from quantizer.ops.op_table import OP_TABLE, RECURRENT
+from quantizer.ops.op import Family
+from quantizer.ops.op_table import op_table, op_types_of
 
 SHAPE = (2, 8, 6, 6)
 CONSTANTS = {
@@ -59,7 +60,7 @@ BODIES = {
     "Softmax inner axis": "t = Softmax <axis = 1> (a)",
 }
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
-SPECS = {spec.op_type: spec for spec in OP_TABLE}
+SPECS = {spec.op_type: spec for spec in op_table().values()}
 
 
 def fast(model, feeds):
@@ -121,7 +122,7 @@ def test_average_pool_is_integer_only_where_the_kernel_is_right(attributes, is_i
     assert sqnr(model, quantized, feeds) > 25
 
 
-@pytest.mark.parametrize("op_type", RECURRENT)
+@pytest.mark.parametrize("op_type", op_types_of(Family.RECURRENT))
 def test_a_recurrent_op_runs_on_its_kernel(op_type):
     rows = 8 * GATES[op_type]
     model = build(

@@ -83,3 +83,19 @@ def test_openvino_computes_the_same(openvino, case):
     )
     want = session(model).run(None, feed)[0]
     np.testing.assert_allclose(compiled(feed)[0], want, atol=0.01 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
+def test_an_opset_that_cannot_be_lowered_gets_no_op_of_onnxruntime(effort):
+    model = build(
+        """g (float[n,16,8,8] x) => (float[n,16,6,64] y) {
+            [conv] c = Conv(x, k)  r = Mod(c, seven)  [product] y = MatMul(r, w) }""",
+        28,
+        k=weights(16, 16, 3, 3),
+        w=weights(6, 64),
+        seven=7.0,
+    )
+    result = portable(model, batches(8, 16, 8, 8), effort=effort, min_sqnr_db=0)
+    assert [(entry.domain, entry.version) for entry in result.model.opset_import] == [("", 28)]
+    assert "opset 27" in result.plan.ops[0].reason
+    assert result.plan.ops[0].form == "storage"

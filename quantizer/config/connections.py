@@ -9,7 +9,9 @@ import onnx
 from ..core.choices import ScaleAlgo
 from ..core.errors import ConfigError, suggest
 from ..core.schemas import find_schema
-from ..ops.op_table import RECURRENT, OpSpec
+from ..ops.op import Family
+from ..ops.op_spec import OpSpec
+from ..ops.op_table import op_types_of
 
 PER_CHANNEL = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN)
 
@@ -73,6 +75,7 @@ def check_rule(spec: OpSpec, connection: str, algo: ScaleAlgo) -> str:
             f"{algo} is for weights, and {spec.op_type}'s {connection} is none. "
             "Use MAX, KL, PERCENTILE or MSE."
         )
-    if algo is ScaleAlgo.MAX_CH_RNN and spec.op_type not in RECURRENT:
-        raise ConfigError(f"{algo} is for {', '.join(RECURRENT)}. Use MAX_CH for {spec.op_type}.")
+    recurrent = op_types_of(Family.RECURRENT)
+    if algo is ScaleAlgo.MAX_CH_RNN and spec.op_type not in recurrent:
+        raise ConfigError(f"{algo} is for {', '.join(recurrent)}. Use MAX_CH for {spec.op_type}.")
     return connection

@@ -15,7 +15,7 @@ import numpy as np
 from ..core.choices import Form, ScaleAlgo
 from ..core.errors import ConfigError, suggest
 from ..core.op_ids import OpId
-from ..ops.op_table import OpSpec, Role
+from ..ops.op_spec import OpSpec, Role
 from ..propagation import QuantParams
 from ..propagation.params import Origin
 from .connections import PER_CHANNEL, spelled, spelled_spec

@@ -12,7 +12,9 @@ from ..core.choices import Effort, Form, ScaleAlgo, Target
 from ..core.errors import ConfigError, QuantizerWarning, suggest
 from ..core.op_ids import OpId
 from ..core.progress import Progress
-from ..ops.op_table import MATRIX_PRODUCTS, OpSpec, op_table
+from ..ops.op import Family
+from ..ops.op_spec import OpSpec
+from ..ops.op_table import op_table, op_types_of
 from ..propagation import QuantParams
 from . import config_files
 from . import option_types as types
@@ -250,7 +252,8 @@ class QuantizerConfig:
             return ScaleAlgo(self.rules[op_type][connection])
         if connection in spec.weights:
             return ScaleAlgo.MAX_CH
-        if op_type in ("Conv", *MATRIX_PRODUCTS) and connection != spec.bias:
+        calibrated = (*op_types_of(Family.CONV), *op_types_of(Family.PRODUCT))
+        if op_type in calibrated and connection != spec.bias:
             return ScaleAlgo.KL
         return self.default_scale_algo
 

@@ -1,8 +1,20 @@
-"""Writes a plan into a copy of the prepared model."""
+"""Defines each form, and writes a plan into a copy of the prepared model."""
 
-from .blockwise import BLOCK
+from .form_spec import FormSpec, Inputs
+from .form_table import can_saturate, described_forms, offer_forms, spec_of
 from .operands import layer_bias, layer_weight
 from .switchboard import emit_switchboard
 from .writer import emit
 
-__all__ = ["BLOCK", "emit", "emit_switchboard", "layer_bias", "layer_weight"]
+__all__ = [
+    "FormSpec",
+    "Inputs",
+    "can_saturate",
+    "described_forms",
+    "emit",
+    "emit_switchboard",
+    "layer_bias",
+    "layer_weight",
+    "offer_forms",
+    "spec_of",
+]

@@ -3,25 +3,27 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, name_of
-from ..ops.op import Op
+from ..core.choices import Form
+from ..core.graphs import MICROSOFT, Array, name_of
+from ..ops.op import Family, Op
 from ..plan import OpPlan
 from .builder import Builder
+from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
 
-BLOCK = 32
+_BLOCK = 32
 _INT8_ARITHMETIC = 4  # as an accuracy_level
 
 
-def blockwise_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
     hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
     rows = np.moveaxis(layer_codes(op, plan, connection), op.axis, 0).astype(np.int16)
     outputs, inputs = rows.shape
-    blocks = -(-inputs // BLOCK)
-    padded = np.pad(rows - params.zero_point, [(0, 0), (0, blocks * BLOCK - inputs)])
+    blocks = -(-inputs // _BLOCK)
+    padded = np.pad(rows - params.zero_point, [(0, 0), (0, blocks * _BLOCK - inputs)])
     codes = b.weight_codes(
-        (padded + 128).astype(np.uint8).reshape(outputs, blocks, BLOCK), op.weights[connection]
+        (padded + 128).astype(np.uint8).reshape(outputs, blocks, _BLOCK), op.weights[connection]
     )
     # The file holds one step for each channel; the runtime repeats it for each block as it loads.
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
@@ -33,7 +35,26 @@ def blockwise_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         K=inputs,
         N=outputs,
         bits=8,
-        block_size=BLOCK,
+        block_size=_BLOCK,
         accuracy_level=_INT8_ARITHMETIC,
     )
     return [y]
+
+
+def _input_steps(inputs: Inputs) -> Array:
+    width = inputs.rows.shape[1]
+    peaks = np.maximum.reduceat(np.abs(inputs.rows), np.arange(0, width, _BLOCK), axis=1)
+    return np.asarray(np.repeat(peaks, _BLOCK, axis=1)[:, :width] / 127)
+
+
+BLOCKWISE = FormSpec(
+    Form.BLOCKWISE,
+    "integer arithmetic, with a scale for each block found at run time",
+    "#d6609a",
+    lambda op: op.family is Family.PRODUCT,
+    _write,
+    Cost(product=0.014, nodes=2, input_passes=2),
+    _input_steps,
+    domain=MICROSOFT,
+    own_layout=True,
+)

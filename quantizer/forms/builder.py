@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ..core.choices import Target
 from ..core.graphs import MICROSOFT, Array, Namer, add_constant, content_key, name_of
 from ..core.schemas import NEWEST_OPSET
 from ..propagation import QuantParams
+from ..runtime.targets import TargetSpec
 
 # Marks on values:
 ON_GRID = "on_grid"  # written by a DequantizeLinear on the tensor's planned grid
@@ -22,7 +22,7 @@ T = TypeVar("T")
 class Builder:
     """Collects new nodes until `take` hands them over. Constants go to the main graph."""
 
-    def __init__(self, model: ir.Model, scales: dict[str, QuantParams], target: Target) -> None:
+    def __init__(self, model: ir.Model, scales: dict[str, QuantParams], target: TargetSpec) -> None:
         self.model, self.scales, self.target = model, scales, target
         self.name = Namer.of(model)
         self.scope = ""  # the start of new nodes' names

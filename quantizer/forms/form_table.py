@@ -1,35 +1,68 @@
-"""The function that writes each form. It returns what replaces the outputs of the op."""
+"""Every form, and which of them each op may take. A new form is a row, and a member of `Form`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..ops.op import Op
-from ..plan import OpPlan
-from .blockwise import blockwise_layer
-from .builder import Builder
-from .gru import integer_gru
-from .lstm import dynamic_lstm
-from .products import dynamic_layer, dynamic_row_layer, own_grid_layer
-from .static import static_layer
-from .storage import storage
+from ..core.graphs import MICROSOFT
+from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
+from ..ops.op import Op, drop_forms
+from ..runtime.targets import TargetSpec
+from .blockwise import BLOCKWISE
+from .dynamic import DYNAMIC
+from .dynamic_row import DYNAMIC_ROW
+from .form_spec import FormSpec
+from .gru import INTEGER_GRU
+from .lstm import DYNAMIC_LSTM
+from .static import STATIC
+from .storage import STORAGE
+from .unquantized import FLOAT
 
-Writer = Callable[[Builder, Op, OpPlan], list[ir.Value]]
+FORMS: list[FormSpec] = [
+    STATIC,
+    DYNAMIC,
+    DYNAMIC_LSTM,
+    INTEGER_GRU,
+    DYNAMIC_ROW,
+    BLOCKWISE,
+    STORAGE,
+    FLOAT,
+]
 
-_FORMS: dict[Form, Writer] = {
-    Form.STATIC: static_layer,
-    Form.DYNAMIC: dynamic_layer,
-    Form.DYNAMIC_ROW: dynamic_row_layer,
-    Form.BLOCKWISE: blockwise_layer,
-    Form.STORAGE: storage,
-}
-_RECURRENT_FORMS: dict[str, Writer] = {"LSTM": dynamic_lstm, "GRU": integer_gru}
+
+def spec_of(op: Op, form: Form) -> FormSpec:
+    return next(spec for spec in FORMS if spec.form is form and spec.takes(op))
 
 
-def write_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
-    if plan.form.is_integer and op.op_type in _RECURRENT_FORMS:
-        return _RECURRENT_FORMS[op.op_type](b, op, plan)
-    if plan.form is Form.STATIC and plan.input is not None:
-        return own_grid_layer(b, op, plan)
-    return _FORMS[plan.form](b, op, plan)
+def described_forms() -> dict[Form, FormSpec]:
+    """The first row of each form."""
+    return {spec.form: spec for spec in reversed(FORMS)}
+
+
+def can_saturate(op: Op, form: Form) -> bool:
+    """Whether the op's kernel in this form needs pair-safe weights."""
+    return spec_of(op, form).pair_safe and not op.is_depthwise
+
+
+def offer_forms(ops: Iterable[Op], model: ir.Model, target: TargetSpec) -> None:
+    """Set each op's forms, with the reasons for those that this model or target rules out."""
+    for op in ops:
+        specs = [s for s in FORMS if s.takes(op) and not (op.limit and s.form.is_integer)]
+        op.forms = tuple(form for form in Form if any(spec.form is form for spec in specs))
+        for form in op.forms:
+            if refusal := _refusal(spec_of(op, form), op, model, target):
+                drop_forms(op, [form], refusal)
+
+
+def _refusal(spec: FormSpec, op: Op, model: ir.Model, target: TargetSpec) -> str:
+    opset = model.opset_imports.get("", OLDEST_OPSET)
+    if spec.calibrated and op.node.graph is not model.graph:
+        return "tensors inside a subgraph cannot be calibrated"
+    if spec.form.is_integer and opset < OLDEST_OPSET:
+        return f"the model cannot be raised to opset {OLDEST_OPSET}"
+    if spec.domain not in target.domains:
+        return "its integer kernel exists in onnxruntime alone"
+    if spec.writes_qdq and opset > NEWEST_OPSET and MICROSOFT not in target.domains:
+        return f"past opset {NEWEST_OPSET}, onnxruntime runs only its own QuantizeLinear"
+    return ""

@@ -12,11 +12,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Array, constant_of, is_constant, is_op, name_of
+from ..ops.layers.recurrent import GRU
 from ..ops.op import Op
 from ..plan import OpPlan
 from .builder import Builder
+from .dynamic import DYNAMIC, dynamic_product
+from .form_spec import INTEGER_PRODUCT, Cost
 from .operands import layer_bias, layer_codes
-from .products import Matrix, dynamic_product, make_matrix
+from .products import Matrix, make_matrix
 from .smoothed_input import smoothed_input
 
 # Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
@@ -24,7 +27,7 @@ _HOLD = 1e4
 _MOST_ROWS_A_COLUMN = 2  # so that the projected table takes at most twice the room of a float W
 
 
-def integer_gru(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     table, x = _small_embedding(op.data[0]) or (None, smoothed_input(b, op, plan))
     lengths, real = op.view.optional("sequence_lens"), None
     if lengths is not None:  # like the float kernel, stop where the longest sequence ends
@@ -162,3 +165,12 @@ def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
     if initial is not None:
         return b.op("Gather", initial, _index(b, direction))
     return b.op("ConstantOfShape", b.op("Concat", _size(b, op.data[0], 1), b.ints(size), axis=0))
+
+
+INTEGER_GRU = replace(
+    DYNAMIC,
+    takes=lambda op: op.layer is GRU,
+    write=_write,
+    cost=Cost(INTEGER_PRODUCT, step_nodes=14),
+    needs_tuning="the integer GRU pays only when large, which takes tuning",
+)

@@ -1,17 +1,21 @@
 """An LSTM on onnxruntime's DynamicQuantizeLSTM, which quantizes its input and state at run time."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import MICROSOFT, name_of
+from ..ops.layers.recurrent import LSTM
 from ..ops.op import Op
 from ..plan import BIAS, OpPlan
 from .builder import Builder
+from .dynamic import DYNAMIC
 from .operands import layer_codes
 from .smoothed_input import smoothed_input
 
 
-def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     matrices, grids = [], []
     for connection, params in plan.weights.items():
         source, weight = op.weights[connection], op.weight(connection)
@@ -33,3 +37,6 @@ def dynamic_lstm(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         **{"hidden_size": op.weight("R").shape[2], **attributes},
     )
     return [new for old, new in zip(op.node.outputs, node.outputs, strict=True) if old.name]
+
+
+DYNAMIC_LSTM = replace(DYNAMIC, takes=lambda op: op.layer is LSTM, write=_write, domain=MICROSOFT)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ..core.graphs import Array, constant_of
-from ..ops.op import Op
-from ..ops.op_table import RECURRENT
+from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 
 
@@ -25,5 +24,5 @@ def layer_codes(op: Op, plan: OpPlan, connection: str) -> Array:
 
 
 def layer_bias(op: Op, plan: OpPlan) -> Array | None:
-    own = op.view.optional("B") if op.op_type in RECURRENT else op.bias
+    own = op.view.optional("B") if op.family is Family.RECURRENT else op.bias
     return plan.arrays.get(BIAS, constant_of(own))

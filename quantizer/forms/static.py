@@ -8,16 +8,35 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from ..core.choices import Form
 from ..core.graphs import Array, name_of
-from ..ops.op import Op
-from ..ops.op_table import Role
+from ..ops.op import Family, Op
+from ..ops.op_spec import Role
 from ..plan import OpPlan
-from ..propagation import QuantParams
+from ..propagation import QuantParams, activation_params
 from .builder import Builder
+from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
+from .products import integer_product, layer_matrix
+from .smoothed_input import smoothed_input
 
 
-def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    if op.role is not Role.LAYER:
+        return _weightless(b, op)
+    return _shared_grid_layer(b, op, plan) if plan.input is None else _own_grid_layer(b, op, plan)
+
+
+def _own_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    """A static product from floats to floats, which adds its bias inside the kernel."""
+    x, w, grid = smoothed_input(b, op, plan), layer_matrix(b, op, plan), plan.input
+    assert grid is not None
+    step, zero_point = b.grid(grid, name_of(x))
+    codes = b.once(("own grid", x, step, zero_point), lambda: b.quantize(x, grid, name_of(x)))
+    return [integer_product(b, codes, step, zero_point, w)]
+
+
+def _shared_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
     source = op.weights[connection]
     x, input_params = b.on_grid(op.data[0]), b.scales[name_of(op.data[0])]
@@ -26,7 +45,7 @@ def static_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     bias = layer_bias(op, plan)
     if bias is not None:
         inputs.append(_int32_bias(b, bias, input_params, params))
-    if op.op_type == "MatMul":
+    if op.spec is not None and op.spec.bias is None:  # the op has no input for one
         y = b.copy(op.node, *inputs[:2]).outputs[0]
         y = y if bias is None else b.op("Add", y, inputs[2])
     else:
@@ -60,7 +79,7 @@ def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.V
     )
 
 
-def static_weightless(b: Builder, op: Op) -> list[ir.Value]:
+def _weightless(b: Builder, op: Op) -> list[ir.Value]:
     if op.grid is not None:
         return _imported_pair(b, op)
     if _keeps_codes(b, op):
@@ -103,3 +122,31 @@ def _clamp(
     if (low, high) == (0, 255):
         return codes
     return b.op("Clip", codes, b.constant(low, "low"), b.constant(high, "high"))
+
+
+def _takes(op: Op) -> bool:
+    return op.family in (Family.CONV, Family.PRODUCT) if op.weights else op.role is not None
+
+
+def _input_grid(inputs: Inputs) -> QuantParams:
+    return activation_params(float(inputs.real.min()), float(inputs.real.max()))
+
+
+def _input_steps(inputs: Inputs) -> Array:
+    # Later inputs may leave the range, the more so the fewer feeds it was taken from.
+    return np.asarray(float(_input_grid(inputs).scale) * (1 + 8 / len(inputs.real)))
+
+
+STATIC = FormSpec(
+    Form.STATIC,
+    "integer arithmetic, with ranges fixed at warm-up",
+    "var(--blue)",
+    _takes,
+    _write,
+    Cost(INTEGER_PRODUCT, nodes=2, input_passes=1),
+    _input_steps,
+    _input_grid,
+    writes_qdq=True,
+    calibrated=True,
+    pair_safe=True,
+)

@@ -5,24 +5,26 @@ onnxruntime folds Cast and Mul when it loads the model; a DequantizeLinear would
 
 import onnx_ir as ir
 
+from ..core.choices import Form
 from ..core.graphs import name_of
-from ..ops.op import Op
+from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
 from .builder import Builder
+from .form_spec import FormSpec
 from .operands import layer_codes
 from .unquantized import fenced
 
 _LARGE_TABLE = 1 << 16  # values; a smaller one is not worth three more ops on every call
 
 
-def storage(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     restored = {}
     for connection, params in plan.weights.items():
         source, weight = op.weights[connection], op.weight(connection)
         codes = b.weight_codes(layer_codes(op, plan, connection), source)
         steps = b.constant(params.steps(weight.ndim), f"{name_of(source)}_scale")
         if (
-            op.op_type == "Gather"
+            op.family is Family.LOOKUP
             and op.view.attribute("axis") == 0
             and weight.size >= _LARGE_TABLE
         ):
@@ -50,3 +52,12 @@ def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | N
     indices = op.view.value("indices")
     rows = b.copy(op.node, codes, indices).outputs[0]
     return _restore(b, rows, b.op("Gather", steps, indices) if axis == 0 else steps)
+
+
+STORAGE = FormSpec(
+    Form.STORAGE,
+    "INT8 weights in the file, float arithmetic",
+    "#d39a1c",
+    lambda op: bool(op.weights),
+    _write,
+)

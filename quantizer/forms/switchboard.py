@@ -13,8 +13,9 @@ from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..plan import OpPlan, Plan
+from ..runtime.targets import TARGETS
 from .builder import Builder
-from .form_table import write_layer
+from .form_table import spec_of
 
 
 def emit_switchboard(
@@ -25,8 +26,8 @@ def emit_switchboard(
     `plan` lends its scales to the probes' static layers.
     """
     model = prepared.clone()
-    ops = read_ops(model, op_table(plan.custom_ops), plan.target)
-    b = Builder(model, plan.scales, plan.target)
+    ops = read_ops(model, op_table(plan.custom_ops))
+    b = Builder(model, plan.scales, TARGETS[plan.target])
     switches = ir.val(b.name("switches"), ir.DataType.BOOL, [len(probes)])
     model.graph.inputs.append(switches)
     outputs = list(model.graph.outputs)
@@ -45,7 +46,7 @@ def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
     last = op.outputs[0].producer()
     assert last is not None and last.graph is not None
     readers = [list(value.uses()) for value in op.outputs]
-    on = b.subgraph(lambda: write_layer(b, op, layer))
+    on = b.subgraph(lambda: spec_of(op, layer.form).write(b, op, layer))
     off = b.subgraph(lambda: [b.op("Identity", value) for value in op.outputs])
     choice = b.node("If", switch, outputs=len(op.outputs), then_branch=on, else_branch=off)
     last.graph.insert_after(last, b.take())

@@ -6,10 +6,12 @@ QuantizeLinear, weights included, and it moves both across ops such as Reshape t
 
 import onnx_ir as ir
 
+from ..core.choices import Form
 from ..core.graphs import is_dequantized, name_of
 from ..ops.op import Op
-from ..ops.op_table import Role
+from ..ops.op_spec import Role
 from .builder import FENCE_FIRST, ON_GRID, Builder
+from .form_spec import FormSpec
 
 
 def fenced(b: Builder, value: ir.Value) -> ir.Value:
@@ -37,3 +39,7 @@ def _meets_clamp(op: Op) -> bool:
 
 def _came_quantized(weight: ir.Value) -> bool:
     return is_dequantized(weight) and not weight.meta.get(ON_GRID)
+
+
+# The op stays in the graph, so its outputs need no heirs.
+FLOAT = FormSpec(Form.FLOAT, "not quantized", "#8b95a1", lambda op: True, lambda b, op, plan: [])

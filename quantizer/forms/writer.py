@@ -9,14 +9,14 @@ from ..core.errors import ConfigError
 from ..core.graphs import name_of
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
-from ..ops.op_table import Role, op_table
+from ..ops.op_table import op_table
 from ..plan import Plan
+from ..runtime.targets import TARGETS
 from .builder import Builder
-from .form_table import write_layer
+from .form_table import spec_of
 from .reshapes import merge_reshapes
 from .shared_codes import share_tables
 from .smoothed_input import fold_smoothing_into_norms
-from .static import static_weightless
 from .tidy import tidy
 from .unquantized import keep_float
 
@@ -24,10 +24,10 @@ from .unquantized import keep_float
 def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
     model = prepared.clone()
     float_ops = {op.name for op in plan.ops if op.form is Form.FLOAT}
-    ops = read_ops(model, op_table(plan.custom_ops), plan.target, float_ops)
+    ops = read_ops(model, op_table(plan.custom_ops), float_ops)
     if list(ops) != [op.name for op in plan.ops]:
         raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
-    b = Builder(model, plan.scales, plan.target)
+    b = Builder(model, plan.scales, TARGETS[plan.target])
     replaced: dict[ir.Value, ir.Value] = {}
     for decision in plan.ops:
         op = ops[decision.name]
@@ -40,8 +40,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
             keep_float(b, op)
             graph.insert_before(op.node, b.take())
             continue
-        is_layer = op.role is Role.LAYER
-        outputs = write_layer(b, op, decision) if is_layer else static_weightless(b, op)
+        outputs = spec_of(op, decision.form).write(b, op, decision)
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
     fold_smoothing_into_norms(b)

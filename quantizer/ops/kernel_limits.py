@@ -4,11 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Array, constant_of, is_constant, is_dequantized
-from ..core.node_view import NodeView
 from .op import Op
-from .op_table import RECURRENT
-
-_DEFAULT_GRU_ACTIVATIONS = ["sigmoid", "tanh"]
 
 
 def unusable_weights(weights: list[ir.Value]) -> str:
@@ -27,37 +23,10 @@ def unusable_weights(weights: list[ir.Value]) -> str:
     return ""
 
 
-def no_integer_form(op: Op) -> str:
-    view, bias = op.view, constant_of(op.bias)
-    if op.op_type == "Gather":
-        return "a lookup has no arithmetic to speed up"
-    if op.op_type in ("ConvTranspose", "RNN"):
-        return f"onnxruntime has no integer {op.op_type}"
-    if op.op_type in RECURRENT:
-        return _no_integer_recurrence(view)
-    if op.op_type == "MatMul" and op.weight().ndim != 2:
-        return "the integer kernels take only a 2-D weight"
-    if op.op_type == "Gemm" and (view.attribute("transA") or view.attribute("alpha") != 1):
-        return "the integer kernels take neither transA nor alpha"
+def unusable_bias(op: Op) -> str:
+    bias = constant_of(op.bias)
     if op.bias is not None and (bias is None or not is_channel_bias(op, bias)):
         return "its bias is not one finite constant for each channel"
-    if op.bias is not None and op.op_type == "Gemm" and view.attribute("beta") != 1:
-        return "the integer kernels do not take beta"
-    return ""
-
-
-def _no_integer_recurrence(view: NodeView) -> str:
-    if "layout" in view.node.attributes and view.attribute("layout"):
-        return "the integer form takes only time-major input"
-    if view.op_type == "LSTM":
-        return ""
-    activations = [name.lower() for name in view.attribute("activations") or ()]
-    if activations != _DEFAULT_GRU_ACTIVATIONS * (len(activations) // 2):
-        return "the integer GRU takes only the default activations"
-    if view.attribute("clip") is not None:
-        return "the integer GRU does not take clip"
-    if view.optional("B") is not None and not is_constant(view.optional("B")):
-        return "the integer GRU takes only a constant bias"
     return ""
 
 

@@ -1,7 +1,8 @@
-"""A node of the prepared model, with the forms that it can take."""
+"""A node of the prepared model, and what is known about each type of layer."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 import onnx_ir as ir
@@ -10,9 +11,17 @@ from ..core.choices import Form
 from ..core.graphs import Array, constant_of
 from ..core.node_view import NodeView
 from ..propagation import QuantParams
-from .op_table import OpSpec, Role
+from .op_spec import OpSpec, Role
 
-INTEGER_FORMS = tuple(form for form in Form if form.is_integer)
+
+class Family(Enum):
+    """How a layer uses its weight. Forms and tuning ask for this, not for the op type."""
+
+    PRODUCT = auto()
+    CONV = auto()
+    RECURRENT = auto()
+    LOOKUP = auto()
+    OTHER = auto()  # its weight can only be stored as INT8
 
 
 @dataclass
@@ -31,8 +40,10 @@ class Op:
     grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
     dropped: dict[Form, str] = field(default_factory=dict)  # why it lost each of these forms
     # Layers only:
+    layer: "LayerSpec | None" = None
     weights: dict[str, ir.Value] = field(default_factory=dict)
-    axis: int = 0
+    axis: int = 0  # of the weight, along the output channels
+    groups: int = 1  # parts of the weight that each multiply inputs of their own
     bias: ir.Value | None = None
     # Ops that codes pass through only:
     factor: float = 1.0
@@ -57,15 +68,45 @@ class Op:
         return array
 
     @property
-    def is_depthwise(self) -> bool:
-        if self.op_type != "Conv":
-            return False
-        groups = self.view.attribute("group")
-        return bool(groups > 1 and self.weight().shape[:2] == (groups, 1))
+    def family(self) -> Family | None:
+        return None if self.layer is None else self.layer.family
 
-    def can_saturate(self, form: Form) -> bool:
-        """Whether the kernel of this form needs pair-safe weights."""
-        return form.is_integer and form is not Form.BLOCKWISE and not self.is_depthwise
+    @property
+    def is_depthwise(self) -> bool:
+        grouped = self.family is Family.CONV and self.groups > 1
+        return grouped and self.weight().shape[:2] == (self.groups, 1)
+
+
+# From a tensor, at most so many rows of what a weight multiplies, as [row, group, value].
+Rows = Callable[[Op, Array, int, np.random.Generator], Array]
+
+
+def _weights_in_row(op: Op) -> dict[str, ir.Value]:
+    assert op.spec is not None
+    return {connection: op.view.value(connection) for connection in op.spec.weights}
+
+
+def _once_for_each_position(op: Op, inputs: float, outputs: float) -> float:
+    return outputs / int(op.weight().shape[op.axis])
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """A type of op with weights.
+
+    `find` gives the weights by connection, where `row` alone does not. `read` gets an op with
+    usable weights, and with the axis and bias that `row` names. It corrects those, and returns why
+    no integer kernel takes the op, or "". `rows` is for the weights, by connection, that do
+    not simply multiply the input's last axis. `uses` gives how often a run uses each value of a
+    weight, from the numbers of input and output values.
+    """
+
+    row: OpSpec
+    family: Family
+    read: Callable[[Op], str]
+    find: Callable[[Op], dict[str, ir.Value]] = _weights_in_row
+    rows: Mapping[str, Rows] = field(default_factory=dict)
+    uses: Callable[[Op, float, float], float] = _once_for_each_position
 
 
 def drop_forms(op: Op, forms: Container[Form], limit: str) -> None:

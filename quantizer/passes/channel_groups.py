@@ -10,12 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..core.choices import Target
 from ..core.edits import Editor
 from ..core.graphs import Array, constant_of, name_of
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
-from ..ops.op_table import MATRIX_PRODUCTS, op_table
+from ..ops.op_table import op_table
 from ..propagation import Link, find_groups
 from .step import Pass, Step
 
@@ -79,7 +78,9 @@ def _closed_group(
             ops[name_of(node)] for node in value.consumers() if name_of(node) not in passing
         ):
             flat = producer.op_type == "Flatten"
-            if op.op_type not in (MATRIX_PRODUCTS if flat else ("Conv",)) or not _owns_weight(op):
+            if op.op_type not in (("MatMul", "Gemm") if flat else ("Conv",)) or not _owns_weight(
+                op
+            ):
                 return None
             readers.append(op)
     if not readers or not all(map(_is_writer, writers)):
@@ -100,7 +101,7 @@ def _by_input_channel(op: Op, factors: Array) -> Array:
 
 def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> None:
     """Divide the tensors of each named group by its factors."""
-    groups, editor = find_channel_groups(read_ops(model, op_table(), Target.CPU)), Editor(model)
+    groups, editor = find_channel_groups(read_ops(model, op_table())), Editor(model)
     for name, divisors in factors.items():
         for op in groups[name].writers:
             weight, bias = op.weight(), constant_of(op.view.optional("B"))

@@ -12,7 +12,7 @@ from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_
 from ..core.choices import ScaleAlgo
 from ..core.graphs import constant_of, is_constant, name_of, sole_consumer
 from ..ops.op import Op
-from ..ops.op_table import Role
+from ..ops.op_spec import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
 from .island import Island
 from .problem import Problem

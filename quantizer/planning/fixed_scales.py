@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Array, all_values, name_of
-from ..ops.op import INTEGER_FORMS, Op, drop_forms
+from ..ops.op import Op, drop_forms
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
 from ..propagation import QuantParams
@@ -40,7 +40,9 @@ def fix_scales(
         axes = [fixed[name].axis for name in map(name_of, op.weights.values()) if name in fixed]
         if any(axis not in (None, op.axis) for axis in axes):
             drop_forms(
-                op, INTEGER_FORMS, "its weight's scales do not lie along the output channels"
+                op,
+                [form for form in op.forms if form.is_integer],
+                "its weight's scales do not lie along the output channels",
             )
     return {n: p.as_int8() if n in weights else p.as_uint8() for n, p in fixed.items()}
 

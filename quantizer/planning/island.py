@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..core.graphs import is_constant, name_of, sole_consumer
-from ..ops.op import Op
-from ..ops.op_table import MATRIX_PRODUCTS, Role
+from ..ops.op import Family, Op
+from ..ops.op_spec import Role
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def find_island(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) 
     """`anchors` run on integers in any case; `candidates` may join them."""
     inside = _between_anchors(ops, anchors, candidates)
     # A MatMul can write floats at no cost, so it writes codes only where all its readers want them.
-    optional = {name for name in anchors if ops[name].op_type in MATRIX_PRODUCTS}
+    optional = {name for name in anchors if ops[name].family is Family.PRODUCT}
     coded = {value for name in inside - optional for value in ops[name].outputs}
     lossless = [op for op in ops.values() if op.name in candidates and _is_lossless(op)]
     for op in lossless:

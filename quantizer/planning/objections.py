@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ..calibration import lost_share
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import is_constant, name_of
-from ..ops.op import Op
-from ..ops.op_table import MATRIX_PRODUCTS, Role
+from ..ops.op import Family, Op
+from ..ops.op_spec import Role
 from ..propagation import QuantParams
 from .activation_scales import Ranges
 from .island import Island
@@ -38,7 +38,7 @@ def find_objections(
     objections = {}
     for op in island.ops.values():
         # A MatMul's output is its readers' concern, since it can write floats too.
-        checked = op.data if op.op_type in MATRIX_PRODUCTS else island.tensors(op)
+        checked = op.data if op.family is Family.PRODUCT else island.tensors(op)
         names = [name_of(value) for value in checked]
         objection = _unscaled(problem, op, names, scales)
         if objection is None and not problem.wishes[op.name].pinned:

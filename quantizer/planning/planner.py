@@ -6,8 +6,9 @@ from dataclasses import replace
 from ..core.choices import Form
 from ..core.graphs import constant_of, is_constant, name_of
 from ..core.op_ids import positions
+from ..forms import spec_of
 from ..ops.op import Op
-from ..ops.op_table import Role
+from ..ops.op_spec import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps
@@ -25,8 +26,8 @@ def first_forms(problem: Problem) -> dict[str, OpPlan]:
         wish, form, reason = problem.wishes[op.name], op.forms[0], op.limit
         if wish.form is not None:
             form, reason = wish.form, wish.reason
-        elif op.op_type == "GRU" and form.is_integer:
-            form, reason = Form.STORAGE, "the integer GRU pays only when large, which takes tuning"
+        elif why := spec_of(op, form).needs_tuning:
+            form, reason = Form.STORAGE, why
         layers[op.name] = plan_layer(problem, op, form, reason or "its fastest form, by the rules")
     return layers
 
@@ -105,7 +106,7 @@ def plan_model(
     ops = []
     for name, op in problem.ops.items():
         decision = decided.get(name) or _weightless(problem, op, island)
-        if decision.weights and decision.form is Form.DYNAMIC:
+        if decision.weights and spec_of(op, decision.form).batch_dependent:
             reason = f"{decision.reason}; its scale depends on the whole batch"
             decision = replace(decision, reason=reason, batch_dependent=True)
         ops.append(replace(decision, writes_codes=name in island.writers))

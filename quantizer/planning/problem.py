@@ -10,10 +10,12 @@ import onnx_ir as ir
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, Feed
+from ..forms import offer_forms, spec_of
 from ..judge.judging import Judge
 from ..ops.op import Op, drop_forms
 from ..ops.op_reading import read_ops
-from ..ops.op_table import Role, op_table
+from ..ops.op_spec import Role
+from ..ops.op_table import op_table
 from ..passes.source import Source
 from ..propagation import QuantParams
 from ..runtime.observer import Observer
@@ -102,8 +104,10 @@ def _mark(weight: Array) -> float:
 def pose_problem(source: Source, config: QuantizerConfig) -> Problem:
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
-    ops = read_ops(source.model, table, config.target, float_ops(finder, config))
+    ops = read_ops(source.model, table, float_ops(finder, config))
+    offer_forms(ops.values(), source.model, TARGETS[config.target])
     for op in ops.values() if config.batch_independent else ():
-        drop_forms(op, [Form.DYNAMIC], "batch_independent forbids one scale for the whole batch")
+        dependent = [form for form in op.forms if spec_of(op, form).batch_dependent]
+        drop_forms(op, dependent, "batch_independent forbids one scale for the whole batch")
     fixed = fix_scales(source, ops, config.scales)
     return Problem(source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed)

@@ -9,20 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.graphs import Array, content_key
-from ..ops.op import Op
-from ..ops.op_table import MATRIX_PRODUCTS
+from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, codes_key
 
 
 def find_tied_tables(ops: Mapping[str, Op]) -> dict[str, str]:
     """For each such Gather, the name of the product. Folding hid the tie, so values must tell."""
     layers = [op for op in ops.values() if op.weights and op.weight().ndim == 2]
-    tables = [op for op in layers if op.op_type == "Gather"]
+    tables = [op for op in layers if op.family is Family.LOOKUP]
     shapes = {_rows(op).shape for op in tables}
     products = {
         content_key(_rows(op)): op.name
         for op in layers
-        if op.op_type in MATRIX_PRODUCTS and _rows(op).shape in shapes
+        if op.family is Family.PRODUCT and _rows(op).shape in shapes
     }
     pairs = ((op.name, products.get(content_key(_rows(op)))) for op in tables if products)
     return {table: product for table, product in pairs if product is not None}

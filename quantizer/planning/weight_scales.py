@@ -3,8 +3,8 @@
 from ..calibration import Histogram
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, name_of
-from ..ops.op import Op
-from ..ops.op_table import RECURRENT
+from ..forms import can_saturate
+from ..ops.op import Family, Op
 from ..propagation import (
     QuantParams,
     is_pair_safe,
@@ -20,7 +20,7 @@ from .problem import Problem
 def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, QuantParams]:
     if form is Form.FLOAT:
         return {}
-    pair_safe = op.can_saturate(form)
+    pair_safe = can_saturate(op, form)
     scales = {connection: _scales(problem, op, connection, pair_safe) for connection in op.weights}
     # Scales that were not made for the bound may break it. Unsigned weights never saturate.
     unbounded = [c for c in scales if not _is_bounded(problem, op, c)]
@@ -38,7 +38,7 @@ def _is_bounded(problem: Problem, op: Op, connection: str) -> bool:
 
 
 def _is_safe(op: Op, codes: Array) -> bool:
-    return is_pair_safe(codes if op.op_type in RECURRENT else to_rows(codes, op.axis))
+    return is_pair_safe(codes if op.family is Family.RECURRENT else to_rows(codes, op.axis))
 
 
 def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> QuantParams:
@@ -50,7 +50,7 @@ def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> Quant
         histogram.add(weight)
         low, high = choose_range(histogram, algo, problem.config.percentile)
         return symmetric_params(max(-low, high), None)
-    if op.op_type not in RECURRENT:
+    if op.family is not Family.RECURRENT:
         # One scale for each single value would be larger than the values.
         per_channel = algo is ScaleAlgo.MAX_CH and weight.ndim > 1
         return weight_params(weight, op.axis, per_channel=per_channel, pair_safe=pair_safe)

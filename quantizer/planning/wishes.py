@@ -11,7 +11,7 @@ from ..core.errors import ConfigError
 from ..core.graphs import all_nodes, name_of
 from ..core.op_ids import OpId, OpIndex, positions
 from ..ops.op import Op
-from ..ops.op_table import Role
+from ..ops.op_spec import Role
 from ..passes.source import Source
 from ..propagation import QuantParams
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..core.choices import Form
+from ..forms import described_forms
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 from ..runtime.cpu import find_cpu
 from .findings import Findings
@@ -13,14 +14,6 @@ from .wording import counted, tallied
 
 _FAST_ENOUGH = 1.5
 _OPEN_ROWS, _OPEN_GROUPS, _NAMED_TYPES, _NAMED_REASONS = 24, 12, 6, 5
-_MEANINGS = {
-    Form.STATIC: "integer arithmetic, with ranges fixed at warm-up",
-    Form.DYNAMIC: "integer arithmetic, with one input scale found at run time",
-    Form.DYNAMIC_ROW: "integer arithmetic, with a scale for each row found at run time",
-    Form.BLOCKWISE: "integer arithmetic, with a scale for each block found at run time",
-    Form.STORAGE: "INT8 weights in the file, float arithmetic",
-    Form.FLOAT: "not quantized",
-}
 
 
 def speed_section(verdict: Verdict, findings: Findings) -> Markup:
@@ -83,7 +76,7 @@ def _others(findings: Findings) -> list[OpPlan]:
 def forms_section(findings: Findings) -> Markup:
     layers, others = layers_of(findings), _others(findings)
     used = {op.form for op in findings.plan.ops}
-    legend = [tag("li", form_tag(f), f" {_MEANINGS[f]}") for f in Form if f in used]
+    legend = [tag("li", form_tag(f), f" {described_forms()[f].meaning}") for f in Form if f in used]
     parts = [tag("ul", *legend, class_="meanings")]
     if layers:
         listing = _op_table(layers) if len(layers) <= _OPEN_ROWS else _groups(layers)

@@ -4,7 +4,7 @@ from .error_sections import accuracy_sections
 from .findings import Findings
 from .markup import Markup, fold, join, tag
 from .op_sections import forms_section, speed_section
-from .style import STYLE
+from .style import style_sheet
 from .verdict import Verdict
 from .wording import in_bytes, in_decibels, size_share, verdict_lines
 
@@ -13,7 +13,7 @@ _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-    f"<title>{_TITLE}</title><style>{STYLE}</style>"
+    f"<title>{_TITLE}</title>"
 )
 
 
@@ -29,7 +29,8 @@ def render_page(verdict: Verdict, findings: Findings) -> str:
         forms_section(findings),
         accuracy_sections(findings),
     )
-    return "<!DOCTYPE html>\n" + tag("html", tag("head", _HEAD), body, lang="en") + "\n"
+    head = tag("head", _HEAD, tag("style", Markup(style_sheet())))
+    return "<!DOCTYPE html>\n" + tag("html", head, body, lang="en") + "\n"
 
 
 def _cards(verdict: Verdict) -> Markup:

@@ -1,6 +1,8 @@
 """The page's style sheet, for light and dark screens."""
 
-STYLE = """
+from ..forms import described_forms
+
+_STYLE = """
 :root { color-scheme: light dark; --paper: #fff; --ink: #1c2128; --quiet: #5b6570;
   --line: #d9dee4; --panel: #f4f6f8; --warn: #c2410c; --blue: #2b74c9 }
 @media (prefers-color-scheme: dark) {
@@ -40,8 +42,6 @@ details table { margin-bottom: 1rem }
 .meanings .form, summary .form, .legend .form { display: inline-block; min-width: 7.5rem }
 .dot { display: inline-block; width: .7em; height: .7em; margin-right: .4em; border-radius: 2px;
   background: currentColor }
-.static { color: var(--blue) } .dynamic { color: #1a9e77 } .dynamic_row { color: #9a6fd6 }
-.blockwise { color: #d6609a } .storage { color: #d39a1c } .float { color: #8b95a1 }
 .meter { display: inline-block; width: 55%; margin-right: .5em; background: var(--panel) }
 .meter i { display: block; height: .7em; background: var(--warn) }
 .figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(22rem, 100%), 1fr));
@@ -57,3 +57,8 @@ rect { fill: currentColor }
 .grid { stroke: var(--line) }
 .sum { fill: none; stroke: var(--ink); stroke-width: 2 }
 """
+
+
+def style_sheet() -> str:
+    colours = (f".{form} {{ color: {spec.colour} }}" for form, spec in described_forms().items())
+    return _STYLE + "\n".join(colours)

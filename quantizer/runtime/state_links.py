@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of
-from ..ops.op_table import RECURRENT
+from ..ops.op import Family
+from ..ops.op_table import op_types_of
 from .drivers import can_feed
 
 _STATE_NAME = re.compile(r"state|cache|hidden|cell|mem|past|prev|(^|[^a-z])[hc][xn]?($|[^a-z])")
@@ -58,7 +59,7 @@ def _starts_recurrence(value: ir.Value) -> bool:
     pending = [value]
     while pending:
         for node, index in pending.pop().uses():
-            if node.op_type in RECURRENT and index >= _FIRST_STATE_INPUT:
+            if node.op_type in op_types_of(Family.RECURRENT) and index >= _FIRST_STATE_INPUT:
                 return True
             if node.op_type in _MOVES and index == 0:
                 pending += node.outputs

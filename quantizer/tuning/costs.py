@@ -9,10 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..core.choices import Form
 from ..core.graphs import Feed, feed_bytes
-from ..ops.op import Op
-from ..ops.op_table import RECURRENT
+from ..forms import spec_of
+from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
 from ..planning import Problem
 from ..runtime.profiling import profile
@@ -22,10 +21,8 @@ from ..runtime.sessions import session_options
 _NODE = 600  # to call one node
 _PASS = 0.2  # for an elementwise op, on one value
 _WEIGHT_BYTE = 0.02
-_FLOAT_PRODUCT, _INTEGER_PRODUCT, _BLOCKWISE_PRODUCT = 0.022, 0.006, 0.014
 _DEPTHWISE_SLOWDOWN = {True: 8, False: 4}  # integer, float: these are bound by memory
 _LAYOUT_PASSES = 4  # between a float and an integer Conv: convert, transpose, reorder
-_GRU_STEP_NODES = 14
 
 
 @dataclass
@@ -61,43 +58,25 @@ def weightless_time(problem: Problem, work: dict[str, Work]) -> float:
 
 def layer_time(op: Op, layer: OpPlan, work: Work, integer_sides: tuple[bool, bool]) -> float:
     """`integer_sides` says whether the ops before and after it would run on integers."""
-    if op.op_type == "Gather":
+    assert op.layer is not None
+    if op.family is Family.LOOKUP:
         return work.calls * _NODE + work.outputs * _PASS
     form, size = layer.form, sum(op.weight(connection).size for connection in op.weights)
-    rate = _INTEGER_PRODUCT if form.is_integer else _FLOAT_PRODUCT
-    rate = _BLOCKWISE_PRODUCT if form is Form.BLOCKWISE else rate
-    rate *= _DEPTHWISE_SLOWDOWN[form.is_integer] if op.is_depthwise else 1
-    reads = work.steps if op.op_type in RECURRENT else work.calls
+    cost = spec_of(op, form).cost
+    rate = cost.product * (_DEPTHWISE_SLOWDOWN[form.is_integer] if op.is_depthwise else 1)
+    reads = work.steps if op.family is Family.RECURRENT else work.calls
     time = (
-        _products(op, work, size) * rate
+        op.layer.uses(op, work.inputs, work.outputs) * size * rate
         + reads * size * (1 if form.is_integer else 4) * _WEIGHT_BYTE
     )
-    if op.op_type == "Conv":
+    if op.family is Family.CONV:
         sides = zip(integer_sides, (work.inputs, work.outputs), strict=True)
         borders = [values for integer, values in sides if integer != form.is_integer]
         passes = 1.5 if form.is_integer else _LAYOUT_PASSES
         return time + (1 + len(borders)) * work.calls * _NODE + sum(borders) * passes * _PASS
-    if op.op_type == "GRU" and form.is_integer:
-        return time + (work.steps * len(op.weight()) + work.calls) * _GRU_STEP_NODES * _NODE
-    nodes, before, after = _OVERHEAD.get(form, (1, 0, 0))
+    if cost.step_nodes:
+        return time + (work.steps * op.groups + work.calls) * cost.step_nodes * _NODE
+    nodes, before, after = cost.nodes, cost.input_passes, cost.output_passes
     if SMOOTHING in layer.arrays:
         nodes, before = nodes + 1, before + 1
     return time + nodes * work.calls * _NODE + (before * work.inputs + after * work.outputs) * _PASS
-
-
-# Nodes, passes over the input, and passes over the output.
-_OVERHEAD: dict[Form, tuple[float, float, float]] = {
-    Form.STATIC: (2, 1, 0),
-    Form.DYNAMIC: (1.5, 1.5, 0),
-    Form.DYNAMIC_ROW: (9, 3.5, 2),
-    Form.BLOCKWISE: (2, 2, 0),
-}
-
-
-def _products(op: Op, work: Work, size: int) -> float:
-    shape: tuple[int, ...] = op.weight().shape
-    if op.op_type in RECURRENT:
-        return work.inputs / shape[2] * size
-    if op.op_type == "ConvTranspose":
-        return work.inputs / shape[0] * size
-    return work.outputs / shape[op.axis] * size

@@ -1,6 +1,5 @@
 """Samples what each layer multiplies its weight by: rows of a matrix, or patches of an image."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +12,7 @@ from ..core.choices import Form
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
 from ..data.padding import drop_padding, find_masks
-from ..ops.op import Op
-from ..ops.op_table import MATRIX_PRODUCTS, RECURRENT
+from ..ops.op import Family, Op
 from ..planning import Problem
 from ..runtime.sessions import core_count
 
@@ -54,7 +52,7 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
     }
     # Matrix products on one tensor see the same rows.
     keys = {
-        slot: tensor if problem.ops[slot[0]].op_type in MATRIX_PRODUCTS else slot
+        slot: tensor if problem.ops[slot[0]].family is Family.PRODUCT else slot
         for slot, tensor in slots.items()
     }
     readers = defaultdict(list)
@@ -87,7 +85,7 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
 
 def _multiplied(op: Op, connection: str) -> str:
     """The name of the tensor that the weight multiplies, or "" if we cannot sample it."""
-    if op.op_type not in RECURRENT:
+    if op.family is not Family.RECURRENT:
         return name_of(op.data[0]) if Form.STATIC in op.forms else ""
     if op.node.attributes.get_int("layout"):
         return ""
@@ -96,14 +94,8 @@ def _multiplied(op: Op, connection: str) -> str:
     return "" if tensor is None else name_of(tensor)
 
 
-def _groups(op: Op) -> int:
-    if op.op_type in RECURRENT:
-        return len(op.weight())
-    return int(op.view.attribute("group")) if op.op_type == "Conv" else 1
-
-
 def _width(op: Op) -> int:
-    return int(op.weight().size // op.weight().shape[op.axis] * _groups(op))
+    return int(op.weight().size // op.weight().shape[op.axis] * op.groups)
 
 
 def _join(parts: list[LayerInput]) -> LayerInput:
@@ -114,37 +106,10 @@ def _join(parts: list[LayerInput]) -> LayerInput:
 def _sample(
     op: Op, connection: str, x: Array, masks: list[Array], count: int, rng: np.random.Generator
 ) -> LayerInput:
-    if op.op_type == "Conv":
-        return LayerInput(_patches(op, x, count, rng).astype(_STORED))
-    if connection == "R":  # [..., direction, batch, state]
-        states = np.moveaxis(x, -3, -2).reshape(-1, x.shape[-3], x.shape[-1])
-        return LayerInput(rng.permutation(states)[:count].astype(_STORED))
-    masks = [] if op.op_type in RECURRENT else masks  # those run along the first axis
+    if op.layer is not None and connection in op.layer.rows:
+        return LayerInput(op.layer.rows[connection](op, x, count, rng).astype(_STORED))
+    masks = [] if op.family is Family.RECURRENT else masks  # those run along the first axis
     every, real = (rows.reshape(-1, x.shape[-1]) for rows in (x, drop_padding(x, masks)))
     chosen = real[rng.choice(len(real), min(count, len(real)), replace=False)]
     extremes = (np.stack([rows.min(0), rows.max(0)])[None] for rows in (real, every))
-    return LayerInput(np.repeat(chosen[:, None].astype(_STORED), _groups(op), axis=1), *extremes)
-
-
-def _patches(op: Op, x: Array, count: int, rng: np.random.Generator) -> Array:
-    kernel, size = np.array(op.weight().shape[2:]), np.array(x.shape[2:])
-    strides, dilations = (
-        np.array(op.view.attribute(a) or [1] * len(size)) for a in ("strides", "dilations")
-    )
-    reach = dilations * (kernel - 1)
-    pads = np.array(op.view.attribute("pads") or [0] * 2 * len(size)).reshape(2, -1)
-    if op.view.attribute("auto_pad").startswith("SAME"):
-        total = np.maximum((size - 1) // strides * strides + reach + 1 - size, 0)
-        before = (total + (op.view.attribute("auto_pad") == "SAME_LOWER")) // 2
-        pads = np.stack([before, total - before])
-    grid = (len(x), *np.maximum((size + pads.sum(0) - reach - 1) // strides + 1, 1).tolist())
-    picks = rng.choice(math.prod(grid), min(count, math.prod(grid)), replace=False)
-    image, *corner = np.unravel_index(np.sort(picks), grid)
-    taps = np.indices(kernel.tolist()).reshape(len(size), 1, -1)
-    # [axis, patch, tap]
-    at = (np.array(corner).T * strides - pads[0]).T[:, :, None] + taps * dilations[:, None, None]
-    inside = np.clip(at, 0, size[:, None, None] - 1)
-    values = np.moveaxis(x, 1, -1)[(image[:, None], *inside)]
-    values[(at != inside).any(0)] = 0
-    by_group = values.reshape(*values.shape[:2], _groups(op), -1).swapaxes(1, 2)
-    return np.asarray(by_group.reshape(len(values), _groups(op), -1))
+    return LayerInput(np.repeat(chosen[:, None].astype(_STORED), op.groups, axis=1), *extremes)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.choices import Form
 from ..core.graphs import Array
-from ..forms import BLOCK
+from ..forms import FormSpec, Inputs
 from ..ops.op import Op
-from ..propagation import QuantParams, activation_params, to_rows, weight_params
+from ..propagation import QuantParams, to_rows, weight_params
 from .layer_inputs import LayerInput
 
 _ROWS, _OUTPUTS = 512, 256  # enough to estimate from
@@ -37,52 +36,20 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     return Product(seen, seen.rows(_ROWS)[:, 0].astype(np.float64), weights)
 
 
-def product_error(product: Product, form: Form, smoothing: Array | None) -> float:
+def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
     factors = np.float32(1) if smoothing is None else smoothing
-    inputs, weights = product.inputs / factors, product.weights * factors
-    pair_safe = form.is_integer and form is not Form.BLOCKWISE
-    steps = weight_params(weights, 0, pair_safe=pair_safe).scale.astype(np.float64)
-    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.mean(inputs**2, axis=0).sum()
+    seen = product.seen
+    return Inputs(product.inputs / factors, seen.real / factors, seen.padded / factors)
+
+
+def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:
+    inputs = smoothed_inputs(product, smoothing)
+    weights = product.weights if smoothing is None else product.weights * smoothing
+    steps = weight_params(weights, 0, pair_safe=spec.pair_safe).scale.astype(np.float64)
+    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.mean(inputs.rows**2, axis=0).sum()
     gains = np.mean(np.square(weights, dtype=np.float64), axis=0)
-    input_steps = _input_steps(product, inputs, form, smoothing)
-    return float(from_weights + np.mean(input_steps**2 * (inputs != 0), axis=0) @ gains) / 12
-
-
-def input_grid(product: Product, form: Form, smoothing: Array | None) -> QuantParams | None:
-    """A static input's grid. For scales found row by row, the zero point that suits the rows."""
-    factors = 1 if smoothing is None else smoothing
-    if form is Form.STATIC:
-        extremes = product.seen.real / factors
-        return activation_params(float(extremes.min()), float(extremes.max()))
-    if form is not Form.DYNAMIC_ROW:
-        return None
-    inputs = product.inputs / factors
-    low, high = inputs.min(1), inputs.max(1)
-    choices = (128, 96, 160, 64, 192, 32, 16, 8)
-    return QuantParams(
-        1, min(choices, key=lambda z: np.sum(_row_steps(low, high, z) ** 2)), origin="observed"
-    )
-
-
-def _row_steps(low: Array, high: Array, zero_point: int) -> Array:
-    return np.asarray(np.maximum(high / (255 - zero_point), -low / zero_point))
-
-
-def _input_steps(product: Product, inputs: Array, form: Form, smoothing: Array | None) -> Array:
-    grid = input_grid(product, form, smoothing)
-    if form is Form.STATIC and grid is not None:
-        # Later inputs may leave the range, the more so the fewer feeds it was taken from.
-        return np.asarray(float(grid.scale) * (1 + 8 / len(product.seen.real)))
-    if grid is not None:
-        return _row_steps(inputs.min(1), inputs.max(1), grid.zero_point)[:, None]
-    if form is Form.DYNAMIC:
-        extremes = product.seen.padded / (1 if smoothing is None else smoothing)
-        widths = extremes.max((1, 2), initial=0) - extremes.min((1, 2), initial=0)
-        return np.asarray(np.sqrt(np.mean(np.square(widths, dtype=np.float64))) / 255)
-    if form is Form.BLOCKWISE:
-        peaks = np.maximum.reduceat(np.abs(inputs), np.arange(0, inputs.shape[1], BLOCK), axis=1)
-        return np.asarray(np.repeat(peaks, BLOCK, axis=1)[:, : inputs.shape[1]] / 127)
-    return np.zeros(())
+    from_inputs = np.mean(spec.input_steps(inputs) ** 2 * (inputs.rows != 0), axis=0) @ gains
+    return float(from_weights + from_inputs) / 12
 
 
 def conv_error(

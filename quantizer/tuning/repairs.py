@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.graphs import Array, name_of
-from ..forms import layer_bias, layer_weight
-from ..ops.op import Op
-from ..ops.op_table import RECURRENT
+from ..forms import can_saturate, layer_bias, layer_weight
+from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 from ..planning import Problem
 from ..propagation import from_rows, to_rows
@@ -36,7 +35,7 @@ class Repairer:
                     connection,
                     params.scale.tobytes(),
                     smoothing,
-                    op.can_saturate(layer.form),
+                    can_saturate(op, layer.form),
                 )
                 if key not in self._done:
                     self._done[key] = _round(op, layer, connection, self._seen[key[:2]])
@@ -59,11 +58,11 @@ def _round(op: Op, layer: OpPlan, connection: str, seen: LayerInput) -> tuple[Ar
     weight, inputs = layer_weight(op, layer, connection), seen.rows()
     if SMOOTHING in layer.arrays and connection != "R":
         inputs /= layer.arrays[SMOOTHING]
-    params, recurrent = layer.weights[connection], op.op_type in RECURRENT
+    params, recurrent = layer.weights[connection], op.family is Family.RECURRENT
     targets = weight / params.steps(weight.ndim)
     if not recurrent:  # whose weights are [direction, output, value] as they are
         targets = to_rows(targets, op.axis).reshape(inputs.shape[1], -1, inputs.shape[2])
     channels = weight.shape[2 if recurrent else 1 - op.axis]
-    codes = round_with_feedback(targets, inputs, channels, op.can_saturate(layer.form))
+    codes = round_with_feedback(targets, inputs, channels, can_saturate(op, layer.form))
     shift = mean_error(targets - codes, params.scale, inputs)
     return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift

@@ -20,7 +20,7 @@ from ..forms import emit
 from ..judge.judging import Fidelity, Judge
 from ..judge.scorers import SessionMetric
 from ..judge.sqnr import to_decibels
-from ..ops.op_table import Role
+from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime.clock import Clock

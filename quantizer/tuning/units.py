@@ -8,15 +8,14 @@ import numpy as np
 
 from ..core.choices import Form
 from ..core.graphs import name_of
-from ..forms import layer_weight
-from ..ops.op import Op
-from ..ops.op_table import MATRIX_PRODUCTS, RECURRENT
+from ..forms import can_saturate, layer_weight, spec_of
+from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
 from ..planning import Problem, plan_layer
 from ..propagation import recurrent_params, weight_params
 from .costs import Work, layer_time
 from .layer_inputs import LayerInput, Slot
-from .local_error import conv_error, input_grid, product_error, sample_product
+from .local_error import conv_error, product_error, sample_product, smoothed_inputs
 from .smoothing import choose_smoothing
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
@@ -49,7 +48,7 @@ class Unit:
     @property
     def family(self) -> str:
         op = self.ops[0]
-        kind = "MatMul" if op.op_type in MATRIX_PRODUCTS else op.op_type
+        kind = "MatMul" if op.family is Family.PRODUCT else op.op_type
         return f"depthwise {kind}" if op.is_depthwise else kind
 
 
@@ -81,9 +80,7 @@ class Lister:
             elif op.name not in self._work and op.node.graph is not self._problem.model.graph:
                 unverified = "unverified: no warm-up batch reaches it"
                 units.append(Unit([op], [self._plain(op, Form.STORAGE)], unverified))
-            elif (
-                op.op_type in MATRIX_PRODUCTS and (op.name, "B") in self._seen and self._is_free(op)
-            ):
+            elif op.family is Family.PRODUCT and (op.name, "B") in self._seen and self._is_free(op):
                 siblings[op.data[0]].append(op)  # they share one quantized input
             else:
                 options = [self._plain(op, form) for form in self._forms(op)]
@@ -109,15 +106,15 @@ class Lister:
     def _product_forms(self, ops: list[Op]) -> list[Form]:
         """The block-wise layout would be a second copy of a table that a lookup shares."""
         tied = any(op.name in self._problem.tied_tables.values() for op in ops)
-        return [form for form in ops[0].forms if not (tied and form is Form.BLOCKWISE)]
+        return [form for form in ops[0].forms if not (tied and spec_of(ops[0], form).own_layout)]
 
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
         layer = ruled if ruled.form is form else plan_layer(self._problem, op, form, "")
-        if op.op_type in RECURRENT and form.is_integer and self._is_free(op):
+        if op.family is Family.RECURRENT and form.is_integer and self._is_free(op):
             layer = self._smooth_recurrent(op, layer)
         option = self._option([op], [layer])
-        if op.op_type == "Conv" and (op.name, "W") in self._seen and form is not Form.FLOAT:
+        if op.family is Family.CONV and (op.name, "W") in self._seen and form is not Form.FLOAT:
             tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
             grids = [self._scales[name_of(value)] for value in tensors]
             option.local_error = conv_error(op, self._seen[op.name, "W"], layer.weights["W"], grids)
@@ -126,7 +123,9 @@ class Lister:
     def _smooth_recurrent(self, op: Op, layer: OpPlan) -> OpPlan:
         seen = self._seen.get((op.name, "W"))
         smoothing = (
-            None if seen is None else choose_smoothing(sample_product([op], seen), layer.form)
+            None
+            if seen is None
+            else choose_smoothing(sample_product([op], seen), spec_of(op, layer.form))
         )
         if smoothing is None:
             return layer
@@ -137,20 +136,21 @@ class Lister:
     def _products(self, ops: list[Op]) -> list[Option]:
         product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
         for form in self._product_forms(ops):
-            smoothing = choose_smoothing(product, form) if ops[0].can_saturate(form) else None
-            layers = []
+            spec = spec_of(ops[0], form)
+            smoothing = choose_smoothing(product, spec) if spec.pair_safe else None
+            grid, layers = spec.input_grid(smoothed_inputs(product, smoothing)), []
             for op in ops:
                 layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
-                layer = replace(layer, input=input_grid(product, form, smoothing))
+                layer = replace(layer, input=grid)
                 layer = replace(layer, arrays={} if smoothing is None else {SMOOTHING: smoothing})
                 if form is not Form.FLOAT:
                     params = weight_params(
-                        layer_weight(op, layer), op.axis, pair_safe=op.can_saturate(form)
+                        layer_weight(op, layer), op.axis, pair_safe=can_saturate(op, form)
                     )
                     layer = replace(layer, weights=dict.fromkeys(op.weights, params))
                 layers.append(layer)
             options.append(self._option(ops, layers))
-            options[-1].local_error = product_error(product, form, smoothing)
+            options[-1].local_error = product_error(product, spec, smoothing)
         return options
 
     def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:

@@ -1,0 +1,62 @@
+"""All that is known about one form, on one kind of op."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.choices import Form
+from ..core.graphs import Array
+from ..ops.op import Op
+from ..plan import OpPlan
+from ..propagation import QuantParams
+from .builder import Builder
+
+FLOAT_PRODUCT, INTEGER_PRODUCT = 0.022, 0.006  # nanoseconds, on one x86 core with VNNI
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What tuning estimates a form's time from."""
+
+    product: float = FLOAT_PRODUCT  # nanoseconds for one multiplication
+    nodes: float = 1  # that each call runs
+    input_passes: float = 0
+    output_passes: float = 0
+    step_nodes: float = 0  # that each step of a recurrence runs, in place of the three above
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Samples of what a matrix multiplies, after smoothing.
+
+    `rows` is [row, channel]. `real` and `padded` are [feed, (lowest, highest), channel], without
+    and with the padded positions.
+    """
+
+    rows: Array
+    real: Array
+    padded: Array
+
+
+@dataclass(frozen=True)
+class FormSpec:
+    """`takes` says which ops the row is for, and `write` returns what replaces their outputs."""
+
+    form: Form
+    meaning: str  # for the report
+    colour: str
+    takes: Callable[[Op], bool]
+    write: Callable[[Builder, Op, OpPlan], list[ir.Value]]
+    cost: Cost = Cost()
+    # The steps to which it rounds the rows, and the grid that the plan must hold for that.
+    input_steps: Callable[[Inputs], Array] = lambda inputs: np.zeros(())
+    input_grid: Callable[[Inputs], QuantParams | None] = lambda inputs: None
+    domain: str = ""  # of the kernel that it cannot do without
+    writes_qdq: bool = False
+    calibrated: bool = False  # it reads ranges that were observed at warm-up
+    pair_safe: bool = False  # its kernel can saturate without VNNI
+    batch_dependent: bool = False
+    own_layout: bool = False  # its codes cannot be shared with a lookup
+    needs_tuning: str = ""  # why the rules alone do not choose it
