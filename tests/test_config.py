@@ -137,6 +137,12 @@ NEIGHBOURS = {
 }
 
 
+def constants_of(name, model):
+    (node,) = (node for node in model.graph.node if node.name == name)
+    stored = {tensor.name: tensor.raw_data for tensor in model.graph.initializer}
+    return [stored.get(value) for value in node.input]
+
+
 @pytest.mark.parametrize("only_layers", [False, True])
 @pytest.mark.parametrize("neighbour", NEIGHBOURS.values(), ids=NEIGHBOURS)
 @pytest.mark.parametrize("op_type", EXCLUDED)
@@ -147,11 +153,7 @@ def test_an_excluded_op_stays_float_in_the_session(op_type, neighbour, only_laye
     running = kernels(result.model)
     assert running[op_type] + running[f"Fused{op_type}"] == 1, running
     assert running["QLinearConv"] == 2, running
-    stored = {tensor.name: tensor for tensor in result.model.graph.initializer}
-    (node,) = (node for node in result.model.graph.node if node.name == "it")
-    for tensor in model.graph.initializer:
-        if tensor.name in node.input:
-            assert stored[tensor.name].raw_data == tensor.raw_data
+    assert constants_of("it", result.model) == constants_of("it", model)
 
 
 @pytest.mark.parametrize("neighbour", ["MaxPool", "Relu", "Reshape"])

@@ -1,12 +1,26 @@
 """Who may import whom."""
 
 import ast
+from collections import Counter, defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 LOWER_LAYERS = ("calibration", "propagation")
+# Lowest first. Each imports only from earlier rows.
+ORDER = (
+    *("calibration propagation core", "data ops", "runtime", "config judge", "passes", "plan"),
+    *("forms", "planning", "tuning", "report", "api", "cli __init__", "__main__"),
+)
+ROW = {name: number for number, row in enumerate(ORDER) for name in row.split()}
+SOURCES = [
+    path
+    for layer in ("quantizer", *LOWER_LAYERS)
+    for path in (ROOT / layer).rglob("*.py")
+    if path == path.resolve()
+]
 
 
 def imports(layer):
@@ -39,3 +53,34 @@ def test_lower_layers_import_neither_the_api_nor_each_other(layer):
 def test_the_product_imports_no_other_quantizer_and_nothing_that_is_not_installed(layer):
     banned = ("torch", "onnxruntime.quantization", "nncf", "benchmarks", "examples", *LOWER_LAYERS)
     assert [(path, name) for path, name in imports(layer) if within(name, *banned)] == []
+
+
+def test_each_package_imports_only_from_earlier_rows():
+    upward = []
+    for path, name in imports("quantizer"):
+        own = Path(path.relative_to(ROOT).parts[1]).stem
+        other = name.split(".")[1] if within(name, "quantizer") else own
+        if other != own and ROW[other] >= ROW[own]:
+            upward.append((path, name))
+    assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def file_of(name):
+        path = ROOT.joinpath(*name.split("."))
+        found = [file for file in (path.with_suffix(".py"), path / "__init__.py") if file.exists()]
+        return found[0].resolve() if found else file_of(name.rpartition(".")[0])
+
+    needs = defaultdict(set)
+    for layer in ("quantizer", *LOWER_LAYERS):
+        for path, name in imports(layer):
+            if within(name, "quantizer"):
+                needs[path].add(file_of(name))
+    assert set(TopologicalSorter(needs).static_order()) <= set(SOURCES)
+
+
+def test_modules_are_short_and_each_has_its_own_name():
+    assert [path for path in SOURCES if len(path.read_text("utf-8").splitlines()) > 400] == []
+    names = Counter(path.stem for path in SOURCES if path.stem != "__init__")
+    assert [name for name, count in names.items() if count > 1] == []
+    assert len(list((ROOT / "quantizer").glob("*.py"))) <= 8

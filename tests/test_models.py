@@ -138,9 +138,9 @@ def test_missing_and_clashing_names(effort):
 
 
 LAYERS = {
-    "MatMul": "out = MatMul(row, w)",
-    "Gemm": "out = Gemm<transB=1>(row, w, b)",
-    "LSTM": """seq = Unsqueeze(row, zero)  "", h = LSTM<hidden_size=32>(seq, lw, lr)
+    "MatMul": "[it] out = MatMul(row, w)",
+    "Gemm": "[it] out = Gemm<transB=1>(row, w, b)",
+    "LSTM": """seq = Unsqueeze(row, zero)  [it] "", h = LSTM<hidden_size=32>(seq, lw, lr)
                half = Squeeze(h, zero)  out = Concat<axis=1>(half, half)""",
 }
 BODIES = {
@@ -161,8 +161,10 @@ def test_layers_in_subgraphs_are_dynamic(flow, layer, effort):
     output = "float[4,64] y" if flow == "If" else "float[5,4,64] y"
     constants = {"w": W, "b": normal(64), "zero": [0], "five": 5, "limit": 0.0, **LSTM}
     model = steps(BODIES[flow].replace("LAYER", LAYERS[layer]), output, **constants)
-    result = check(model, STEPS, effort)
-    assert effort != "fast" or forms(result, layer) == ["dynamic"]
+    # Left to itself, tuning finds these layers too small for integer arithmetic.
+    asked = {"it": {"form": "dynamic"}} if effort == "balanced" else {}
+    result = check(model, STEPS, effort, overrides=asked)
+    assert forms(result, layer) == ["dynamic"]
 
 
 def test_a_conv_in_a_subgraph_is_stored_in_int8():
@@ -279,7 +281,8 @@ def test_an_input_that_cannot_take_8_bits(effort):
     gain = np.where(np.arange(16) == 0, 3000, 1).reshape(16, 1, 1).astype(np.float32)
     model = images("s = Mul(x, gain)  y = Conv(s, k)", gain=gain)
     result = check(model, IMAGES, effort, integer=False)
-    assert effort != "fast" or forms(result, "Conv") != ["static"]
+    assert forms(result, "Conv") == ["storage"]
+    assert "to zero" in decisions(result, "Conv")[0].reason
 
 
 def test_a_bias_too_large_for_int32(effort):
@@ -301,7 +304,8 @@ def test_sequence_and_integer_outputs(effort):
     want, got = (session(m).run(None, ROWS[0]) for m in (model, result.model))
     np.testing.assert_allclose(got[0], want[0], atol=0.15)
     np.testing.assert_equal(got[1:], want[1:])
-    assert effort != "fast" or "MatMul" not in kernels(result.model)
+    assert forms(result, "MatMul") != ["float"]
+    assert ("MatMul" in kernels(result.model)) == (forms(result, "MatMul") == ["storage"])
 
 
 @pytest.mark.parametrize(
@@ -319,7 +323,10 @@ def test_sequence_and_integer_outputs(effort):
 def test_weights_that_no_integer_kernel_takes(body, output, shape, reason, effort):
     result = check(rows(body, f"float{output} y", m=normal(*shape)), ROWS, effort, integer=False)
     layer = result.plan.ops[-1]
-    assert effort != "fast" or (layer.form.value == "storage" and reason in layer.reason)
+    if effort == "balanced" and len(shape) == 1:
+        assert (layer.form, "too small" in layer.reason) == ("float", True)
+    else:
+        assert (layer.form, reason in layer.reason) == ("storage", True)
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1, -2])
@@ -327,7 +334,7 @@ def test_gather_on_any_axis(axis, effort):
     text = f"g (int64[2,3] x) => (float[A,B,C] y) {{ y = Gather<axis={axis}>(table, x) }}"
     feeds = [{"x": np.array([[0, 5, -1], [63, 2, 2]])}]
     result = check(build(text, table=W), feeds, effort)
-    assert effort != "fast" or result.model.ByteSize() < W.nbytes / 2
+    assert result.model.ByteSize() < W.nbytes / 2
 
 
 @pytest.mark.parametrize(
@@ -339,7 +346,7 @@ def test_recurrent_layers_with_omitted_outputs(op_type, outputs, effort):
     shape = "[5,1,4,32]" if outputs == "y" else "[1,4,32]"
     model = steps(f"{outputs} = {op_type}<hidden_size=32>(x, lw, lr)", f"float{shape} y", **gates)
     result = check(model, STEPS, effort)
-    assert effort != "fast" or forms(result, op_type) != ["float"]
+    assert forms(result, op_type) != ["float"]
 
 
 @pytest.mark.parametrize("passed", ["float[8,64] x", "float[64,64] w"])

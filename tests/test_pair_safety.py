@@ -3,6 +3,7 @@
 Unsigned weights never saturate, so the same codes stored as uint8 give the right answer.
 """
 
+import os
 import platform
 import shutil
 import subprocess
@@ -48,7 +49,7 @@ def avx2_launcher():
     if "vnni" not in cpu.read_text():
         return []
     if not shutil.which("valgrind"):
-        pytest.skip("needs valgrind, which hides VNNI")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs valgrind, which hides VNNI")
     return ["valgrind", "-q", "--tool=none"]
 
 

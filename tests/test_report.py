@@ -97,10 +97,13 @@ def test_a_tuned_model_that_is_no_faster_says_why():
 
 
 def test_runtime_only_ops_and_batch_dependence_are_named():
-    result = fast(chain(1), overrides={0: {"form": "dynamic"}})
-    own = {node.op_type for node in result.model.graph.node if node.domain == "com.microsoft"}
-    assert set(result.report.to_dict()["onnxruntime_only_ops"]) == own
-    assert "batch_independent=True" in str(result.report)
+    blockwise, dynamic = (
+        fast(chain(1), overrides={0: {"form": form}}).report for form in ("blockwise", "dynamic")
+    )
+    assert blockwise.to_dict()["onnxruntime_only_ops"] == {"MatMulNBits": 1}
+    assert dynamic.to_dict()["onnxruntime_only_ops"] == {}
+    assert "batch_independent=True" in str(dynamic)
+    assert "batch_independent" not in str(blockwise)
 
 
 def test_only_a_fixed_range_is_drawn():
@@ -179,13 +182,23 @@ def test_the_float_size_includes_external_data(tmp_path):
     )
 
 
-def test_a_cpu_that_cannot_be_read_is_still_described(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "vnni", "words"),
+    [
+        ("x86_64", True, "with VNNI"),
+        ("AMD64", None, "VNNI unknown"),
+        ("arm64", None, "without VNNI"),
+    ],
+)
+def test_a_cpu_that_cannot_be_read_is_still_described(monkeypatch, kind, vnni, words):
     def refuse():
         raise PermissionError
 
     monkeypatch.setattr(machine, "_ask_system", refuse)
-    assert machine.find_cpu.__wrapped__().name
-    assert "VNNI" in machine.describe_cpu()
+    monkeypatch.setattr(machine, "find_cpu", machine.find_cpu.__wrapped__)
+    monkeypatch.setattr(machine, "_numpy_finds_vnni", lambda: vnni)
+    monkeypatch.setattr(machine.platform, "machine", lambda: kind)
+    assert machine.describe_cpu() == f"{kind}, {words}"
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
