@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 from skimage import color, data, transform
 
-from benchmarks import judge
 from benchmarks.resnet import IMAGE_SIZE, RESNET18, image_feed, pretrained_resnet
-from quantizer import quantize
+from quantizer import compare, quantize
 
 # These ship inside scikit-image, so there is no data set to download.
 PHOTOS = ("astronaut", "camera", "chelsea", "coffee", "rocket", "brick", "coins", "grass")
@@ -30,17 +29,6 @@ def random_crops(seed: int, per_photo: int = 16) -> list[dict[str, np.ndarray]]:
     return feeds
 
 
-def show(float_file: Path, int8_file: Path, feeds: list[dict[str, np.ndarray]]) -> None:
-    wanted, got = (judge.first_outputs(file, feeds) for file in (float_file, int8_file))
-    speedup, float_ms, int8_ms = judge.time_in_turn(float_file, int8_file, feeds[0])
-    float_mb, int8_mb = (file.stat().st_size / 1e6 for file in (float_file, int8_file))
-    print(f"\n{'':24}{'float':>8}{'INT8':>8}")
-    print(f"{'top-1 agreement, %':24}{100:8.1f}{judge.agreement(wanted, got):8.1f}")
-    print(f"{'latency, one thread, ms':24}{float_ms:8.1f}{int8_ms:8.1f}   {speedup:.1f}x the speed")
-    print(f"{'size, MB':24}{float_mb:8.1f}{int8_mb:8.1f}   {int8_mb / float_mb:.2f}x the size")
-    print(f"\nAgreement is on {len(feeds)} other crops of the photos that were used to calibrate.")
-
-
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         float_file, int8_file = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
@@ -49,7 +37,8 @@ def main() -> None:
 
         quantize(float_file, warmup_batches=random_crops(seed=0)).save(int8_file)
 
-        show(float_file, int8_file, random_crops(seed=1))
+        print("On other crops of the photos that were used to calibrate:\n")
+        print(compare(float_file, int8_file, random_crops(seed=1)))
 
 
 if __name__ == "__main__":
