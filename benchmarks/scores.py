@@ -61,6 +61,40 @@ def character_accuracy(outputs: Outputs, labels: np.ndarray) -> float:
     return 100 * (1 - errors / int((labels >= 0).sum()))
 
 
+def detection_f1(outputs: Outputs, labels: np.ndarray) -> float:
+    """F1 of a YOLO head's boxes. A label's rows are (left, top, right, bottom, class), or -1.
+
+    A match has the same class, and an intersection over union of at least a half.
+    """
+    hits = total = 0
+    for output, rows in zip(outputs, labels, strict=True):
+        found, wanted = _detections(output[0]), [row for row in rows if row[4] >= 0]
+        total += len(found) + len(wanted)
+        for box in found:
+            fits = [box[4] == row[4] and _overlap(box, row) >= 0.5 for row in wanted]
+            if any(fits):
+                hits += 1
+                del wanted[fits.index(True)]
+    return 200 * hits / total
+
+
+def _detections(rows: np.ndarray) -> list[np.ndarray]:
+    """From rows of (x, y, width, height, objectness, class scores), after suppression."""
+    scores, kept = rows[:, 4:5] * rows[:, 5:], []
+    best = scores.max(1)
+    for i in np.argsort(-best)[: min(int((best > 0.25).sum()), 300)]:
+        middle, half = rows[i, :2], rows[i, 2:4] / 2
+        box = np.array([*(middle - half), *(middle + half), scores[i].argmax()])
+        if all(_overlap(box, other) < 0.45 for other in kept):
+            kept.append(box)
+    return kept
+
+
+def _overlap(a: np.ndarray, b: np.ndarray) -> float:
+    shared = (np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2])).clip(0).prod()
+    return shared / ((a[2:4] - a[:2]).prod() + (b[2:4] - b[:2]).prod() - shared + 1e-9)
+
+
 def _noise_removed(enhanced: np.ndarray, labels: np.ndarray) -> float:
     """How much of the squared error against clean speech is gone: 90 is 10 dB."""
     clean, noisy = labels[:, 0], labels[:, 1]

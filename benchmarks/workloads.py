@@ -27,6 +27,8 @@ class Task:
 TASKS = {
     "resnet18": Task(scores.top1, "ort-static"),
     "resnet50": Task(scores.top1, "ort-static"),
+    "efficientnet_lite": Task(scores.top1, "ort-static"),
+    "yolox_letters": Task(scores.detection_f1, "ort-static"),
     "vit_base": Task(scores.top1, "ort-dynamic"),
     "distilbert_sst2": Task(scores.top1, "ort-dynamic"),
     "minilm_stsb": Task(scores.sentence_similarity, "ort-dynamic"),

@@ -1,6 +1,7 @@
 """Builds small models, and runs them on plain onnxruntime."""
 
 import tempfile
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import numpy_helper
+
+from quantizer import QuantizerConfig, QuantizerWarning, quantize
 
 
 def build(text, opset=17, **constants):
@@ -68,3 +71,14 @@ def kernels(model):
         options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
         session(model, options)
         return op_types(onnx.load(options.optimized_model_filepath))
+
+
+def untimed(model, feeds, **options):
+    """The result, whose report holds any warning."""
+    config = QuantizerConfig(**{"timing": False, "progress": False, **options})
+    with warnings.catch_warnings(action="ignore", category=QuantizerWarning):
+        return quantize(model, config, feeds)
+
+
+def first_outputs(models, feed):
+    return [session(model).run(None, feed)[0] for model in models]

@@ -132,12 +132,13 @@ def test_outputs_are_matched_by_name():
         compare(SAME, build("g (float[N,4] a) => (float[N,4] y) { y = Neg(a) }"), X)
 
 
-def test_padding_does_not_count():
-    head = "g (float[1,4,3] x, float[1,4,1] keep, int64[1,4] mask) => (float[1,4,3] y)"
-    mask = np.array([[1, 1, 0, 0]])
-    feed = {"x": normal(1, 4, 3), "keep": mask[..., None] * 1.0, "mask": mask}
-    found = compare(build(head + "{y = Identity(x)}"), build(head + "{y = Mul(x, keep)}"), [feed])
-    assert found.outputs["y"].sqnr_db > 100
+@pytest.mark.parametrize("is_read", [True, False])
+def test_padding_does_not_count_if_the_float_model_shows_it(is_read):
+    head = "g (float[1,6,3] x, float[1,6,1] mask) => (float[1,6,3] y)"
+    masked = build(head + "{y = Mul(x, mask)}" if is_read else head + "{y = Identity(x)}")
+    filled = build(head + "{m = Mul(x, mask)  gap = Sub(one, mask)  y = Add(m, gap)}", one=1.0)
+    feed = {"x": normal(1, 6, 3), "mask": np.float32([1, 1, 1, 1, 0, 0]).reshape(1, 6, 1)}
+    assert (compare(masked, filled, [feed]).outputs["y"].sqnr_db > 100) == is_read
 
 
 def test_error_builds_up_in_a_stream():

@@ -67,9 +67,9 @@ def remove_negations(count):
 
 @pytest.mark.parametrize(("removed", "left"), [(2, 0), (1, 2)], ids=["right", "wrong"])
 def test_a_pass_is_checked_recorded_and_replayed(monkeypatch, tmp_path, removed, left):
-    first, *rest = pass_table.PASSES
+    passes = pass_table.PASSES
     toy = Pass("toy", 1, "if_equal", remove_negations(removed))
-    monkeypatch.setattr(pass_table, "PASSES", [first, toy, *rest])
+    monkeypatch.setattr(pass_table, "PASSES", [*passes, toy])
     result = quantize(model_of(), CONFIG, FEEDS)
     calibration = calibrate(model_of(), CONFIG, FEEDS)
     assert op_types(result.model)["Neg"] == left
@@ -78,7 +78,7 @@ def test_a_pass_is_checked_recorded_and_replayed(monkeypatch, tmp_path, removed,
     ]
     # A later version does something else, and what was stored stays with the earlier one.
     later = replace(toy, version=2, apply=remove_negations(0))
-    monkeypatch.setattr(pass_table, "PASSES", [first, toy, later, *rest])
+    monkeypatch.setattr(pass_table, "PASSES", [*passes, toy, later])
     assert op_types(quantize(model_of(), CONFIG, FEEDS).model)["Neg"] == 2
     assert replayed(model_of(), result, tmp_path) == result.model
     assert (

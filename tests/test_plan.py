@@ -124,13 +124,13 @@ def test_damaged_or_missing_file(file):
 
 def test_plan_names_its_passes(file):
     steps = json.loads(file.read_text())["steps"]
-    assert [step["pass"] for step in steps] == ["prepare", "import_scales"]
+    assert {"prepare", "import_scales"} <= {step["pass"] for step in steps}
     assert all(step["version"] >= 1 for step in steps)
 
 
 def test_a_pass_that_this_release_lacks(file):
     plan = Plan.load(file)
-    replace(plan, steps=(replace(plan.steps[0], version=99),)).save(file)
+    replace(plan, steps=(replace(plan.steps[1], version=99),)).save(file)
     with pytest.raises(ConfigError, match=r"version 99 of the pass 'prepare'.*Upgrade"):
         quantize(model_of(), Plan.load(file))
 

@@ -86,7 +86,7 @@ def test_logits_with_a_shared_offset_show_both_figures():
     report = fast(build(text, w=weights(32, 32), b=np.full(32, -9.0))).report
     facts = report.to_dict()
     assert facts["sqnr_db"] == facts["outputs"][0]["judged_db"] < facts["outputs"][0]["sqnr_db"]
-    assert "uncentred" in str(report)
+    assert "dB pooled)" in str(report)
 
 
 def test_a_tuned_model_that_is_no_faster_says_why():

@@ -6,8 +6,7 @@ import pytest
 from helpers import batches, build, normal, op_types, session, sqnr, weights
 
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
-from quantizer.data.padding import find_masks
-from quantizer.runtime.clock import Clock
+from quantizer.runtime.clock import Clock, Timing
 
 pytestmark = pytest.mark.filterwarnings("error::quantizer.QuantizerWarning")
 
@@ -96,7 +95,7 @@ def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
         convs = any(n.op_type == "Conv" and n.input[1] in restored for n in proto.graph.node)
         return (conv if convs else 1) + (1 if "MatMul" in op_types(proto) else product)
 
-    monkeypatch.setattr(Clock, "speedup", lambda _, first, second: time(first) / time(second))
+    monkeypatch.setattr(Clock, "time", lambda _, a, b: Timing(None, None, time(a) / time(b)))
     chosen = ops(tuned(mixed(), IMAGES, timing=True))
     for name, cost in (("conv1", conv), ("conv2", conv), ("product", product)):
         assert chosen[name].form.is_integer == (cost < 1)
@@ -104,7 +103,7 @@ def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
 
 
 def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
-    monkeypatch.setattr(Clock, "speedup", lambda *_: 0.5)
+    monkeypatch.setattr(Clock, "time", lambda *_: Timing(None, None, 0.5))
     with pytest.warns(QuantizerWarning, match="0.50 times"):
         chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))
     assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")
@@ -152,29 +151,8 @@ def test_unusable_options_are_named(options, message):
 @pytest.mark.parametrize(("count", "held_out"), [(1, False), (4, True)])
 def test_few_batches(count, held_out):
     result = tuned(mixed(), IMAGES[:count])
-    assert result._findings.held_out == held_out
+    assert result.report.to_dict()["held_out"] == held_out
     assert sqnr(mixed(), result.model, IMAGES[4:]) > 20
-
-
-def test_padded_positions_do_not_count():
-    model = build(
-        "g (float[n,t,256] x, int64[n,t] mask) => (float[n,t,256] y) { y = MatMul(x, w) }",
-        w=weights(256, 256),
-    )
-    mask = (np.arange(32) < np.array([[32], [9], [20]])).astype(np.int64)
-    loud = np.where(mask, 1, 1000).astype(np.float32)[..., None]
-    feeds = [{"x": feed["x"] * loud, "mask": mask} for feed in batches(3, 32, 256)]
-    result = tuned(model, feeds)
-    assert result.plan.ops[0].form.is_integer
-    want, got = (session(m).run(None, feeds[0])[0][mask == 1] for m in (model, result.model))
-    assert np.linalg.norm(got - want) < 0.03 * np.linalg.norm(want)
-
-
-def test_masks_are_found_whichever_side_they_mark():
-    real = np.array([[1, 1, 1], [1, 0, 0]])
-    for feed in ({"mask": real}, {"pad_mask": real == 0}, {"Mask": real[:, None, None]}):
-        assert np.array_equal(find_masks(feed), [real])
-    assert not find_masks({"ids": real, "mask": 2 * real})
 
 
 @pytest.mark.parametrize(
@@ -193,12 +171,14 @@ def test_a_stream_is_judged_on_its_own_state(name, stated, links):
         w=weights(64, 64),
     )
     feeds = [{"x": normal(1, 64), name: np.zeros((1, 64), np.float32)}] * 64
-    findings = tuned(model, feeds, state_links=stated, min_sqnr_db=0, effort="fast")._findings
-    assert findings.state_links == links
-    assert tuned(model, feeds, state_links=stated, min_sqnr_db=0)._findings.state_links == links
-    alone = tuned(model, feeds, state_links={}, min_sqnr_db=0, effort="fast")._findings
+
+    def facts(**options):
+        return tuned(model, feeds, min_sqnr_db=0, **options).report.to_dict()
+
+    streamed, alone = facts(state_links=stated, effort="fast"), facts(state_links={}, effort="fast")
+    assert streamed["state_links"] == facts(state_links=stated)["state_links"] == links
     # The same error at each step adds up in the state.
-    assert (findings.fidelity.sqnr_db < alone.fidelity.sqnr_db - 3) == bool(links)
+    assert (streamed["sqnr_db"] < alone["sqnr_db"] - 3) == bool(links)
 
 
 def test_a_transformer_blocks_hidden_states_are_no_state():
@@ -208,7 +188,7 @@ def test_a_transformer_blocks_hidden_states_are_no_state():
         w=weights(64, 64),
     )
     feed = {"hidden_states": normal(2, 8, 64), "mask": np.ones((2, 8), np.int64)}
-    assert not tuned(model, [feed])._findings.state_links
+    assert not tuned(model, [feed]).report.to_dict()["state_links"]
 
 
 def test_an_unreached_branch_is_storage_and_unverified():

@@ -14,10 +14,13 @@ from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
+from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
+from ..judge.judging import Evidence
 from ..passes.rewrite import load_rules, rewrites_of
-from ..passes.source import Source, load_source, run_passes
-from ..planning import first_forms, pose_problem, tensors_to_observe
+from ..passes.source import Source, open_source, prepare_source, run_passes
+from ..planning import first_forms, opener_for, pose_problem, tensors_to_observe
+from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
 from .saved_calibration import Calibration
@@ -42,16 +45,18 @@ def calibrate(
         raise ConfigError("executor must be a concurrent.futures.Executor.")
     if not isinstance(in_flight, int) or in_flight < 1:
         raise ConfigError(f"in_flight must be a whole number of 1 or more, not {in_flight!r}.")
-    source = load_source(model)
+    source = open_source(model)
     warmup = open_warmup(warmup_batches, source, config)
     warmup.require()
+    source = prepare_source(source, warmup.fed)
     source = run_passes(source, config, warmup.first)
+    masks = find_masks(warmup.first, lazy_runner(source.model, opener_for(config)))
     tensors = _every_useful_tensor(source, config)
     if executor is None:
-        observer = pose_problem(source, config).observer(tensors)
+        observer = pose_problem(source, config, Evidence(masks)).observer(tensors)
         histograms, count = collect_from(warmup, observer, core_count())
     else:
-        job = _job(model, source, tensors, config)
+        job = _job(model, source, tensors, masks, config)
         files = list_shards(warmup.data)
         shards = track(files, "calibrate", config.progress) if len(files) > 1 else warmup
         histograms, count = dict[str, Histogram](), 0
@@ -64,7 +69,7 @@ def calibrate(
 def open_warmup(batches: Any, source: Source, config: QuantizerConfig) -> Warmup:
     """The batches, or else the config's data."""
     data = config.warmup_data if batches is None else batches
-    return Warmup(data, source.model.graph.inputs, config.warmup_batch_size, config.progress)
+    return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress)
 
 
 def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
@@ -76,7 +81,13 @@ def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
     return sorted(tensors)
 
 
-def _job(model: ModelSource, source: Source, tensors: list[str], config: QuantizerConfig) -> Job:
+def _job(
+    model: ModelSource,
+    source: Source,
+    tensors: list[str],
+    masks: tuple[Mask, ...],
+    config: QuantizerConfig,
+) -> Job:
     if isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
     elif not isinstance(model, bytes):
@@ -84,7 +95,7 @@ def _job(model: ModelSource, source: Source, tensors: list[str], config: Quantiz
         path = Path(model).absolute()
         model = path.read_bytes() if path.stat().st_size == source.size else path
     plain = replace(config, warmup_data=None, metric=None, progress=False)
-    return Job(uuid.uuid4().hex, model, source.steps, tensors, plain)
+    return Job(uuid.uuid4().hex, model, source.steps, tensors, masks, plain)
 
 
 def check_calibration(calibration: Calibration, source: Source, config: QuantizerConfig) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import onnx_ir as ir
@@ -10,27 +10,34 @@ import onnx_ir as ir
 from ..config import QuantizerConfig
 from ..core.atomic import PathLike
 from ..core.errors import ConfigError, DataError, ModelError
-from ..core.graphs import Array, Feed, name_of
+from ..core.graphs import Array, Feed, is_constant, name_of
 from ..core.loading import ModelSource, load_model, model_size
 from ..core.progress import Progress, track
-from ..data.feeds import count_feeds, read_labelled
-from ..data.feeds.specs import specs_of
+from ..core.shapes import infer_shapes
+from ..data.feeds import count_feeds, fit_feed, read_labelled
+from ..data.feeds.specs import specs_of, without_defaults
 from ..data.labels import Labels
-from ..data.sample import Sample, spread
+from ..data.padding import Mask, find_masks
+from ..data.sample import Sampler
+from ..judge.fidelity import FidelityScorer, Score, Subject
 from ..judge.scorers import Metric, choose_scorer
 from ..judge.scoring import Call, score
-from ..judge.sqnr import Sqnr, Tally
+from ..judge.sqnr import to_decibels
+from ..judge.subjects import learn_subjects
+from ..planning import opener_for
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
+from ..runtime.branches import Branches
 from ..runtime.clock import Latency, time_in_turn
 from ..runtime.cpu import describe_cpu
+from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.kernels import Kernel, measure_kernels, share_of, why_slower
-from ..runtime.sessions import open_session, run, session_options
-from ..runtime.state_links import check_links, find_links
+from ..runtime.sessions import Session, session_options
+from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
 from .result import QuantizedModel
 
 _TIMING_SECONDS = 1.0
-_TIMING_FEEDS, _PROFILING_FEEDS = 16, 3
+_TIMING_FEEDS = 16
 
 
 def compare(
@@ -70,58 +77,91 @@ def compare(
     graph = models[0].graph
     check_links(graph, config.state_links or {})
     options = partial(session_options, threads=threads, libraries=config.custom_op_libraries)
-    sessions = [open_session(model, options()) for model in models]
+    opener = opener_for(config)
+    sessions = [opener(with_fixed_draws(model), threads) for model in models]
 
     total = count_feeds(batches, graph.inputs, batch_size)
     labelled = track(read_labelled(batches, graph.inputs, batch_size), "compare", progress, total)
-    first = next(labelled, None)
-    if first is None:
+    first = list(islice(labelled, EVIDENCE_FEEDS))
+    if not first:
         raise DataError("There are no batches to compare the models on. Pass at least one.")
-    links = config.state_links
-    if links is None:
-        links = find_links(graph, first[0], run(sessions[0], first[0]))
-    driver = Stream([name_of(value) for value in graph.outputs], links)
-    sqnr, sample = Sqnr(), Sample(_TIMING_FEEDS)
-    given = None if labels is None else Labels(labels, total)
-    score(
-        [sqnr, scorer],
-        _runs(chain([first], labelled), [*map(driver.start, sessions)], given, sample),
+    inputs = _shared_inputs(graph, sessions)
+    feeds = [fit_feed(feed, inputs) for feed, _ in first]
+    run = Stream([name_of(value) for value in graph.outputs]).start(sessions[0])
+    links, masks = settle_links(graph, config.state_links, feeds, run), find_masks(feeds[:2], run)
+    driver, draws = (
+        Stream([name_of(value) for value in graph.outputs], links),
+        all(map(draws_numbers, models)),
     )
+    judged = FidelityScorer(
+        _subjects(models[0], masks, zip(feeds, driver.run(sessions[0], feeds), strict=True)), masks
+    )
+    sampler = Sampler(_TIMING_FEEDS, Branches(models[0], opener))
+    fitted = ((fit_feed(feed, inputs), label) for feed, label in chain(first, labelled))
+    given = None if labels is None else Labels(labels, total)
+    score([judged, scorer], _runs(fitted, [*map(driver.start, sessions)], given, sampler, draws))
+    if any(map(draws_numbers, models)):
+        sessions[:] = [opener(model, threads) for model in models]
     accuracy, note = scorer.verdict(sessions)
 
-    timing = time_in_turn(sessions[0], sessions[1], sample.feeds, _TIMING_SECONDS)
+    timing = time_in_turn(sessions, sampler.timed(_TIMING_FEEDS), threads, _TIMING_SECONDS)
     sessions.clear()  # profiling opens its own
-    profiled = spread(sample.feeds, _PROFILING_FEEDS)
-    kernels = [measure_kernels(model, options(), profiled) for model in models]
+    kernels = [measure_kernels(model, options(), sampler.timed()) for model in models]
+    unfed = sorted(first[0][0].keys() - feeds[0].keys())
+    notes = (
+        note,
+        _stream_note(links),
+        *(f"Positions that {mask.name!r} marks as padding do not count." for mask in masks),
+        "Both models got the same random draws." * draws,
+        f"Not both models take {', '.join(unfed)}, so the data for that was left out."
+        * bool(unfed),
+        "The machine's load kept changing, so the speed is uncertain." * (not timing.is_clear),
+    )
     sizes = map(model_size, models)
     before, after = map(_cost, sizes, (timing.baseline, timing.other), kernels)
     return Comparison(
         accuracy=accuracy,
-        outputs={name: _fidelity(tally) for name, tally in sqnr.tallies.items()},
+        outputs={name: _fidelity(each) for name, each in judged.fidelity().scores.items()},
         float_model=before,
         int8_model=after,
         speedup=timing.speedup,
         size_ratio=before.size_bytes / after.size_bytes,
         why_slower=why_slower(timing, *kernels),
-        batches=sample.seen,
+        batches=sampler.seen,
         state_links=links,
         threads=config.threads,
         cpu=describe_cpu(),
-        notes=tuple(filter(None, (note, _stream_note(links)))),
+        notes=tuple(filter(None, notes)),
     )
+
+
+def _shared_inputs(graph: ir.Graph, sessions: Sequence[Session]) -> list[ir.Value]:
+    """Another tool may have made a constant of an input with a default."""
+    names = [{value.name for value in s.get_overridable_initializers()} for s in sessions]
+    return [v for v in graph.inputs if not is_constant(v) or all(v.name in own for own in names)]
+
+
+def _subjects(
+    model: ir.Model, masks: Sequence[Mask], runs: Iterable[tuple[Feed, Outputs]]
+) -> dict[str, Subject]:
+    model = model.clone()
+    infer_shapes(model)
+    return learn_subjects(model.graph, list(map(name_of, model.graph.outputs)), (), masks, runs)
 
 
 def _runs(
     labelled: Iterable[tuple[Feed, Array | None]],
     streams: Sequence[Callable[[Feed], Outputs]],
     given: Labels | None,
-    sample: Sample,
+    sampler: Sampler,
+    draws: bool,
 ) -> Iterator[tuple[Call, Outputs, Outputs]]:
-    """Both models in step, so that no batch is held but those of `sample`."""
-    for feed, label in labelled:
-        sample.add(feed)
-        wanted, got = (call(feed) for call in streams)
-        yield Call(feed, given.take(next(iter(wanted.values()))) if given else label), wanted, got
+    """Both models in step, so that no batch is held but those of the sample."""
+    for number, (feed, label) in enumerate(labelled):
+        kind = sampler.add(feed)
+        wanted, got = (call(feed | draw_for(number) if draws else feed) for call in streams)
+        label = given.take(next(iter(wanted.values()))) if given else label
+        yield Call(feed, label, kind), wanted, got
     if given:
         given.check_all_used()
 
@@ -134,7 +174,10 @@ def _inherit(config: QuantizerConfig, made_with: QuantizerConfig) -> None:
 
 
 def _check_interfaces(first: ir.Graph, second: ir.Graph) -> None:
-    inputs = [{f"{s.name} ({s.dtype})" for s in specs_of(g.inputs)} for g in (first, second)]
+    inputs = [
+        {f"{s.name} ({s.dtype})" for s in without_defaults(specs_of(g.inputs))}
+        for g in (first, second)
+    ]
     outputs = [{name_of(value) for value in graph.outputs} for graph in (first, second)]
     for side, (ours, theirs) in (("inputs", inputs), ("outputs", outputs)):
         if ours != theirs:
@@ -150,8 +193,11 @@ def _cost(size: int, latency: Latency, kernels: tuple[Kernel, ...]) -> ModelCost
     return ModelCost(size, latency.median_ms, latency.p95_ms, *shares, kernels)
 
 
-def _fidelity(tally: Tally) -> OutputFidelity:
-    return OutputFidelity(tally.sqnr_db if tally.is_float else None, tally.agreement)
+def _fidelity(score: Score) -> OutputFidelity:
+    tally = score.tally
+    if not tally.is_float or score.noise is None:
+        return OutputFidelity(None, tally.agreement, None, "")
+    return OutputFidelity(tally.sqnr_db, tally.agreement, to_decibels(score.noise), score.part)
 
 
 def _stream_note(links: Mapping[str, str] | None) -> str | None:

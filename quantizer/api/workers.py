@@ -13,7 +13,8 @@ from threading import Lock
 from ..config import QuantizerConfig
 from ..core.graphs import Feed
 from ..core.loading import ModelSource
-from ..data.feeds import read_feeds
+from ..data.feeds import fit_feed, read_feeds
+from ..data.padding import Mask
 from ..passes.source import apply_steps, open_source
 from ..passes.step import Step
 from ..runtime.observer import Collected, Observer, collect_from
@@ -29,6 +30,7 @@ class Job:
     model: ModelSource
     steps: tuple[Step, ...]
     tensors: list[str]
+    masks: tuple[Mask, ...]
     config: QuantizerConfig
 
 
@@ -36,13 +38,13 @@ class _Worker:
     def __init__(self, job: Job) -> None:
         self._model = apply_steps(open_source(job.model), job.steps).model
         budget, libraries = job.config.memory_budget_mb, job.config.custom_op_libraries
-        self._observer = Observer(self._model, job.tensors, budget, libraries)
+        self._observer = Observer(self._model, job.tensors, budget, libraries, job.masks)
         self._batch_size = job.config.warmup_batch_size
 
     def collect(self, shard: Shard) -> Collected:
         inputs = self._model.graph.inputs
         feeds = read_feeds(shard, inputs, self._batch_size) if isinstance(shard, Path) else [shard]
-        return collect_from(feeds, self._observer, threads=1)
+        return collect_from((fit_feed(feed, inputs) for feed in feeds), self._observer, threads=1)
 
 
 # A worker's process keeps its sessions between tasks, for the latest jobs only.

@@ -26,7 +26,7 @@ from ..core.text import read_text
 from ..propagation import QuantParams
 from . import option_types as types
 
-VERSION = 1
+VERSION = 2  # which added `outputs` and `rules_pin_form`
 MAX_FILE_BYTES = 64 * 2**20  # room for two million per-channel scales
 MAX_NESTING = 32  # the deepest option needs 5
 

@@ -46,6 +46,12 @@ class QuantizerConfig:
     rules: dict[str, dict[str, ScaleAlgo]] = _option(
         (), types.rules, "`{op type: {connection: algorithm}}`, laid over the default rules."
     )
+    rules_pin_form: bool = _option(
+        True,
+        types.flag,
+        "Whether a rule on an op's activations also keeps the op `static`. If not, the rule picks "
+        "the range and tuning picks the form.",
+    )
     default_scale_algo: ScaleAlgo = _option(
         ScaleAlgo.MAX,
         types.activation_algo,
@@ -90,6 +96,9 @@ class QuantizerConfig:
         Target,
         "`cpu` uses what is fastest on onnxruntime; `portable` writes only standard ONNX ops.",
     )
+    outputs: set[str] = _option(
+        (), types.names, "The outputs whose fidelity matters. Empty means all that are not state."
+    )
     min_sqnr_db: float = _option(
         20.0, types.number(), "The fidelity aimed at. A result below it comes with a warning."
     )
@@ -118,8 +127,8 @@ class QuantizerConfig:
     state_links: dict[str, str] | None = _option(
         None,
         types.optional(types.table_of(types.text, "{input name: output name}")),
-        "`{input: output}` for a streaming model's state. By default they are found from names "
-        "and shapes; `{}` means none.",
+        "`{input: output}` for a streaming model's state. By default they are found by running "
+        "the float model; `{}` means none.",
     )
     memory_budget_mb: int = _option(
         1024,

@@ -72,6 +72,13 @@ class Editor:
         output.name, output.shape = spare_name, None
         helper.replace_input_with(0, output)
 
+    def expose(self, value: ir.Value, name: str) -> None:
+        """Add an output with the value of a tensor of the main graph, which keeps its own name."""
+        copy = self.node("Identity", [value], name)
+        copy.outputs[0].name = name
+        self.graph.append(copy)
+        self.graph.outputs.append(copy.outputs[0])
+
     def set_parameter(self, node: ir.Node, index: int, array: Array) -> None:
         """Make `array` an input of `node`, under the old input's name unless others read that."""
         old = input_at(node, index)

@@ -1,7 +1,7 @@
 """Small helpers on onnx-ir graphs, shared by the stages."""
 
 import hashlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Feed = dict[str, Array]
 
 MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own ops
+DEFAULT = "default"  # the key under which an input holds its default value
 
 
 def feed_bytes(feed: Feed) -> int:
@@ -108,6 +109,31 @@ def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
         elif attribute.type == ir.AttributeType.GRAPHS:
             graphs += attribute.as_graphs()
     return graphs
+
+
+def reads_of(node: ir.Node) -> Iterator[ir.Value]:
+    """The values of the node's own graph that it or its subgraphs read."""
+    inner = (each for graph in subgraphs_of(node) for each in graph.all_nodes())
+    for reader in (node, *inner):
+        yield from (v for v in reader.inputs if v is not None and v.graph is node.graph)
+
+
+def upstream(values: Iterable[ir.Value], stop: Container[str] = ()) -> set[ir.Node]:
+    """The nodes that the values depend on, subgraphs included, short of the op types in `stop`."""
+    pending, found = list(values), set()
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node not in found and node.op_type not in stop:
+            found.add(node)
+            pending += [value for value in node.inputs if value is not None]
+            pending += [value for graph in subgraphs_of(node) for value in graph.outputs]
+    return found
+
+
+def default_of(value: ir.Value) -> Array | None:
+    """What an input is if no feed gives it."""
+    default: Array | None = value.meta.get(DEFAULT)
+    return default
 
 
 def is_dequantized(value: ir.Value | None) -> bool:

@@ -1,35 +1,141 @@
-"""Finds the padded positions of a batch of sequences, whose values nobody reads."""
+"""Finds the padded positions of a batch of sequences, on evidence from the float model.
 
-from collections.abc import Sequence
+An input of two values is a mask if it stops the data at some positions from reaching any result
+but those at the same positions, and if those are junk or one fill value.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ..core.errors import DataError
 from ..core.graphs import Array, Feed
 
+Run = Callable[[Feed], Mapping[str, Any]]
 
-def find_masks(feed: Feed) -> list[Array]:
-    """[batch, position] arrays that are True at real positions, from inputs named like a mask."""
+_SHORTEST = 3  # a trial pads the middle third, which a causal model too would otherwise read
+
+
+@dataclass(frozen=True)
+class Mask:
+    """An input that marks padding in [batch, position, ...] tensors, such as `outputs`."""
+
+    name: str
+    zero_is_padding: bool
+    outputs: tuple[str, ...]
+
+    def real(self, feed: Feed) -> Array | None:
+        """[batch, position], or None if the feed has no padding."""
+        marks = _marks(feed.get(self.name))
+        real = None if marks is None else (marks != 0) == self.zero_is_padding
+        return None if real is None or real.all() else real
+
+
+def find_masks(feeds: Sequence[Feed], run: Run) -> tuple[Mask, ...]:
+    """`run` is called only if some input could be a mask."""
+    masks: dict[str, Mask] = {}
+    for feed in feeds:
+        for name, zero_is_padding in ((name, zero) for name in feed for zero in (True, False)):
+            if name not in masks and (mask := _try_mask(feed, name, zero_is_padding, run)):
+                masks[name] = mask
+    return tuple(masks.values())
+
+
+def real_positions(masks: Iterable[Mask], feed: Feed) -> list[Array]:
+    """Two masks of one shape cannot be told apart, so only what both call padding is."""
     by_shape: dict[tuple[int, ...], Array] = {}
-    for name, array in feed.items():
-        if "mask" not in name.lower() or not isinstance(array, np.ndarray) or array.ndim < 2:
-            continue
-        flat = array.reshape(len(array), array.shape[-1]) if _is_broadcast(array) else None
-        if flat is None or not np.isin(flat, (0, 1)).all():
-            continue
-        # A padding mask may mark either side. The real side is the one that starts the sequences.
-        real = flat == 0 if "pad" in name.lower() and not flat[:, 0].any() else flat != 0
-        # Two masks of one shape cannot be told apart, so only what both call padding is.
-        by_shape[real.shape] = real | by_shape.get(real.shape, False)
-    return [mask for mask in by_shape.values() if mask.any() and not mask.all()]
-
-
-def _is_broadcast(array: Array) -> bool:
-    return array.size > 0 and array.dtype.kind in "biuf" and all(n == 1 for n in array.shape[1:-1])
-
-
-def drop_padding(tensor: Array, masks: Sequence[Array]) -> Array:
-    """Only the real positions of a [batch, position, ...] tensor. Others pass as they are."""
     for mask in masks:
-        if tensor.ndim > 2 and tensor.shape[:2] == mask.shape:
-            return np.asarray(tensor[mask])
+        if (marks := _marks(feed.get(mask.name))) is not None:
+            real = (marks != 0) == mask.zero_is_padding
+            by_shape[real.shape] = real | by_shape.get(real.shape, False)
+    return [real for real in by_shape.values() if real.any() and not real.all()]
+
+
+def drop_padding(tensor: Array, reals: Sequence[Array]) -> Array:
+    """Only the real positions of a [batch, position, ...] tensor. Others pass as they are."""
+    for real in reals:
+        if tensor.ndim > 2 and tensor.shape[:2] == real.shape:
+            return np.asarray(tensor[real])
     return tensor
+
+
+def _marks(array: object) -> Array | None:
+    """As [batch, position], if it holds zeros and at most one other value."""
+    if not isinstance(array, np.ndarray) or array.ndim < 2 or array.dtype.kind not in "biuf":
+        return None
+    long_axes = [size for size in array.shape[1:] if size != 1]
+    if not array.size or len(long_axes) > 1:
+        return None
+    others = array[array != 0]
+    return array.reshape(len(array), -1) if (others == others[:1]).all() else None
+
+
+def _try_mask(feed: Feed, name: str, zero_is_padding: bool, run: Run) -> Mask | None:
+    marks = _marks(feed[name])
+    if marks is None or marks.shape[1] < _SHORTEST:
+        return None
+    third = marks.shape[1] // 3
+    padded = np.zeros(marks.shape, bool)
+    padded[:, third : 2 * third] = True
+    changed = {
+        other: _with_other_values(array, padded, third)
+        for other, array in feed.items()
+        if _is_positional(array, padded) and _marks(array) is None
+    }
+    if not changed:
+        return None
+    mark = marks[marks != 0][0] if marks.any() else 1
+
+    def before_and_after(padding: Array) -> list[tuple[str, Array, Array]]:
+        mask = np.where(padding == zero_is_padding, 0, mark).astype(marks.dtype)
+        masked = feed | {name: mask.reshape(feed[name].shape)}
+        first, second = run(masked), run(masked | changed)
+        return [(n, a, second[n]) for n, a in first.items() if isinstance(a, np.ndarray)]
+
+    try:
+        with_padding = before_and_after(padded)
+        if not all(_is_shielded(before, after, padded) for _, before, after in with_padding):
+            return None
+        without = before_and_after(np.zeros_like(padded))
+    except DataError:  # such values are not what this input takes
+        return None
+    # Without the mask, something that it shielded must feel the change.
+    for (_, before, after), (_, open_before, open_after) in zip(with_padding, without, strict=True):
+        where = ~padded if not _are_close(before, after) else ...
+        if open_before.shape == before.shape and not _are_close(open_before, open_after, where):
+            outputs = tuple(n for n, array, _ in with_padding if _is_positional(array, padded))
+            return Mask(name, zero_is_padding, outputs)
+    return None
+
+
+def _is_positional(array: object, padded: Array) -> bool:
+    return isinstance(array, np.ndarray) and array.shape[:2] == padded.shape
+
+
+def _with_other_values(array: Array, padded: Array, shift: int) -> Array:
+    """The input's own values from elsewhere, which are sure to be valid ones."""
+    changed = array.copy()
+    changed[padded] = np.roll(array, shift, axis=1)[padded]
+    return changed
+
+
+def _is_shielded(before: Array, after: Array, padded: Array) -> bool:
+    if not _is_positional(before, padded):
+        return _are_close(before, after)
+    if not _are_close(before, after, ~padded):
+        return False
+    # A result that ignores the data there, and yet varies, is a prediction, as in inpainting.
+    there = before[padded]
+    return not _are_close(before, after, padded) or _are_close(there, np.roll(there, 1))
+
+
+def _are_close(first: Array, second: Array, where: Any = ...) -> bool:
+    if first.shape != second.shape:
+        return False
+    first, second = first[where], second[where]
+    if first.dtype.kind != "f" or not np.isfinite(first).any():
+        return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    size = np.median(np.abs(first[np.isfinite(first)]))
+    return np.allclose(first, second, rtol=1e-5, atol=1e-5 * size, equal_nan=True)

@@ -1,30 +1,123 @@
-"""A bounded, deterministic sample of a stream of feeds, for checking and tuning."""
+"""A bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from ..core.graphs import Feed, feed_bytes
 
 T = TypeVar("T")
 
 _MOST_BYTES = 96 << 20
+PIECE_BYTES = _MOST_BYTES // 64  # a larger batch is cut, if it can be
+_FEWEST_FEEDS = 4  # of a kind, however large they are
+_MOST_KINDS, _MOST_FLAG_VALUES = 12, 4
+_HELD_OUT = 4  # one feed in so many is kept from the search
+_TIMED_FEEDS = 3
 
 
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """Keeps every n-th feed, and doubles n whenever it would hold too much."""
+    """Feeds in the data's order. A kind of call is known by the number of its first batch.
 
-    def __init__(self, most_feeds: int) -> None:
-        self.feeds: list[Feed] = []
+    `counts` says how many batches of each kind the data had.
+    """
+
+    feeds: Sequence[Feed] = ()
+    kinds: Sequence[int] = ()
+    counts: dict[int, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.feeds)
+
+    def take(self, indices: Iterable[int]) -> "Sample":
+        chosen = sorted(set(indices))
+        return Sample([self.feeds[i] for i in chosen], [self.kinds[i] for i in chosen], self.counts)
+
+    def spread(self, count: int) -> "Sample":
+        """So many feeds, evenly spaced, and one more for each kind that those miss."""
+        chosen = spread(range(len(self)), count)
+        covered = {self.kinds[i] for i in chosen}
+        missed = (own[len(own) // 2] for kind, own in self._by_kind() if kind not in covered)
+        return self.take([*chosen, *missed])
+
+    def split(self) -> tuple["Sample", "Sample"]:
+        """The feeds to tune on, and those to check on. A kind with a single feed is in both."""
+        tuning, checking = [], []
+        for _, own in self._by_kind():
+            held_out = own[_HELD_OUT - 1 :: _HELD_OUT] or own[-1:]
+            tuning += [i for i in own if i not in held_out] or own
+            checking += held_out
+        return self.take(tuning), self.take(checking)
+
+    def plus(self, other: "Sample") -> "Sample":
+        return Sample([*self.feeds, *other.feeds], [*self.kinds, *other.kinds], self.counts)
+
+    @property
+    def weights(self) -> list[float]:
+        """The share of the data's calls that each feed stands for."""
+        sizes = Counter(self.kinds)
+        total = sum(self.counts[kind] for kind in sizes)
+        return [self.counts[kind] / total / sizes[kind] for kind in self.kinds]
+
+    def _by_kind(self) -> Iterator[tuple[int, list[int]]]:
+        for kind in dict.fromkeys(self.kinds):
+            yield kind, [i for i, each in enumerate(self.kinds) if each == kind]
+
+
+class _Kept(NamedTuple):
+    order: int
+    feed: Feed
+    size: int
+
+
+@dataclass
+class _Kind:
+    """Keeps every `stride`-th of its feeds. `uncut` is its latest batch, if that was cut."""
+
+    first_batch: int
+    batches: int = 0
+    offered: int = 0
+    stride: int = 1
+    kept: list[_Kept] = field(default_factory=list)
+    uncut: Feed | None = None
+
+
+class Sampler:
+    """Calls differ in kind by their flags, their sizes, and the `branches` that they take.
+
+    `cut` gives the pieces of a large batch.
+    """
+
+    def __init__(
+        self,
+        most_feeds: int,
+        branches: Callable[[Feed], Hashable] = lambda feed: (),
+        cut: Callable[[Feed], list[Feed]] = lambda feed: [feed],
+    ) -> None:
         self.seen = 0
-        self._most_feeds = most_feeds
-        self._stride = 1
+        self._most_feeds, self._branches, self._cut = most_feeds, branches, cut
+        self._kinds: dict[Hashable, _Kind] = {}
+        self._flag_values: dict[str, list[object]] = {}
+        self._order = 0
 
-    def add(self, feed: Feed) -> None:
-        if self.seen % self._stride == 0:
-            self.feeds.append(feed)
-            if self._is_full():
-                self.feeds, self._stride = self.feeds[::2], 2 * self._stride
-        self.seen += 1
+    def add(self, feed: Feed) -> int:
+        """Returns the feed's kind."""
+        kind = self._kind_of(feed)
+        pieces = self._cut(feed) if feed_bytes(feed) > PIECE_BYTES else [feed]
+        kind.uncut = feed if len(pieces) > 1 else kind.uncut
+        for piece in pieces:
+            if kind.offered % kind.stride == 0:
+                # A view would keep its whole batch alive.
+                own = piece if piece is feed else {n: array.copy() for n, array in piece.items()}
+                kind.kept.append(_Kept(self._order, own, feed_bytes(own)))
+                self._make_room()
+            kind.offered, self._order = kind.offered + 1, self._order + 1
+        kind.batches, self.seen = kind.batches + 1, self.seen + 1
+        return kind.first_batch
 
     def watch(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
         """Pass the feeds on, keeping some."""
@@ -32,9 +125,58 @@ class Sample:
             self.add(feed)
             yield feed
 
-    def _is_full(self) -> bool:
-        size = sum(map(feed_bytes, self.feeds))
-        return len(self.feeds) > self._most_feeds or (len(self.feeds) > 2 and size > _MOST_BYTES)
+    def sample(self) -> Sample:
+        kinds = self._kinds.values()
+        kept = sorted((k.order, kind.first_batch, k.feed) for kind in kinds for k in kind.kept)
+        counts = {kind.first_batch: kind.batches for kind in kinds}
+        return Sample([feed for *_, feed in kept], [kind for _, kind, _ in kept], counts)
+
+    def uncut(self) -> Sample:
+        """One whole batch for each kind whose batches were cut."""
+        found = {k.first_batch: k.uncut for k in self._kinds.values() if k.uncut is not None}
+        return Sample(list(found.values()), list(found), self.sample().counts)
+
+    def timed(self, count: int = _TIMED_FEEDS) -> Sample:
+        """A few calls of each kind, at the size that they came in."""
+        sample, uncut = self.sample(), self.uncut()
+        whole = sample.take(i for i, kind in enumerate(sample.kinds) if kind not in uncut.kinds)
+        return whole.spread(count).plus(uncut)
+
+    def _kind_of(self, feed: Feed) -> _Kind:
+        branches = self._branches(feed)
+        looks = tuple((name, self._look(name, value)) for name, value in feed.items())
+        # Past the limit, only another branch makes another kind.
+        key: Hashable = branches, looks, feed_bytes(feed).bit_length() // 2
+        for limit, coarser in ((_MOST_KINDS, (branches,)), (2 * _MOST_KINDS, ())):
+            if key not in self._kinds and len(self._kinds) >= limit:
+                key = coarser
+        return self._kinds.setdefault(key, _Kind(self.seen))
+
+    def _look(self, name: str, value: object) -> Hashable:
+        """A flag's value, or else which axes are empty or single."""
+        if not isinstance(value, np.ndarray):
+            return None
+        is_flag = value.dtype.kind == "b" or (value.dtype.kind in "iu" and value.ndim < 2)
+        if value.size != 1 or not is_flag:
+            return tuple(min(size, 2) for size in value.shape)
+        known = self._flag_values.setdefault(name, [])
+        if value.item() not in known and len(known) < _MOST_FLAG_VALUES:
+            known.append(value.item())
+        return value.item() if value.item() in known else None
+
+    def _make_room(self) -> None:
+        """Halve the kind that holds the most."""
+        kinds = self._kinds.values()
+        sizes = [[kept.size for kept in kind.kept] for kind in kinds]
+        if sum(map(len, sizes)) > self._most_feeds:
+            fullest = max(kinds, key=lambda kind: len(kind.kept))
+        elif sum(map(sum, sizes)) > _MOST_BYTES and max(map(len, sizes)) > _FEWEST_FEEDS:
+            large = (kind for kind in kinds if len(kind.kept) > _FEWEST_FEEDS)
+            fullest = max(large, key=lambda kind: sum(kept.size for kept in kind.kept))
+        else:
+            return
+        if len(fullest.kept) > 1:
+            fullest.kept, fullest.stride = fullest.kept[::2], 2 * fullest.stride
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

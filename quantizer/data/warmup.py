@@ -1,6 +1,6 @@
 """One pass over the warm-up data, of which the first feeds are needed early."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -9,36 +9,44 @@ import onnx_ir as ir
 from ..core.errors import DataError
 from ..core.graphs import Feed
 from ..core.progress import Progress, track
-from .feeds import count_feeds, read_feeds
+from .feeds import count_feeds, fit_feed, read_feeds
 
 _FIRST_FEEDS = 2
 
 
 class Warmup:
-    """`first` holds the feeds that rewrite rules are checked on. Iterating gives them again."""
+    """`first` holds the feeds that passes are checked on. Iterating gives them again.
+
+    Feeds fit the inputs that `graph` has when they are asked for, since preparing it changes those.
+    """
 
     def __init__(
-        self,
-        data: Any,
-        inputs: Sequence[ir.Value],
-        batch_size: int | None,
-        progress: bool | Progress,
+        self, data: Any, graph: ir.Graph, batch_size: int | None, progress: bool | Progress
     ) -> None:
-        self.data, self._progress = data, progress
-        self._shape = (list(inputs), batch_size)
+        self.data, self._graph, self._progress = data, graph, progress
+        self._shape = (list(graph.inputs), batch_size)
         self._rest = iter(()) if data is None else read_feeds(data, *self._shape)
-        self.first = list(islice(self._rest, _FIRST_FEEDS))
+        self._first = list(islice(self._rest, _FIRST_FEEDS))
         if data is not None:
             self.require()
 
+    @property
+    def first(self) -> list[Feed]:
+        return [fit_feed(feed, self._graph.inputs) for feed in self._first]
+
+    @property
+    def fed(self) -> set[str]:
+        """The inputs that the first feeds give."""
+        return {name for feed in self._first for name in feed}
+
     def require(self) -> None:
-        if not self.first:
+        if not self._first:
             raise DataError(
                 "There are no warm-up batches. Pass warmup_batches, or set warmup_data."
             )
 
     def __iter__(self) -> Iterator[Feed]:
-        if not self.first:
+        if not self._first:
             return iter(())
-        total = count_feeds(self.data, *self._shape)
-        return track(chain(self.first, self._rest), "calibrate", self._progress, total)
+        feeds = (fit_feed(feed, self._graph.inputs) for feed in chain(self._first, self._rest))
+        return track(feeds, "calibrate", self._progress, count_feeds(self.data, *self._shape))

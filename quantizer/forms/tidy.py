@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ..core.dead_code import remove_dead_code
 from ..core.graphs import Array, add_constant, all_nodes, constant_of, name_of
 from ..core.op_ids import untag_ops
-from ..passes.prepare import WAS_FLOAT16, remove_dead_code
+from ..passes.prepare import WAS_FLOAT16
 from .builder import Builder
 
 _TINY = 16  # values in a constant that each subgraph may have a copy of

@@ -10,6 +10,7 @@ from ..core.graphs import name_of
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
+from ..passes.interface import restore_interface
 from ..plan import Plan
 from ..runtime.targets import TARGETS
 from .builder import Builder
@@ -47,6 +48,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
     merge_reshapes(b)
     share_tables(b)
     tidy(b)
+    restore_interface(model)
     return model
 
 

@@ -7,12 +7,11 @@ import numpy as np
 from ..runtime.drivers import Outputs
 from .scoring import Call
 from .sqnr import Tally
+from .values import as_array
 
 # The RMS error, as a share of the output's RMS, that rounding can add up to in a deep model.
 _ROUNDING = 1e-4
 _FLOAT16_ROUNDING = 2e-3
-# A mask's fill value would drown out any change to the other elements.
-_MASK_VALUE = -1e4
 
 
 class Equality:
@@ -27,15 +26,11 @@ class Equality:
 
 
 def _difference(name: str, wanted: Any, got: Any) -> str:
-    is_array = isinstance(wanted, np.ndarray)
-    if is_array and wanted.shape != np.shape(got):
+    if isinstance(wanted, np.ndarray) and wanted.shape != np.shape(got):
         return f"it changes the shape of the output {name!r}"
-    if is_array and wanted.dtype.kind == "f":
-        is_mask = (wanted <= _MASK_VALUE) & (wanted == got)
-        wanted, got = wanted[~is_mask], got[~is_mask]
-    tally = Tally()
-    tally.add(wanted, got)
-    is_float16 = is_array and wanted.dtype == np.float16
+    tally, want = Tally(), as_array(wanted)
+    tally.add(want, as_array(got))
+    is_float16 = want.dtype == np.float16
     allowed = _FLOAT16_ROUNDING if is_float16 else _ROUNDING if tally.is_float else 0
     if tally.noise <= allowed**2:
         return ""

@@ -1,89 +1,121 @@
-"""Judges a model by its outputs, against the float model on the same feeds."""
+"""Judges versions of a model by their outputs, against the float model on the same feeds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
+from ..data.padding import Mask, Run
+from ..data.sample import Sample
+from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
-from ..runtime.sessions import Session, run
-from ..runtime.state_links import find_links
+from ..runtime.sessions import Session
 from ..runtime.targets import Opener
+from .decisions import find_decisions, with_decisions_given, with_decisions_shown
+from .fidelity import Fidelity, FidelityScorer
 from .scoring import Call, score
-from .sqnr import Sqnr, Tally, to_decibels
+from .subjects import LEARNING_FEEDS, learn_subjects
 
 
 @dataclass(frozen=True)
-class Fidelity:
-    """A tally for each output that is judged."""
+class Evidence:
+    """What running the float model on the warm-up data has shown."""
 
-    outputs: dict[str, Tally]
-
-    @property
-    def noise(self) -> float:
-        """Error energy over signal energy, summed over the outputs, so that each one counts."""
-        return sum(tally.noise for tally in self.outputs.values())
-
-    @property
-    def sqnr_db(self) -> float:
-        """That of the worst output."""
-        return to_decibels(max((tally.noise for tally in self.outputs.values()), default=0))
+    masks: tuple[Mask, ...] = ()
+    links: Mapping[str, str] | None = None  # None until they are looked for
+    one_sided_ifs: tuple[str, ...] = ()
 
 
 class Judge:
-    """A streaming model runs on its own state, since error builds up there.
+    """It learns the outputs' parts from `sample`. Without `outputs`, all but the states matter.
 
-    `links` are found if they are None.
+    A streaming model runs on its own state, since error builds up there.
     """
 
     def __init__(
-        self, model: ir.Model, open_model: Opener, links: Mapping[str, str] | None, first: Feed
+        self,
+        model: ir.Model,
+        open_model: Opener,
+        layers: Collection[str],
+        outputs: Collection[str],
+        evidence: Evidence,
+        sample: Sample,
     ) -> None:
-        self.open = open_model
-        self.float_session = open_model(model, 1)
-        if links is None:
-            links = find_links(model.graph, first, run(self.float_session, first))
-        self.links = links
-        outputs = [name_of(value) for value in model.graph.outputs]
-        self._driver: Driver = Stream(outputs, links) if links else Parallel(outputs)
-        # Tuning judges the same few lists many times. Holding a list keeps its id its own.
-        self._wanted: dict[int, tuple[Sequence[Feed], list[Outputs]]] = {}
+        self.open, self.links = open_model, dict(evidence.links or {})
+        self.decisions, self.draws = find_decisions(model, layers), draws_numbers(model)
+        self._model, self._masks = model, evidence.masks
+        # Tuning judges the same few samples many times.
+        self._wanted: dict[Sample, list[Outputs]] = {}
+        own = [name_of(value) for value in model.graph.outputs]
+        self._shown = own + [d.score_name(i) for d in self.decisions for i in d.scores]
+        results = outputs or [name for name in own if name not in self.links.values()] or own
+        first = sample.spread(LEARNING_FEEDS)
+        runs = zip(first.feeds, self._run_float(first), strict=True)
+        self._subjects = learn_subjects(model.graph, results, self.decisions, self._masks, runs)
+        self._example = self._decided(next(iter(self._run_float(sample.take([0])))))
 
-    def sound_feeds(self, feeds: Sequence[Feed]) -> list[Feed]:
-        """Those that bring no NaN or infinity through to the outputs; or all, if all do.
+    def session(self, model: ir.Model) -> Session:
+        """For `fidelity`. It takes the float model's draws and decisions."""
+        return self.open(
+            with_fixed_draws(with_decisions_given(model, self.decisions, self._example)), 1
+        )
 
-        No integer form can repeat a NaN, so one such feed would count against them all.
-        """
-        sound = [
-            feed
-            for feed in feeds
-            if _all_finite(feed.values()) or _all_finite(run(self.float_session, feed))
-        ]
-        return sound or list(feeds)
-
-    def keep_only(self, feeds: Sequence[Feed]) -> None:
-        """Free the float session. From now on, only `feeds` can be judged."""
-        self._float_outputs(feeds)
-        self.float_session = None
-
-    def _float_outputs(self, feeds: Sequence[Feed]) -> list[Outputs]:
-        if id(feeds) not in self._wanted:
-            self._wanted[id(feeds)] = feeds, list(self._driver.run(self.float_session, feeds))
-        return self._wanted[id(feeds)][1]
-
-    def fidelity(
-        self, session: Session, feeds: Sequence[Feed], extra: Feed | None = None
-    ) -> Fidelity:
+    def fidelity(self, session: Session, sample: Sample, extra: Feed | None = None) -> Fidelity:
         """`extra` holds inputs that only `session` has."""
-        sqnr, got = Sqnr(), self._driver.run(session, [feed | (extra or {}) for feed in feeds])
-        score([sqnr], zip(map(Call, feeds), self._float_outputs(feeds), got, strict=True))
-        # A state counts through the results that it leads to, and a label through its scores.
-        states = set(self.links.values())
-        results = {n: tally for n, tally in sqnr.tallies.items() if n not in states} or sqnr.tallies
-        return Fidelity({name: t for name, t in results.items() if t.is_float} or results)
+        wanted = self.expect(sample)
+        feeds = [
+            feed | self._decided(results) | (extra or {})
+            for feed, results in zip(self._feeds(sample), wanted, strict=True)
+        ]
+        calls = (Call(feed, kind=kind) for feed, kind in zip(feeds, sample.kinds, strict=True))
+        got = self._driver(self._shown).run(session, feeds)
+        scorer = FidelityScorer(self._subjects, self._masks)
+        score([scorer], zip(calls, wanted, got, strict=True))
+        return scorer.fidelity()
+
+    def expect(self, sample: Sample) -> list[Outputs]:
+        if sample not in self._wanted:
+            self._wanted[sample] = list(self._run_float(sample))
+        return self._wanted[sample]
+
+    def release(self, kept: Sample | None = None) -> None:
+        """Free the float session, and its outputs but for those of `kept`."""
+        self._wanted = {} if kept is None else {kept: self.expect(kept)}
+        vars(self).pop("_float_session", None)
+
+    @cached_property
+    def _float_session(self) -> Session:
+        return self.open(with_fixed_draws(with_decisions_shown(self._model, self.decisions)), 1)
+
+    def _run_float(self, sample: Sample) -> Iterable[Outputs]:
+        shown = self._shown + [decision.result_name for decision in self.decisions]
+        return self._driver(shown).run(self._float_session, self._feeds(sample))
+
+    def _driver(self, outputs: Sequence[str]) -> Driver:
+        return Stream(outputs, self.links) if self.links else Parallel(outputs)
+
+    def _feeds(self, sample: Sample) -> list[Feed]:
+        return [feed | draw_for(i) if self.draws else feed for i, feed in enumerate(sample.feeds)]
+
+    def _decided(self, results: Outputs) -> Feed:
+        return {decision.result_name: results[decision.result_name] for decision in self.decisions}
+
+
+def sound_feeds(sample: Sample, run: Run) -> Sample:
+    """Those that bring no NaN or infinity through to the outputs; or all, if all do.
+
+    No integer form can repeat a NaN, so one such feed would count against them all.
+    """
+    sound = [
+        i
+        for i, feed in enumerate(sample.feeds)
+        if _all_finite(feed.values()) or _all_finite(run(feed).values())
+    ]
+    return sample.take(sound) if sound else sample
 
 
 def _all_finite(values: Iterable[Any]) -> bool:

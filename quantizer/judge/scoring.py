@@ -10,6 +10,7 @@ from ..runtime.drivers import Outputs
 class Call(NamedTuple):
     feed: Feed
     label: Any = None
+    kind: int = 0
 
 
 class Scorer(Protocol):

@@ -3,13 +3,18 @@
 from ..core.errors import ConfigError
 from .channel_groups import EQUALIZE
 from .imported_scales import IMPORT_SCALES
+from .interface import DETACH_DEFAULTS, INFER_OUTPUT_SHAPES
 from .prepare import PREPARE
 from .rewrite import REWRITE
+from .sequence_padding import ZERO_PADDING
 from .step import Pass, Step
 
 PASSES: list[Pass] = [
+    DETACH_DEFAULTS,
     PREPARE,
     REWRITE,
+    ZERO_PADDING,
+    INFER_OUTPUT_SHAPES,
     IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
     EQUALIZE,
 ]

@@ -1,6 +1,6 @@
 """The user's model, taken through the passes that keep it float."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -12,8 +12,10 @@ from ..core.loading import ModelSource, fingerprint, load_model, model_size
 from ..core.op_ids import SourceOp, tag_ops
 from ..judge.equality import Equality
 from ..judge.scoring import Call, score
+from ..runtime.draws import with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.sessions import core_count, open_session, session_options
+from .interface import defaults_step
 from .pass_table import current_passes, pass_of
 from .prepare import PREPARE
 from .rewrite import warn_of_refused_rules
@@ -37,9 +39,14 @@ def open_source(model: ModelSource) -> Source:
     return Source(loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded))
 
 
+def prepare_source(source: Source, fed: Collection[str] = ()) -> Source:
+    """The passes that all others rely on. `fed` are the inputs that the data gives."""
+    steps = defaults_step(source.model, fed), Step(PREPARE.name, PREPARE.version)
+    return apply_steps(source, steps)
+
+
 def load_source(model: ModelSource) -> Source:
-    """Prepared, which all other passes rely on."""
-    return apply_steps(open_source(model), [Step(PREPARE.name, PREPARE.version)])
+    return prepare_source(open_source(model))
 
 
 def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
@@ -96,4 +103,4 @@ class _Checker:
     def _outputs(self, model: ir.Model) -> list[Outputs]:
         options = session_options(threads=core_count(), optimize=False, libraries=self._libraries)
         driver = Stream([name_of(value) for value in model.graph.outputs])
-        return list(driver.run(open_session(model, options), self._feeds))
+        return list(driver.run(open_session(with_fixed_draws(model), options), self._feeds))

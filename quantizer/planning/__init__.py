@@ -2,7 +2,7 @@
 
 from .activation_scales import Ranges
 from .planner import first_forms, needs_data, plan_layer, plan_model, tensors_to_observe
-from .problem import Problem, pose_problem
+from .problem import Problem, opener_for, pose_problem
 from .tied_tables import share_grid
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Ranges",
     "first_forms",
     "needs_data",
+    "opener_for",
     "plan_layer",
     "plan_model",
     "pose_problem",

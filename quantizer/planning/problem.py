@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Array, Feed
+from ..core.graphs import Array
+from ..data.sample import Sample
 from ..forms import offer_forms, spec_of
-from ..judge.judging import Judge
+from ..judge.judging import Evidence, Judge
 from ..ops.op import Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
@@ -19,23 +20,30 @@ from ..ops.op_table import op_table
 from ..passes.source import Source
 from ..propagation import QuantParams
 from ..runtime.observer import Observer
-from ..runtime.targets import TARGETS
+from ..runtime.targets import TARGETS, Opener
 from .fixed_scales import fix_scales
 from .tied_tables import find_tied_tables
+from .untrusted_ranges import find_untrusted
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes
 
 _MARKED_VALUES = 1024
+_NO_EVIDENCE = Evidence()
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`fixed` holds the scales that were given or imported, by tensor name."""
+    """`fixed` holds the scales that were given or imported, by tensor name.
+
+    `untrusted` says, by op name, why a range that the op needs as `static` cannot be trusted.
+    """
 
     source: Source
     config: QuantizerConfig
     ops: dict[str, Op]
     wishes: dict[str, Wish]
     fixed: Mapping[str, QuantParams]
+    evidence: Evidence
+    untrusted: dict[str, str]
 
     @property
     def model(self) -> ir.Model:
@@ -63,19 +71,26 @@ class Problem:
         """
         return {op.name: sum(_mark(op.weight(c)) for c in op.weights) for op in self.layers}
 
-    def judge(self, first: Feed) -> Judge:
+    @property
+    def opener(self) -> Opener:
+        return opener_for(self.config)
+
+    def judge(self, sample: Sample) -> Judge:
         """Of any version of this model, on the target's runtime."""
-        opener = TARGETS[self.config.target].opener(self.config.custom_op_libraries)
-        return Judge(self.model, opener, self.config.state_links, first)
+        layers, outputs = {op.name for op in self.layers}, self.config.outputs
+        return Judge(self.model, self.opener, layers, outputs, self.evidence, sample)
 
     def observer(self, tensors: Sequence[str], masked: bool = True) -> Observer:
-        config = self.config
+        budget, libraries = self.config.memory_budget_mb, self.config.custom_op_libraries
         return Observer(
-            self.model, tensors, config.memory_budget_mb, config.custom_op_libraries, masked
+            self.model, tensors, budget, libraries, self.evidence.masks if masked else ()
         )
 
     def has_fixed_weight(self, op: Op) -> bool:
         return any(value.name in self.fixed for value in op.weights.values())
+
+    def has_weight_rule(self, op: Op) -> bool:
+        return not self.wishes[op.name].algos.keys().isdisjoint(op.weights)
 
     def is_tied(self, op: Op) -> bool:
         """Whether another op reads the same weight. It is stored once if all round it alike.
@@ -101,7 +116,13 @@ def _mark(weight: Array) -> float:
     return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
 
 
-def pose_problem(source: Source, config: QuantizerConfig) -> Problem:
+def opener_for(config: QuantizerConfig) -> Opener:
+    return TARGETS[config.target].opener(config.custom_op_libraries)
+
+
+def pose_problem(
+    source: Source, config: QuantizerConfig, evidence: Evidence = _NO_EVIDENCE
+) -> Problem:
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
     ops = read_ops(source.model, table, float_ops(finder, config))
@@ -110,4 +131,17 @@ def pose_problem(source: Source, config: QuantizerConfig) -> Problem:
         dependent = [form for form in op.forms if spec_of(op, form).batch_dependent]
         drop_forms(op, dependent, "batch_independent forbids one scale for the whole batch")
     fixed = fix_scales(source, ops, config.scales)
-    return Problem(source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed)
+    wishes = resolve_wishes(ops, finder, config, fixed)
+    tensors = find_untrusted(source.model, evidence.one_sided_ifs)
+    untrusted = {
+        name: tensors[value]
+        for name, op in ops.items()
+        if op.role in (Role.LAYER, Role.RESCALING)  # the others only follow these
+        for value in (*op.outputs, *op.data)
+        if value in tensors and value.name not in fixed and Form.STATIC in op.forms
+    }
+    for name, reason in untrusted.items():
+        if not wishes[name].pinned:
+            op = ops[name]
+            drop_forms(op, [form for form in op.forms if spec_of(op, form).calibrated], reason)
+    return Problem(source, config, ops, wishes, fixed, evidence, untrusted)

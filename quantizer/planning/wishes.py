@@ -20,12 +20,12 @@ Override = dict[str, ScaleAlgo | Form]
 
 @dataclass(frozen=True)
 class Wish:
-    """Tuning never revises it. `pinned` means that the user chose the op's activation scales."""
+    """Tuning never revises it. `pinned` names the setting that keeps the op static, if one does."""
 
     algos: dict[str, ScaleAlgo]
     form: Form | None = None
     reason: str = ""
-    pinned: bool = False
+    pinned: str = ""
 
 
 class OpFinder:
@@ -109,10 +109,18 @@ def _wish(
     connections = [c for c in algos if c in (*op.view.input_names, *op.view.output_names)]
     ruled = [c for c in connections if not activations.isdisjoint(op.view.values(c))]
     ruled = [c for c in ruled if c not in op.weights]
-    pinned = bool(ruled) or any(value.name in fixed for value in (*op.data, *op.outputs))
+    pins = [
+        f"overrides[{op.name!r}].{c}" if c in override else f"rules.{op.op_type}.{c}"
+        for c in ruled
+        if config.rules_pin_form
+    ]
+    pins += [f"the scale of {v.name!r}" for v in (*op.data, *op.outputs) if v.name in fixed]
+    pinned = next(iter(pins), "")
     form = override.get("form")
     if isinstance(form, Form):
-        return Wish(algos, form, "set by overrides", pinned or form is Form.STATIC)
+        return Wish(
+            algos, form, "set by overrides", pinned or ("overrides" if form is Form.STATIC else "")
+        )
     # A clamp is part of the grid of the op before it, rather than an op to enable.
     enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
     if op.spec is not None and op.role not in (None, Role.CLAMP) and not enabled:

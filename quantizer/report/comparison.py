@@ -16,10 +16,15 @@ _MOST_KERNELS = 8
 
 @dataclass(frozen=True)
 class OutputFidelity:
-    """`sqnr_db` is None for an output that is not float, `agreement` for one with no argmax."""
+    """`sqnr_db` is None for an output that is not float, `agreement` for one with no argmax.
+
+    `judged_db` is the figure that `quantize` goes by: that of `worst_part`, around its mean.
+    """
 
     sqnr_db: float | None
     agreement: float | None
+    judged_db: float | None
+    worst_part: str
 
 
 @dataclass(frozen=True)
@@ -132,11 +137,13 @@ def _accuracy(accuracy: Accuracy) -> tuple[str, ...]:
 
 def _outputs(comparison: Comparison) -> Table:
     states = set(comparison.state_links.values())
-    table: Table = [("Output", "SQNR", "Agreement")]
+    table: Table = [("Output", "SQNR", "Agreement", "Worst part")]
     for name, output in comparison.outputs.items():
         sqnr = "-" if output.sqnr_db is None else f"{output.sqnr_db:.1f} dB"
         agreement = "-" if output.agreement is None else f"{output.agreement:.2%}"
-        table.append((f"{name} (state)" if name in states else name, sqnr, agreement))
+        worst = "-" if output.judged_db is None else f"{output.judged_db:.1f} dB"
+        worst += f" in {output.worst_part}" * bool(output.worst_part)
+        table.append((f"{name} (state)" if name in states else name, sqnr, agreement, worst))
     return table
 
 

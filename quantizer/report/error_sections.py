@@ -28,7 +28,7 @@ def accuracy_sections(findings: Findings) -> Markup:
 def _why_no_ranking(findings: Findings) -> str:
     if not any(op.weights for op in findings.plan.ops):
         return "No layer was quantized."
-    if not findings.feeds:
+    if findings.check is None:
         return "Layers are measured on warm-up batches, and this result was made without any."
     return "No layer, quantized alone, changes the outputs on the batches that were tried."
 

@@ -1,65 +1,18 @@
-"""The sections on what each op became, and what that means for speed."""
+"""The section on what each op became."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..core.choices import Form
 from ..forms import described_forms
-from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
-from ..runtime.cpu import find_cpu
+from ..plan import OpPlan
+from ..tuning import repairs_of
 from .findings import Findings
-from .markup import Markup, aside, fold, form_tag, join, name_tag, section, table, tag
-from .verdict import Verdict, layers_of
+from .markup import Markup, fold, form_tag, join, name_tag, section, table, tag
+from .verdict import layers_of
 from .wording import counted, tallied
 
-_FAST_ENOUGH = 1.5
-_OPEN_ROWS, _OPEN_GROUPS, _NAMED_TYPES, _NAMED_REASONS = 24, 12, 6, 5
-
-
-def speed_section(verdict: Verdict, findings: Findings) -> Markup:
-    """Empty if the model is clearly faster, or is untimed and has only integer layers."""
-    layers = layers_of(findings)
-    slow = [op for op in layers if not op.form.is_integer]
-    if (layers and not slow) if verdict.speedup is None else verdict.speedup >= _FAST_ENOUGH:
-        return Markup()
-    causes = [_float_layers(slow, len(layers)), *_other_causes(findings, layers)]
-    title = "What may limit its speed" if verdict.speedup is None else "Why it is not faster"
-    return section(
-        title,
-        tag("ul", *(tag("li", cause) for cause in causes if cause)),
-        aside("compare() shows the kernels that ran, and the time still spent in float."),
-    )
-
-
-def _float_layers(slow: Sequence[OpPlan], total: int) -> str:
-    if not total:
-        return "The model has no layer with a float32 weight, which is where INT8 saves time."
-    if not slow:
-        return ""
-    reasons = Counter(op.reason for op in slow).most_common(_NAMED_REASONS)
-    rest = len(slow) - sum(count for _, count in reasons)
-    items = [f"{counted(count, 'layer')}: {reason}" for reason, count in reasons]
-    items += [f"{rest:,} more, for the reasons given below"] * bool(rest)
-    lead = f"Arithmetic stays float in {len(slow):,} of {counted(total, 'layer')}."
-    return join([lead, tag("ul", *(tag("li", item) for item in items))])
-
-
-def _other_causes(findings: Findings, layers: Sequence[OpPlan]) -> list[str]:
-    causes = []
-    floats = Counter(op.op_type for op in _others(findings) if op.form is Form.FLOAT)
-    if floats:
-        causes.append(
-            f"Arithmetic stays float in {counted(floats.total(), 'op')} without weights: "
-            f"{_commonest(floats)}."
-        )
-    dynamic = sum(op.form.is_integer and op.form is not Form.STATIC for op in layers)
-    if dynamic:
-        causes.append(f"Input scales are found anew on every run in {counted(dynamic, 'layer')}.")
-    if any(op.form.is_integer for op in layers):
-        causes.append("Converting to and from INT8 takes time, which a small layer barely repays.")
-        if find_cpu().vnni is False:
-            causes.append("This CPU has no VNNI, the instructions that speed up INT8 on x86.")
-    return causes
+_OPEN_ROWS, _OPEN_GROUPS, _NAMED_TYPES = 24, 12, 6
 
 
 def _commonest(types: Counter[str]) -> str:
@@ -113,12 +66,7 @@ def _op_table(ops: Sequence[OpPlan]) -> Markup:
 
 
 def _why(op: OpPlan) -> Markup:
-    repairs = {
-        "input smoothed": SMOOTHING in op.arrays,
-        "rounding tuned": any(codes_key(connection) in op.arrays for connection in op.weights),
-        "bias corrected": BIAS in op.arrays,
-    }
-    done = ", ".join(name for name, applies in repairs.items() if applies)
+    done = ", ".join(repairs_of(op))
     return join([op.reason, tag("span", f" ({done})", class_="quiet") if done else ""])
 
 

@@ -1,9 +1,12 @@
 """Puts the sections together into one page."""
 
+import onnx
+
 from .error_sections import accuracy_sections
 from .findings import Findings
 from .markup import Markup, fold, join, tag
-from .op_sections import forms_section, speed_section
+from .op_sections import forms_section
+from .speed_section import speed_section
 from .style import style_sheet
 from .verdict import Verdict
 from .wording import in_bytes, in_decibels, size_share, verdict_lines
@@ -17,7 +20,7 @@ _HEAD = Markup(
 )
 
 
-def render_page(verdict: Verdict, findings: Findings) -> str:
+def render_page(model: onnx.ModelProto, verdict: Verdict, findings: Findings) -> str:
     body = tag(
         "body",
         tag("h1", _TITLE),
@@ -25,7 +28,7 @@ def render_page(verdict: Verdict, findings: Findings) -> str:
         *(tag("p", tag("b", "Warning: "), text, class_="warning") for text in verdict.warnings),
         *(tag("p", text, class_="note") for text in verdict.notes),
         _facts(verdict),
-        speed_section(verdict, findings),
+        speed_section(model, verdict, findings),
         forms_section(findings),
         accuracy_sections(findings),
     )
@@ -39,7 +42,7 @@ def _cards(verdict: Verdict) -> Markup:
     cards = (
         (in_bytes(verdict.int8_bytes), f"{size_share(verdict)} of the float size"),
         (speed, "speed, against float"),
-        (fidelity, "SQNR of the worst output"),
+        (fidelity, "SQNR of the worst part"),
     )
     return tag("div", *(tag("div", tag("b", big), label) for big, label in cards), class_="cards")
 

@@ -22,7 +22,7 @@ class Report:
     """
 
     def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
-        self._findings = findings
+        self._model, self._findings = model, findings
         self._verdict: Verdict = reach_verdict(model, findings)
 
     @property
@@ -32,7 +32,7 @@ class Report:
     @cached_property
     def html(self) -> str:
         """One self-contained page. The first use runs the model once for each quantized layer."""
-        return render_page(self._verdict, self._findings)
+        return render_page(self._model, self._verdict, self._findings)
 
     def save(self, path: PathLike) -> None:
         """Write the page atomically."""

@@ -10,20 +10,23 @@ from ..core.choices import Form
 from ..core.graphs import MICROSOFT
 from ..core.loading import model_size
 from ..core.model_checks import bodies
+from ..judge.fidelity import Score
 from ..judge.sqnr import to_decibels
 from ..plan import OpPlan
 from ..runtime.cpu import describe_cpu
 from .findings import Findings
+from .remarks import find_notes, find_warnings
 
 
 @dataclass(frozen=True)
 class OutputVerdict:
-    """`judged_db` is what counts: lower than `sqnr_db` if logits fare worse once centred."""
+    """`judged_db` is what counts: the figure of `worst_part`, or None if it is unverified."""
 
     name: str
     sqnr_db: float | None
     judged_db: float | None
     agreement: float | None
+    worst_part: str
 
 
 @dataclass(frozen=True)
@@ -50,35 +53,40 @@ class Verdict:
 
 
 def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
-    fidelity, scores = findings.fidelity, findings.scores
+    check, scores = findings.check, findings.scores
+    fidelity = check and check.fidelity
     forms = Counter(layer.form for layer in layers_of(findings))
     nodes = (node for body in bodies(model) for node in body.node)
     return Verdict(
         float_bytes=findings.problem.source.size,
         int8_bytes=model_size(model),
-        speedup=_number(findings.speedup),
+        speedup=_number(findings.timing.speedup) if findings.timing else None,
         threads=findings.problem.config.threads,
         cpu=describe_cpu(),
         target=findings.plan.target.value,
-        sqnr_db=_number(fidelity.sqnr_db) if fidelity else None,
-        outputs=[
-            OutputVerdict(
-                name, _number(tally.sqnr_db), _number(to_decibels(tally.noise)), tally.agreement
-            )
-            for name, tally in (fidelity.outputs if fidelity else {}).items()
-        ],
-        checked_batches=len(findings.feeds),
-        held_out=findings.held_out,
+        sqnr_db=_number(fidelity.sqnr_db) if fidelity and fidelity.worst else None,
+        outputs=list(map(_output, fidelity.scores.values())) if fidelity else [],
+        checked_batches=len(check.sample) if check else 0,
+        held_out=bool(check and check.held_out),
         metric={"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None,
         layers={form.value: forms[form] for form in Form if forms[form]},
         onnxruntime_only_ops=dict(
             Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
         ),
         batch_dependent_ops=sum(op.batch_dependent for op in findings.plan.ops),
-        state_links=dict(findings.state_links),
-        warnings=list(findings.warnings),
-        notes=list(findings.notes),
+        state_links=dict(findings.problem.evidence.links or {}),
+        warnings=find_warnings(findings),
+        notes=list(find_notes(findings)),
     )
+
+
+def _output(score: Score) -> OutputVerdict:
+    tally = score.tally
+    if score.noise is None:
+        return OutputVerdict(score.label, None, None, None, "")
+    judged = _number(to_decibels(score.noise))
+    plain = _number(tally.sqnr_db) if tally.is_float else judged
+    return OutputVerdict(score.label, plain, judged, tally.agreement, score.part)
 
 
 def layers_of(findings: Findings) -> list[OpPlan]:

@@ -27,7 +27,7 @@ def size_share(verdict: Verdict) -> str:
 
 
 def in_decibels(value: float | None) -> str:
-    return "not a number" if value is None else f"{value:.1f} dB"
+    return "unverified" if value is None else f"{value:.1f} dB"
 
 
 def headline(verdict: Verdict) -> str:
@@ -63,7 +63,7 @@ def _speed(verdict: Verdict) -> str:
     if verdict.speedup is None:
         return "not timed; compare(float_model, int8_model, batches) measures it"
     threads = counted(verdict.threads, "thread")
-    return f"{verdict.speedup:.2f} times the float model's, on {threads}"
+    return f"{verdict.speedup:.2f} times your float file's, on {threads}"
 
 
 def _fidelity(verdict: Verdict) -> str:
@@ -78,8 +78,9 @@ def _fidelity(verdict: Verdict) -> str:
 def _output(output: OutputVerdict) -> str:
     agreement = "" if output.agreement is None else f", {output.agreement:.1%} argmax agreement"
     judged, plain = in_decibels(output.judged_db), in_decibels(output.sqnr_db)
-    centred = "" if judged == plain else f" judged as logits ({plain} uncentred)"
-    return f"{output.name}: {judged}{centred}{agreement}"
+    where = f"in {output.worst_part}" if output.worst_part else "around its mean"
+    detail = "" if judged == plain else f" {where} ({plain} pooled)"
+    return f"{output.name}: {judged}{detail}{agreement}"
 
 
 def _metric(verdict: Verdict) -> str:

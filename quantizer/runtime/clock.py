@@ -1,20 +1,24 @@
-"""Times sessions in turn, so that a change in the machine's load hits them alike."""
+"""Times two sessions in turn, so that neither the machine's load nor its changes move the ratio."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import perf_counter
+from functools import cache
+from time import perf_counter, thread_time
 
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Feed
-from ..data.sample import spread
+from ..core.graphs import Array, Feed
+from ..data.sample import Sample
 from .sessions import Session, run
 from .targets import Opener
 
-_TURN_SECONDS = 0.005
-_FEWEST_TURNS = 5
-_FEEDS, _SECONDS = 3, 0.3
+_SECONDS, _TURN_SECONDS = 0.3, 0.004
+_FEWEST_TURNS = 4
+_MOST_ATTEMPTS = 4
+_CLEAR = 1.04  # two halves of the turns agree within this
+_QUANTILE = 25  # disturbances only ever add time
+_FINEST_TICK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -25,43 +29,90 @@ class Latency:
 
 @dataclass(frozen=True)
 class Timing:
-    """`speedup` is the median, over the turns, of the baseline's time over the other's."""
+    """`speedup` is the baseline's time over the other's, for the data's mix of calls."""
 
     baseline: Latency
     other: Latency
     speedup: float
+    is_clear: bool = True
 
 
 class Clock:
-    """Times models on a few feeds."""
+    """Times models on a few calls of each kind."""
 
-    def __init__(self, open_model: Opener, feeds: Sequence[Feed], threads: int) -> None:
-        self._open, self._feeds, self._threads = open_model, spread(feeds, _FEEDS), threads
+    def __init__(self, open_model: Opener, calls: Sample, threads: int) -> None:
+        self._open, self._calls, self._threads = open_model, calls, threads
 
-    def speedup(self, baseline: ir.Model, other: ir.Model) -> float:
-        first, second = (self._open(model, self._threads) for model in (baseline, other))
-        return time_in_turn(first, second, self._feeds, _SECONDS).speedup
+    def time(self, baseline: ir.Model, other: ir.Model) -> Timing:
+        sessions = [self._open(model, self._threads) for model in (baseline, other)]
+        return time_in_turn(sessions, self._calls, self._threads, _SECONDS)
 
 
 def time_in_turn(
-    baseline: Session, other: Session, feeds: Sequence[Feed], seconds: float
+    sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
 ) -> Timing:
-    for session in (baseline, other):
-        for _ in range(2):  # the first runs plan the memory
-            run(session, feeds[0])
-    turns: list[tuple[list[float], list[float]]] = []
-    deadline = perf_counter() + seconds
-    while len(turns) < _FEWEST_TURNS or perf_counter() < deadline:
-        feed = feeds[len(turns) % len(feeds)]
-        turns.append((_turn(baseline, feed), _turn(other, feed)))
-    latencies = [np.percentile(np.concatenate(side), [50, 95]) for side in zip(*turns, strict=True)]
-    first, second = (Latency(*(1000 * values).tolist()) for values in latencies)
-    return Timing(first, second, float(np.median([np.median(a) / np.median(b) for a, b in turns])))
+    """Goes on for longer while the answer is unclear."""
+    # On one thread, the runtime works in ours, whose CPU time leaves out other processes.
+    clock = thread_time if threads == 1 and _has_fine_cpu_clock() else None
+    for session in sessions:
+        for feed in (calls.feeds[0], *calls.feeds):  # the first runs plan the memory
+            run(session, feed)
+    rounds: list[list[list[float]]] = []  # [round, feed, session]
+    latencies: list[list[list[float]]] = [[[] for _ in calls.feeds] for _ in sessions]
+    fewest = max(-(-_FEWEST_TURNS // len(calls)), 2)
+    for attempt in range(1, _MOST_ATTEMPTS + 1):
+        deadline = perf_counter() + seconds
+        while len(rounds) < attempt * fewest or perf_counter() < deadline:
+            rounds.append(
+                [
+                    [
+                        _turn(s, feed, clock, own[i])
+                        for s, own in zip(sessions, latencies, strict=True)
+                    ]
+                    for i, feed in enumerate(calls.feeds)
+                ]
+            )
+        times = np.array(rounds)
+        halves = [_speedup(half, calls.weights) for half in np.array_split(times, 2)]
+        if is_clear := max(halves) < _CLEAR * min(halves):
+            break
+    first, second = (_latency(own, calls.weights) for own in latencies)
+    return Timing(first, second, _speedup(times, calls.weights), is_clear)
 
 
-def _turn(session: Session, feed: Feed) -> list[float]:
-    stamps = [perf_counter()]
+def _turn(
+    session: Session, feed: Feed, clock: Callable[[], float] | None, latencies: list[float]
+) -> float:
+    """The time of one call. It adds the wall time of each to `latencies`."""
+    start, stamps = clock() if clock else 0, [perf_counter()]
     while stamps[-1] - stamps[0] < _TURN_SECONDS:
         run(session, feed)
         stamps.append(perf_counter())
-    return list(np.diff(stamps))
+    used = clock() - start if clock else np.inf
+    calls = np.diff(stamps)
+    latencies.extend(calls)
+    return float(min(used / len(calls), np.median(calls)))
+
+
+def _speedup(times: Array, weights: Sequence[float]) -> float:
+    """Each call's ratio comes from turns side by side, and its weight from its quicker turns."""
+    baseline = np.percentile(times[..., 0], _QUANTILE, axis=0) * weights
+    ratios = np.median(times[..., 1] / times[..., 0], axis=0)
+    return float(baseline.sum() / (baseline @ ratios))
+
+
+def _latency(by_feed: Sequence[Sequence[float]], weights: Sequence[float]) -> Latency:
+    shares = [np.full(len(own), w / len(own)) for own, w in zip(by_feed, weights, strict=True)]
+    quantiles = np.percentile(
+        np.concatenate(by_feed), [50, 95], weights=np.concatenate(shares), method="inverted_cdf"
+    )
+    return Latency(*(1000 * quantiles).tolist())
+
+
+@cache
+def _has_fine_cpu_clock() -> bool:
+    """On Windows and in some sandboxes, it moves only every 10 ms or so."""
+    start = now = thread_time()
+    while now == start:
+        now = thread_time()
+    return now - start < _FINEST_TICK

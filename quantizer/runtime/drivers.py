@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
+import onnx_ir as ir
 
-from ..core.graphs import Feed
+from ..core.graphs import Feed, name_of
+from .draws import with_fixed_draws
 from .sessions import Session, core_count, run
+from .targets import Opener
 
 Outputs = dict[str, Any]  # by name, in the float model's order
 
@@ -49,6 +53,12 @@ class Stream:
             return results
 
         return call
+
+
+def lazy_runner(model: ir.Model, open_model: Opener) -> Callable[[Feed], Outputs]:
+    """Runs single feeds, always with the same random draws. The first call opens its session."""
+    session = cache(lambda: open_model(with_fixed_draws(model), 1))
+    return lambda feed: _call(session(), feed, [name_of(value) for value in model.graph.outputs])
 
 
 def _call(session: Session, feed: Feed, outputs: Sequence[str]) -> Outputs:

@@ -1,14 +1,14 @@
 """Sums the profiler's calls by kernel, and reads from them why a model is slow."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
-from ..core.graphs import Feed
+from ..data.sample import Sample
 from .clock import Timing
 from .profiling import KernelCall, profile
 
@@ -35,27 +35,22 @@ class Kernel:
     share: float
 
 
-def measure_kernels(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> tuple[Kernel, ...]:
+def measure_kernels(model: ir.Model, options: Any, calls: Sample) -> tuple[Kernel, ...]:
     """The kernels that onnxruntime runs after its fusions, the costliest first."""
-    calls = _quickest(profile(model, options, [*feeds] * _ROUNDS))
+    runs = profile(model, options, [*calls.feeds] * _ROUNDS)
     in_float = _float_block_products(model)
-    counts: Counter[tuple[str, str]] = Counter()
-    times: Counter[tuple[str, str]] = Counter()
-    for call in calls:
-        if call.op_type not in _PARENTS:
-            key = call.op_type, "float" if call.name in in_float else _kind(call)
-            counts[key] += 1
-            times[key] += max(round(call.microseconds), 1)
-    total = times.total()
-    return tuple(
-        Kernel(*key, counts[key] / len(feeds), time / total) for key, time in times.most_common()
-    )
-
-
-def _quickest(calls: Sequence[KernelCall]) -> list[KernelCall]:
-    """Each call from its best round: the first plans memory, and any may be interrupted."""
-    length = len(calls) // _ROUNDS
-    return [min(calls[i::length], key=lambda call: call.microseconds) for i in range(length)]
+    counts: dict[tuple[str, str], float] = defaultdict(float)
+    times: dict[tuple[str, str], float] = defaultdict(float)
+    for i, weight in enumerate(calls.weights):
+        # Each call from its best round: the first plans memory, and any may be interrupted.
+        for rounds in zip(*runs[i :: len(calls)], strict=False):
+            call = min(rounds, key=lambda call: call.microseconds)
+            if call.op_type not in _PARENTS:
+                key = call.op_type, "float" if call.name in in_float else _kind(call)
+                counts[key] += weight
+                times[key] += weight * max(call.microseconds, 1)
+    total, keys = sum(times.values()), sorted(times, key=lambda key: -times[key])
+    return tuple(Kernel(*key, round(counts[key], 6), times[key] / total) for key in keys)
 
 
 def _float_block_products(model: ir.Model) -> set[str | None]:

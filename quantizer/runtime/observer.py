@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..calibration import Histogram, collect
 from ..core.graphs import Array, Feed, feed_bytes, name_of
-from ..data.padding import drop_padding, find_masks
+from ..data.padding import Mask, drop_padding, real_positions
 from .segments import Segment, cut, find_cuts
 from .sessions import Session, core_count, open_session, run, session_options
 
@@ -19,7 +19,7 @@ _REGROWTH = 1.25  # a feed this much larger than any before it may need other cu
 
 
 class Observer:
-    """Call it with a feed, from up to one thread a core. `masked` leaves out padded positions."""
+    """Call it with a feed, from up to one thread a core. It leaves out what `masks` mark."""
 
     def __init__(
         self,
@@ -27,9 +27,9 @@ class Observer:
         tensors: Sequence[str],
         budget_mb: int,
         libraries: Sequence[Path] = (),
-        masked: bool = True,
+        masks: Sequence[Mask] = (),
     ) -> None:
-        self._model, self._tensors, self._masked = model, tensors, masked
+        self._model, self._tensors, self._masks = model, tensors, masks
         self._budget, self._libraries = (budget_mb << 20) // core_count(), libraries
         self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
         self._lock = Lock()
@@ -38,7 +38,7 @@ class Observer:
         self._parts: list[tuple[Segment, Session]] = []
 
     def __call__(self, feed: Feed) -> Iterator[tuple[str, Array]]:
-        masks = find_masks(feed) if self._masked else []
+        masks = real_positions(self._masks, feed)
         yield from ((name, drop_padding(feed[name], masks)) for name in self._fed if name in feed)
         live = dict(feed)
         for segment, session in self._parts_for(feed):

@@ -26,8 +26,8 @@ class KernelCall:
     outputs: list[tuple[str, list[int]]]
 
 
-def profile(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> list[KernelCall]:
-    """Every call, those inside subgraphs too, in the order in which they end."""
+def profile(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> list[list[KernelCall]]:
+    """For each feed every call, those inside subgraphs too, in the order in which they end."""
     with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
@@ -39,7 +39,14 @@ def profile(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> list[Kernel
             file = Path(session.end_profiling())
         # The profiler does not escape node names, so one odd name must not cost us every line.
         lines = file.read_text("utf-8", errors="replace").splitlines()
-    return [call for line in lines if _SUFFIX in line and (call := _read_call(line))]
+    runs: list[list[KernelCall]] = [[] for _ in feeds]
+    ended = 0
+    for line in lines:
+        if _SUFFIX not in line:
+            ended += '"model_run"' in line
+        elif call := _read_call(line):
+            runs[ended].append(call)
+    return runs
 
 
 def _read_call(line: str) -> KernelCall | None:

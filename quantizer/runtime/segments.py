@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Feed, is_constant, name_of, subgraphs_of
+from ..core.graphs import Feed, is_constant, name_of, reads_of
 from ..core.shapes import infer_shapes
 
 
@@ -59,26 +59,19 @@ def _sizes(model: ir.Model, tensors: Sequence[str], feed: Feed) -> dict[str, int
     return sizes
 
 
-def _reads(node: ir.Node) -> Iterator[ir.Value]:
-    """The values of the node's own graph that it or its subgraphs read."""
-    inner = (each for graph in subgraphs_of(node) for each in graph.all_nodes())
-    for reader in (node, *inner):
-        yield from (v for v in reader.inputs if v is not None and v.graph is node.graph)
-
-
 def _last_uses(graph: ir.Graph) -> dict[ir.Value, int]:
-    uses = {value: index for index, node in enumerate(graph) for value in _reads(node)}
+    uses = {value: index for index, node in enumerate(graph) for value in reads_of(node)}
     return defaultdict(int, uses)
 
 
 def cut(model: ir.Model, tensors: Sequence[str], cuts: Sequence[int]) -> Iterator[Segment]:
     nodes, wanted = list(model.graph)[: cuts[-1] if cuts else 0], set(tensors)
-    last_use = {value: index for index, node in enumerate(nodes) for value in _reads(node)}
+    last_use = {value: index for index, node in enumerate(nodes) for value in reads_of(node)}
     live: set[ir.Value] = set(model.graph.inputs)
     for start, end in zip([0, *cuts], cuts, strict=False):
         part = nodes[start:end]
         made = [value for node in part for value in node.outputs]
-        read = dict.fromkeys(value for node in part for value in _reads(node))
+        read = dict.fromkeys(value for node in part for value in reads_of(node))
         inputs = [value for value in read if value in live]
         live = {value for value in (*live, *made) if last_use.get(value, -1) >= end}
         graph = ir.GraphView(

@@ -5,18 +5,23 @@ from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import Feed, name_of
+from ..core.graphs import Array, Feed, name_of, upstream
+from ..data.padding import Run
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 from .drivers import can_feed
 
+# Where the values prove no link, a name may propose one.
 _STATE_NAME = re.compile(r"state|cache|hidden|cell|mem|past|prev|(^|[^a-z])[hc][xn]?($|[^a-z])")
-_ABOUT_A_SEQUENCE = re.compile(r"mask|position")
 _MOVES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _FIRST_STATE_INPUT = 5  # of LSTM, GRU and RNN alike
+_LEAST_LIKENESS = 0.2  # as a cosine
+_MOST_DRIFT = 2.5  # of its size
+EVIDENCE_FEEDS = 16
 
 
 def check_links(graph: ir.Graph, links: Mapping[str, str]) -> None:
@@ -30,29 +35,115 @@ def check_links(graph: ir.Graph, links: Mapping[str, str]) -> None:
                 )
 
 
-def find_links(graph: ir.Graph, feed: Feed, outputs: Sequence[Any]) -> dict[str, str]:
-    """Pair each input that looks like a state with the like-shaped output of the nearest name."""
+def settle_links(
+    graph: ir.Graph, given: Mapping[str, str] | None, feeds: Sequence[Feed], run: Run
+) -> dict[str, str]:
+    """The user's links, if they can be used; or else those that the float model bears out."""
+    if given is None:
+        return _find_links(graph, feeds, run)
+    results = [run(feed) for feed in feeds] if given else []
+    for name, output in given.items():
+        if not any(can_feed(made[output], feed.get(name)) for made in results for feed in feeds):
+            raise ConfigError(
+                f"state_links: the output {output!r} ({_described(results[0][output])}) cannot "
+                f"feed the input {name!r} ({_described(feeds[0].get(name))}). A state must keep "
+                "its shape and type; leave this link out."
+            )
+    return dict(given)
+
+
+def _described(value: Any) -> str:
+    return f"{value.dtype} {list(value.shape)}" if isinstance(value, np.ndarray) else "no tensor"
+
+
+def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, str]:
+    # A stream also takes in data, and gives out a result.
+    if len(feeds[0]) < 2 or len(graph.outputs) < 2:
+        return {}
+    sources = {name_of(value): _inputs_behind(value) for value in graph.outputs}
+    results = [run(feed) for feed in feeds[:2]]
+    inputs = {name_of(value): value for value in graph.inputs}
     pairs = [
         (
-            SequenceMatcher(None, name_of(state), name_of(output)).ratio(),
-            name_of(state),
-            name_of(output),
+            _is_handed_on(name, output, feeds, results),
+            SequenceMatcher(None, name, output).ratio(),
+            name,
+            output,
         )
-        for state in graph.inputs
-        if _STATE_NAME.search(name_of(state).lower()) or _starts_recurrence(state)
-        for output, result in zip(graph.outputs, outputs, strict=True)
-        if can_feed(result, feed.get(name_of(state)))
+        for name in inputs
+        for output in sources
+        if name in sources[output] and can_feed(results[0][output], feeds[0].get(name))
     ]
     links: dict[str, str] = {}
+    doubtful = set()
     # Of equally near names the later output wins, since the model's result usually comes first.
-    pairs.sort(key=lambda pair: pair[0])
-    for _, state_name, output_name in reversed(pairs):
-        if state_name not in links and output_name not in links.values():
-            links[state_name] = output_name
-    # A stream also gives something out, and takes in more than what describes a sequence.
-    others = [name_of(value).lower() for value in graph.inputs if value.name not in links]
-    takes_data = any(not _ABOUT_A_SEQUENCE.search(name) for name in others)
-    return links if takes_data and len(links) < len(graph.outputs) else {}
+    pairs.sort(key=lambda pair: pair[:2])
+    for is_proven, _, name, output in reversed(pairs):
+        is_proven = is_proven or _starts_recurrence(inputs[name])
+        is_free = name not in links and output not in links.values()
+        if is_free and (is_proven or _STATE_NAME.search(name.lower())):
+            links[name] = output
+            doubtful |= set() if is_proven else {name}
+    if doubtful:
+        refuted = _refuted(links, doubtful, feeds, run)
+        links = {name: output for name, output in links.items() if name not in refuted}
+    # A state's error must show in some result, or nothing would judge it.
+    seen = set().union(
+        *(names for output, names in sources.items() if output not in links.values())
+    )
+    return links if links.keys() < seen else {}
+
+
+def _inputs_behind(value: ir.Value) -> set[str]:
+    read = (each for node in upstream([value]) for each in node.inputs if each is not None)
+    return {name_of(each) for each in read if each.is_graph_input()}
+
+
+def _is_handed_on(
+    name: str, output: str, feeds: Sequence[Feed], results: Sequence[Mapping[str, Any]]
+) -> bool:
+    """Whether the second call was fed what the first one gave."""
+    made = results[0][output]
+    if len(feeds) < 2 or not can_feed(made, feeds[1].get(name)) or made.dtype.kind != "f":
+        return False
+    return _norm(made - feeds[1][name]) < 1e-3 * _norm(made - feeds[0][name])
+
+
+def _refuted(
+    links: Mapping[str, str], doubtful: set[str], feeds: Sequence[Feed], run: Run
+) -> set[str]:
+    """A name proves nothing. A state comes out much as it went in, and stays so in a stream."""
+    recorded, state, streamed = [run(feed) for feed in feeds], dict[str, Any](), []
+    for feed in feeds:
+        made = run(feed | {n: value for n, value in state.items() if can_feed(value, feed.get(n))})
+        state = {name: made[output] for name, output in links.items()}
+        streamed.append(state)
+    refuted = set()
+    for name in doubtful:
+        calls = [
+            (feed[name].ravel(), made[links[name]].ravel(), own[name].ravel())
+            for feed, made, own in zip(feeds, recorded, streamed, strict=True)
+            if can_feed(made[links[name]], feed.get(name)) and can_feed(own[name], feed[name])
+        ]
+        if not _behaves_as_state(*(np.concatenate(side) for side in zip(*calls, strict=True))):
+            refuted.add(name)
+    return refuted
+
+
+def _behaves_as_state(fed: Array, made: Array, streamed: Array) -> bool:
+    if fed.dtype.kind != "f":
+        return fed.dtype.kind in "iu"  # a counter
+    if not np.isfinite(streamed).all():
+        return False
+    if (fed == fed[:1]).all():
+        return True  # always the initial state, which is no data
+    fed, made, streamed = (values - fed.mean() for values in (fed, made, streamed))
+    is_alike = fed.astype(float) @ made > _LEAST_LIKENESS * _norm(fed) * _norm(made)
+    return bool(is_alike and 1 / _MOST_DRIFT < _norm(streamed) / _norm(fed) < _MOST_DRIFT)
+
+
+def _norm(values: Array) -> float:
+    return float(np.linalg.norm(values.astype(float).ravel()))
 
 
 def _starts_recurrence(value: ir.Value) -> bool:

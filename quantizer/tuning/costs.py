@@ -6,10 +6,9 @@ machine; whether a choice is really faster is then timed.
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..core.graphs import Feed, feed_bytes
+from ..data.sample import Sample
 from ..forms import spec_of
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
@@ -35,20 +34,28 @@ class Work:
     steps: float = 0  # along its first input's first axis
 
 
-def measure_work(problem: Problem, feeds: Sequence[Feed]) -> dict[str, Work]:
+def measure_work(problem: Problem, sample: Sample, timed: Sample) -> dict[str, Work]:
     """By op name. An op in a branch that no feed reaches is missing."""
     branches = any(op.node.graph is not problem.model.graph for op in problem.layers)
-    feeds = feeds if branches else [sorted(feeds, key=feed_bytes)[len(feeds) // 2]]
+    # Any feed may be the one that reaches a branch, but only `timed` is sure to be uncut.
+    sample = sample if branches and _is_uncut(sample, timed) else timed
     options = session_options(optimize=False, libraries=problem.config.custom_op_libraries)
     work: dict[str, Work] = defaultdict(Work)
-    for call in profile(problem.model, options, feeds):
-        first = call.inputs[0][1] if call.inputs else []
-        entry = work[call.name]
-        entry.calls += 1 / len(feeds)
-        entry.inputs += math.prod(first) / len(feeds)
-        entry.outputs += sum(math.prod(shape) for _, shape in call.outputs) / len(feeds)
-        entry.steps += math.prod(first[:1]) / len(feeds)
+    for calls, share in zip(
+        profile(problem.model, options, sample.feeds), sample.weights, strict=True
+    ):
+        for call in calls:
+            first = call.inputs[0][1] if call.inputs else []
+            entry = work[call.name]
+            entry.calls += share
+            entry.inputs += math.prod(first) * share
+            entry.outputs += sum(math.prod(shape) for _, shape in call.outputs) * share
+            entry.steps += math.prod(first[:1]) * share
     return dict(work)
+
+
+def _is_uncut(sample: Sample, timed: Sample) -> bool:
+    return set(map(id, timed.feeds)) <= set(map(id, sample.feeds))
 
 
 def weightless_time(problem: Problem, work: dict[str, Work]) -> float:

@@ -3,32 +3,43 @@
 One grid serves all the channels of a tensor, so a narrow channel gets few of its levels.
 """
 
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
 from ..calibration import collect
-from ..core.choices import Form
+from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
-from ..data.sample import spread
+from ..data.sample import Sample, spread
+from ..forms import emit
+from ..judge.fidelity import Fidelity
+from ..judge.judging import Judge
 from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups
 from ..passes.source import apply_steps
-from ..plan import Plan
-from ..planning import Problem, Ranges, first_forms, pose_problem, tensors_to_observe
+from ..passes.step import Step
+from ..planning import Problem, Ranges, first_forms, plan_model, pose_problem, tensors_to_observe
 from ..runtime.sessions import core_count
 
-_FEEDS = 32
+logger = logging.getLogger(__name__)
+
+_FEEDS, _JUDGED_FEEDS = 32, 16
 # Half-way, since the readers' weights get as uneven as the channels get even.
 _STRENGTH = 0.5
 _QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may not stay so
 
 
 def equalize(
-    problem: Problem, ranges: Ranges, plan: Plan, feeds: Sequence[Feed]
+    problem: Problem, ranges: Ranges, judge: Judge, sample: Sample
 ) -> tuple[Problem, Ranges]:
-    """The same problem on an equalized model, with the changed tensors observed on `feeds`."""
+    """The same problem on an equalized model, if the rules' plan is then nearer to float.
+
+    The changed tensors are observed again, on `sample`.
+    """
+    plan, feeds = plan_model(problem, ranges, first_forms(problem)), sample.feeds
     static = {op.name for op in plan.ops if op.form is Form.STATIC}
     groups = {
         name: group
@@ -50,23 +61,46 @@ def equalize(
         for name, peak in widest.items()
         if np.isfinite(peak).all() and peak.any()
     }
-    steps = [equalization_step(factors)] if factors else []
-    problem = pose_problem(apply_steps(problem.source, steps), problem.config)
+    if not factors:
+        return problem, ranges
+    step = equalization_step(factors)
+    equalized = _after(problem, step)
     tracked = track(feeds, "equalize", problem.config.progress)
-    fresh = collect(tracked, problem.observer(tensors), core_count())
+    fresh = collect(tracked, equalized.observer(tensors), core_count())
     stale = {value.name for group in groups.values() for value in group.tensors}
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
-    return problem, Ranges(kept | fresh, problem.config.percentile)
+    new_ranges, judged = (
+        Ranges(kept | fresh, problem.config.percentile),
+        sample.spread(_JUDGED_FEEDS),
+    )
+    before, after = (
+        _fidelity(*pair, judge, judged) for pair in ((problem, ranges), (equalized, new_ranges))
+    )
+    logger.debug("equalization takes %.1f dB to %.1f dB", before.sqnr_db, after.sqnr_db)
+    if after.noise < before.noise:
+        return equalized, new_ranges
+    refusal = f"it takes the outputs from {before.sqnr_db:.1f} to {after.sqnr_db:.1f} dB"
+    return _after(problem, replace(step, arrays={}, refusal=refusal)), ranges
+
+
+def _after(problem: Problem, step: Step) -> Problem:
+    return pose_problem(apply_steps(problem.source, [step]), problem.config, problem.evidence)
+
+
+def _fidelity(problem: Problem, ranges: Ranges, judge: Judge, sample: Sample) -> Fidelity:
+    plan = plan_model(problem, ranges.preferring(ScaleAlgo.MSE), first_forms(problem))
+    return judge.fidelity(judge.session(emit(problem.model, plan)), sample)
 
 
 def _is_free(problem: Problem, group: ChannelGroup) -> bool:
-    """The user's rules and scales speak of the tensors as they are."""
+    """The user's scales, and the rules that pin an op, speak of the tensors as they are."""
     nodes = [
         node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
     ]
     wishes = [problem.wishes[name_of(node)] for node in nodes]
-    fixed = any(map(problem.has_fixed_weight, (*group.writers, *group.readers)))
-    return not fixed and not any(wish.algos or wish.form or wish.pinned for wish in wishes)
+    layers = (*group.writers, *group.readers)
+    fixed = any(problem.has_fixed_weight(op) or problem.has_weight_rule(op) for op in layers)
+    return not fixed and not any(wish.form or wish.pinned for wish in wishes)
 
 
 def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) -> dict[str, Array]:

@@ -29,14 +29,14 @@ def find_slow_families(clock: Clock, float_model: ir.Model, draft: Draft) -> set
     if not times:
         return set()
     model = make()
-    speedup = clock.speedup(float_model, model)
+    speedup = clock.time(float_model, model).speedup
     slow: set[str] = set()
     for family, time in times.most_common():
         share = time / times.total()
         if len(times) == 1 or share < _SMALL_SHARE or (share > 0.5 and speedup > _PLAIN_WIN):
             continue
         other = draft(slow | {family})[1]()
-        gain = clock.speedup(model, other)
+        gain = clock.time(model, other).speedup
         logger.debug("%s in float arithmetic: %.2f times the speed", family, gain)
         if gain > _CLEAR_GAIN:
             slow, model, speedup = slow | {family}, other, speedup * gain

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.choices import Form
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
-from ..data.padding import drop_padding, find_masks
+from ..data.padding import drop_padding, real_positions
 from ..ops.op import Family, Op
 from ..planning import Problem
 from ..runtime.sessions import core_count
@@ -65,7 +65,10 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
     observer = problem.observer(list(readers), masked=False)
 
     def sample(number: int) -> dict[object, LayerInput]:
-        rng, masks = np.random.default_rng(number), find_masks(feeds[number])
+        rng, masks = (
+            np.random.default_rng(number),
+            real_positions(problem.evidence.masks, feeds[number]),
+        )
         return {
             keys[name, connection]: _sample(problem.ops[name], connection, x, masks, count, rng)
             for tensor, x in observer(feeds[number])
@@ -86,7 +89,7 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
 def _multiplied(op: Op, connection: str) -> str:
     """The name of the tensor that the weight multiplies, or "" if we cannot sample it."""
     if op.family is not Family.RECURRENT:
-        return name_of(op.data[0]) if Form.STATIC in op.forms else ""
+        return name_of(op.data[0]) if Form.STATIC in (*op.forms, *op.dropped) else ""
     if op.node.attributes.get_int("layout"):
         return ""
     # R multiplies the states, which are also the op's results.

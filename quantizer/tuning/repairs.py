@@ -1,6 +1,6 @@
 """Applies to a layer the repairs that need sampled inputs and cost nothing at run time."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +17,8 @@ from .rounding import round_with_feedback
 
 _FEWEST_ROWS = 32
 
+SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias correction"
+
 
 class Repairer:
     """Forms that give a weight the same grid share one rounding of it."""
@@ -25,7 +27,9 @@ class Repairer:
         self._problem, self._seen = problem, seen
         self._done: dict[object, tuple[Array, Array]] = {}
 
-    def __call__(self, layer: OpPlan) -> OpPlan:
+    def __call__(self, layer: OpPlan, skipped: Container[str] = ()) -> OpPlan:
+        if ROUNDED in skipped and CORRECTED in skipped:
+            return layer
         op, arrays, shifts = self._problem.ops[layer.name], dict(layer.arrays), {}
         for connection, params in layer.weights.items():
             if self._may_round(op, layer, connection):
@@ -36,12 +40,16 @@ class Repairer:
                     params.scale.tobytes(),
                     smoothing,
                     can_saturate(op, layer.form),
+                    ROUNDED in skipped,
                 )
                 if key not in self._done:
-                    self._done[key] = _round(op, layer, connection, self._seen[key[:2]])
-                arrays[codes_key(connection)], shifts[connection] = self._done[key]
+                    self._done[key] = _round(
+                        op, layer, connection, self._seen[key[:2]], ROUNDED not in skipped
+                    )
+                codes, shifts[connection] = self._done[key]
+                arrays |= {} if ROUNDED in skipped else {codes_key(connection): codes}
         bias = layer_bias(op, layer)
-        if bias is not None and shifts and layer.form.is_integer:
+        if bias is not None and shifts and layer.form.is_integer and CORRECTED not in skipped:
             arrays[BIAS] = corrected_bias(bias, [shifts.get(name) for name in op.weights])
         return replace(layer, arrays=arrays)
 
@@ -53,7 +61,9 @@ class Repairer:
         return own and enough and layer.weights[connection].dtype == "int8"
 
 
-def _round(op: Op, layer: OpPlan, connection: str, seen: LayerInput) -> tuple[Array, Array]:
+def _round(
+    op: Op, layer: OpPlan, connection: str, seen: LayerInput, feedback: bool
+) -> tuple[Array, Array]:
     """The codes, and the mean error that they leave in each output."""
     weight, inputs = layer_weight(op, layer, connection), seen.rows()
     if SMOOTHING in layer.arrays and connection != "R":
@@ -63,6 +73,18 @@ def _round(op: Op, layer: OpPlan, connection: str, seen: LayerInput) -> tuple[Ar
     if not recurrent:  # whose weights are [direction, output, value] as they are
         targets = to_rows(targets, op.axis).reshape(inputs.shape[1], -1, inputs.shape[2])
     channels = weight.shape[2 if recurrent else 1 - op.axis]
-    codes = round_with_feedback(targets, inputs, channels, can_saturate(op, layer.form))
+    if feedback:
+        codes = round_with_feedback(targets, inputs, channels, can_saturate(op, layer.form))
+    else:
+        codes = np.rint(targets).clip(-127, 127).astype(np.int8)
     shift = mean_error(targets - codes, params.scale, inputs)
     return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
+
+
+def repairs_of(layer: OpPlan) -> list[str]:
+    done = {
+        SMOOTHED: SMOOTHING in layer.arrays,
+        ROUNDED: any(codes_key(connection) in layer.arrays for connection in layer.weights),
+        CORRECTED: BIAS in layer.arrays,
+    }
+    return [repair for repair, applies in done.items() if applies]

@@ -7,27 +7,28 @@ option alone. If the result is not good enough, the price of noise goes up.
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from ..core.choices import Form, ScaleAlgo
 from ..core.errors import ConfigError
-from ..core.graphs import Feed, weight_bytes
-from ..data.sample import spread
+from ..core.graphs import weight_bytes
+from ..data.sample import Sample
 from ..forms import emit
-from ..judge.judging import Fidelity, Judge
+from ..judge.fidelity import Fidelity
+from ..judge.judging import Judge
 from ..judge.scorers import SessionMetric
 from ..judge.sqnr import to_decibels
 from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
-from ..runtime.clock import Clock
+from ..runtime.clock import Clock, Timing
 from .costs import measure_work, weightless_time
 from .families import Choice, find_slow_families
 from .layer_inputs import sample_inputs
-from .repairs import Repairer
+from .repairs import CORRECTED, ROUNDED, SMOOTHED, Repairer, repairs_of
 from .sensitivity import measure_options
 from .units import Lister, Option, Unit
 
@@ -50,12 +51,13 @@ _NODE_BYTES = 150
 
 @dataclass(frozen=True)
 class Tuned:
-    """`speedup` is None if nothing was timed. `scores` are the user's metric before and after."""
+    """`scores` are the user's metric before and after. `skipped` are repairs that did not help."""
 
     plan: Plan
     model: ir.Model
-    speedup: float | None = None
+    timing: Timing | None = None
     scores: tuple[float, float] | None = None
+    skipped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,21 @@ class _Trial:
     fidelity: Fidelity
 
 
-def tune(problem: Problem, ranges: Ranges, judge: Judge, feeds: Sequence[Feed]) -> Tuned:
-    return _Search(problem, ranges, judge, feeds).run()
+def tune(
+    problem: Problem,
+    ranges: Ranges,
+    judge: Judge,
+    sample: Sample,
+    timed: Sample,
+    baseline: ir.Model,
+) -> Tuned:
+    """It searches on `sample`, and times the calls of `timed` against `baseline`."""
+    return _Search(problem, ranges, judge, sample, timed).run(baseline)
 
 
 class _Search:
     def __init__(
-        self, problem: Problem, ranges: Ranges, judge: Judge, feeds: Sequence[Feed]
+        self, problem: Problem, ranges: Ranges, judge: Judge, feeds: Sample, timed: Sample
     ) -> None:
         self.problem, self.ranges, self.judge = problem, ranges, judge
         self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
@@ -80,18 +90,20 @@ class _Search:
         if not math.isfinite(self.float_score):
             raise ConfigError(f"metric gives {self.float_score} for the float model. Check it.")
         by_rules = plan_model(problem, ranges, first_forms(problem))
-        work = measure_work(problem, feeds)
-        seen = sample_inputs(problem, feeds)
+        work = measure_work(problem, feeds, timed)
+        seen = sample_inputs(problem, feeds.feeds)
         self.repair = Repairer(problem, seen)
         self.units = Lister(problem, by_rules, work, seen).units()
         rest = weightless_time(problem, work) + 1
         self.best_time = rest + sum(min(o.time for o in unit.options) for unit in self.units)
         self.float_time = rest + sum(unit.options[-1].time for unit in self.units)
         self.float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
-        self.feeds = spread(feeds, max(int(_JUDGING_BUDGET / self.float_time), _FEWEST_FEEDS))
+        self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / self.float_time), _FEWEST_FEEDS))
         measure_options(problem, by_rules, self.units, self.repair, judge, feeds, self.float_time)
         self.slow: set[str] = set()  # families whose integer forms lost when they were timed
         self.glue = True
+        self.skipped: set[str] = set()  # repairs that did not help
+        self.timed = timed
         self.price = self._first_price()
 
     def _first_price(self) -> float:
@@ -104,25 +116,27 @@ class _Search:
 
         return min(_FIRST_PRICES, key=total)
 
-    def run(self) -> Tuned:
+    def run(self, baseline: ir.Model) -> Tuned:
         config = self.problem.config
         prices = [self.price * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
-        clock = Clock(self.judge.open, self.feeds, config.threads) if config.timing else None
+        clock = Clock(self.judge.open, self.timed, config.threads) if config.timing else None
         if clock is not None:
 
             def draft(slow: set[str]) -> tuple[Choice, Callable[[], ir.Model]]:
                 choice = self._choose(prices[0], slow)
-                return choice, lambda: emit(self.problem.model, self._plan(choice, repaired=False))
+                return choice, lambda: emit(
+                    self.problem.model, self._plan(choice, {ROUNDED, CORRECTED})
+                )
 
             self.slow = find_slow_families(clock, self.problem.model, draft)
         while True:
             trial, scores = self._climb(prices)
-            speedup = clock.speedup(self.problem.model, trial.model) if clock else None
+            timing = clock.time(baseline, trial.model) if clock else None
             integer = {
                 u.family for u, o in trial.choice.items() if o.form.is_integer and not u.settled
             }
-            if speedup is None or speedup >= 1 or not integer:
-                return Tuned(trial.plan, trial.model, speedup, scores)
+            if timing is None or timing.speedup >= 1 or not integer:
+                return Tuned(trial.plan, trial.model, timing, scores, tuple(sorted(self.skipped)))
             self.slow |= integer
 
     def _climb(self, prices: Sequence[float]) -> tuple[_Trial, tuple[float, float] | None]:
@@ -135,7 +149,7 @@ class _Search:
                 continue
             trial, last_noise = self._try(choice), noise
             if best is None:
-                trial = self._try_range_algos(trial)
+                trial = self._try_without_repairs(self._try_range_algos(trial))
             trial = self._try_float_glue(trial, price)
             logger.debug("noise price %g gives %.1f dB", price, trial.fidelity.sqnr_db)
             if self.metric is not None:
@@ -171,12 +185,30 @@ class _Search:
             for unit in self.units
         }
 
-    def _try(self, choice: Choice) -> _Trial:
-        plan = self._plan(choice, repaired=True)
+    def _try(self, choice: Choice, *without: str) -> _Trial:
+        plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.problem.model, plan)
         return _Trial(
-            choice, plan, model, self.judge.fidelity(self.judge.open(model, 1), self.feeds)
+            choice, plan, model, self.judge.fidelity(self.judge.session(model), self.feeds)
         )
+
+    def _try_without_repairs(self, trial: _Trial) -> _Trial:
+        """Each repair stays only if the outputs are worse without it."""
+        used = {repair for op in trial.plan.ops for repair in repairs_of(op)}
+        unrounded = trial
+        for repair in (repair for repair in (CORRECTED, ROUNDED) if repair in used):
+            unrounded = self._try(trial.choice, repair)
+            logger.debug("without %s: %.1f dB", repair, unrounded.fidelity.sqnr_db)
+            if unrounded.fidelity.noise <= trial.fidelity.noise:
+                trial = unrounded
+                self.skipped.add(repair)
+        if SMOOTHED in used:  # judged before rounding, which takes long for other weights
+            plain = self._try(trial.choice, SMOOTHED, ROUNDED)
+            logger.debug("without %s too: %.1f dB", SMOOTHED, plain.fidelity.sqnr_db)
+            if plain.fidelity.noise <= unrounded.fidelity.noise:
+                self.skipped.add(SMOOTHED)
+                return self._try(trial.choice)
+        return trial
 
     def _try_range_algos(self, trial: _Trial) -> _Trial:
         """Ranges that suit each tensor need not suit the outputs, so try each algorithm on all."""
@@ -202,12 +234,14 @@ class _Search:
         self.glue = price * (trial.fidelity.noise - other.fidelity.noise) <= _GLUE_TIME
         return trial if self.glue else other
 
-    def _plan(self, choice: Choice, repaired: bool) -> Plan:
+    def _plan(self, choice: Choice, skipped: Container[str]) -> Plan:
         layers = {
-            layer.name: replace(self.repair(layer) if repaired else layer, reason=reason)
+            layer.name: replace(self.repair(layer, skipped), reason=reason)
             for unit, option in choice.items()
             for reason in [self._reason(unit, option)]
-            for layer in option.layers
+            for layer in (
+                option.unsmoothed() if SMOOTHED in skipped and option.unsmoothed else option.layers
+            )
         }
         return plan_model(self.problem, self.ranges, layers, glue=self.glue)
 

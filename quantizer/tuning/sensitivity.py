@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.choices import Form
-from ..core.graphs import Feed
 from ..core.progress import track
-from ..data.sample import spread
+from ..data.sample import Sample
 from ..forms import emit_switchboard
 from ..judge.judging import Judge
 from ..plan import OpPlan, Plan
@@ -31,12 +30,12 @@ def _measure(
     plan: Plan,
     probes: Sequence[Sequence[OpPlan]],
     judge: Judge,
-    feeds: Sequence[Feed],
+    feeds: Sample,
 ) -> list[float]:
     if not probes:
         return []
     model, switches = emit_switchboard(problem.model, plan, probes)
-    session = judge.open(model, 1)
+    session = judge.session(model)
     settings = track(
         list(np.eye(len(probes), dtype=bool)), "measure layers", problem.config.progress
     )
@@ -49,7 +48,7 @@ def measure_options(
     units: Sequence[Unit],
     repair: Repairer,
     judge: Judge,
-    feeds: Sequence[Feed],
+    feeds: Sample,
     run_time: float,
 ) -> None:
     """Set the noise of every option. `plan` has the scales of the static ones.
@@ -63,7 +62,7 @@ def measure_options(
     groups = _group(parts, every_form=True)
     if len(groups) * min(len(feeds), _ENOUGH_FEEDS) > runs:
         groups = _group(parts, every_form=False)
-    feeds = spread(feeds, max(runs // max(len(groups), 1), _FEWEST_FEEDS))
+    feeds = feeds.spread(max(runs // max(len(groups), 1), _FEWEST_FEEDS))
     probes = [
         _with_tied_tables(problem, plan, [repair(x) for option in group for x in option.layers])
         for group in track(groups, "round weights", problem.config.progress)
@@ -110,7 +109,7 @@ def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
     return list(groups.values())
 
 
-def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sequence[Feed]) -> dict[str, float]:
+def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str, float]:
     """The noise that each quantized layer of a finished plan adds by itself, by op name."""
     layers = [layer for layer in plan.ops if layer.weights]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]

@@ -1,13 +1,14 @@
 """Lists the forms that each layer may take, with what each would cost in time and in size."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from ..core.choices import Form
-from ..core.graphs import name_of
+from ..core.graphs import Array, name_of
 from ..forms import can_saturate, layer_weight, spec_of
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
@@ -15,7 +16,7 @@ from ..planning import Problem, plan_layer
 from ..propagation import recurrent_params, weight_params
 from .costs import Work, layer_time
 from .layer_inputs import LayerInput, Slot
-from .local_error import conv_error, product_error, sample_product, smoothed_inputs
+from .local_error import Product, conv_error, product_error, sample_product, smoothed_inputs
 from .smoothing import choose_smoothing
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
@@ -30,6 +31,7 @@ class Option:
     size: float
     local_error: float | None = None
     noise: float = 0.0
+    unsmoothed: Callable[[], list[OpPlan]] | None = None  # the same form without that repair
 
     @property
     def form(self) -> Form:
@@ -86,7 +88,7 @@ class Lister:
                 options = [self._plain(op, form) for form in self._forms(op)]
                 objected = Form.STATIC in op.forms and ruled.form is not Form.STATIC
                 units.append(Unit([op], options, limit=ruled.reason if objected else op.limit))
-        units += [Unit(ops, self._products(ops)) for ops in siblings.values()]
+        units += [Unit(ops, self._products(ops), limit=ops[0].limit) for ops in siblings.values()]
         order = {name: i for i, name in enumerate(self._problem.ops)}
         return sorted(units, key=lambda unit: order[unit.ops[0].name])
 
@@ -99,7 +101,7 @@ class Lister:
         forms = list(op.forms)
         if self._ruled[op.name].form is not Form.STATIC:
             forms = [form for form in forms if form is not Form.STATIC]
-        if self._problem.wishes[op.name].algos or self._problem.has_fixed_weight(op):
+        if self._problem.has_weight_rule(op) or self._problem.has_fixed_weight(op):
             forms.remove(Form.FLOAT)  # the user asked for these weight scales
         return [form for form in forms if form in self._product_forms([op])]
 
@@ -111,9 +113,9 @@ class Lister:
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
         layer = ruled if ruled.form is form else plan_layer(self._problem, op, form, "")
-        if op.family is Family.RECURRENT and form.is_integer and self._is_free(op):
-            layer = self._smooth_recurrent(op, layer)
-        option = self._option([op], [layer])
+        smooths = op.family is Family.RECURRENT and form.is_integer and self._is_free(op)
+        option = self._option([op], [self._smooth_recurrent(op, layer) if smooths else layer])
+        option.unsmoothed = lambda: [layer]
         if op.family is Family.CONV and (op.name, "W") in self._seen and form is not Form.FLOAT:
             tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
             grids = [self._scales[name_of(value)] for value in tensors]
@@ -138,20 +140,27 @@ class Lister:
         for form in self._product_forms(ops):
             spec = spec_of(ops[0], form)
             smoothing = choose_smoothing(product, spec) if spec.pair_safe else None
-            grid, layers = spec.input_grid(smoothed_inputs(product, smoothing)), []
-            for op in ops:
-                layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
-                layer = replace(layer, input=grid)
-                layer = replace(layer, arrays={} if smoothing is None else {SMOOTHING: smoothing})
-                if form is not Form.FLOAT:
-                    params = weight_params(
-                        layer_weight(op, layer), op.axis, pair_safe=can_saturate(op, form)
-                    )
-                    layer = replace(layer, weights=dict.fromkeys(op.weights, params))
-                layers.append(layer)
-            options.append(self._option(ops, layers))
-            options[-1].local_error = product_error(product, spec, smoothing)
+            option = self._option(ops, self._product_layers(ops, product, form, smoothing))
+            option.local_error = product_error(product, spec, smoothing)
+            if smoothing is not None:
+                option.unsmoothed = partial(self._product_layers, ops, product, form, None)
+            options.append(option)
         return options
+
+    def _product_layers(
+        self, ops: list[Op], product: Product, form: Form, smoothing: Array | None
+    ) -> list[OpPlan]:
+        grid, layers = spec_of(ops[0], form).input_grid(smoothed_inputs(product, smoothing)), []
+        arrays = {} if smoothing is None else {SMOOTHING: smoothing}
+        for op in ops:
+            layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
+            layer = replace(layer, input=grid, arrays=arrays)
+            if form is not Form.FLOAT:
+                weight = layer_weight(op, layer)
+                params = weight_params(weight, op.axis, pair_safe=can_saturate(op, form))
+                layer = replace(layer, weights=dict.fromkeys(op.weights, params))
+            layers.append(layer)
+        return layers
 
     def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:
         time = size = 0.0

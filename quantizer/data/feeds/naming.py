@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import DataError, suggest
 from ...core.graphs import Array
 from .arrays import is_array, to_numpy
-from .specs import InputSpec
+from .specs import InputSpec, without_defaults
 
 _LABEL_KEYS = ("__labels__", "labels", "label", "y")
 
@@ -17,10 +17,11 @@ def name_inputs(batch: Any, specs: Sequence[InputSpec], where: str) -> tuple[dic
     """The value of each input that is given, and the label or None, all as they came."""
     if isinstance(batch, Mapping):
         return _by_name(batch, specs, where)
-    items = list(batch) if _is_positional(batch, specs) else [batch]
+    items = list(batch) if _is_positional(batch, without_defaults(specs)) else [batch]
     if len(items) in (1, 2) and isinstance(items[0], Mapping):
         named, label = _by_name(items[0], specs, where)
         return named, items[1] if len(items) == 2 else label
+    specs = without_defaults(specs)
     names = [spec.name for spec in specs]
     if len(items) > len(specs) + 1 or not all(spec.is_optional for spec in specs[len(items) :]):
         raise DataError(

@@ -15,7 +15,7 @@ from .arrays import as_array, is_array, make_feed
 from .cutting import Cut, plan_cut
 from .naming import label_array, name_inputs
 from .npy import SUFFIXES, list_files, open_file
-from .specs import InputSpec, Shape, specs_of
+from .specs import InputSpec, Shape, specs_of, without_defaults
 
 Specs = Sequence[InputSpec]
 
@@ -138,8 +138,9 @@ def _cut(
     if not part.is_whole or any(spec.is_sequence for spec in given):
         return None
     shapes = {spec.name: _shape(named[spec.name], spec, where) for spec in given}
-    if isinstance(part.content, tuple) and len(specs) == 1 and len(part.content) == 2:
-        _check_is_label(*part.content, specs[0], where)
+    unnamed = without_defaults(specs)
+    if isinstance(part.content, tuple) and len(unnamed) == 1 and len(part.content) == 2:
+        _check_is_label(*part.content, unnamed[0], where)
     return plan_cut(shapes, specs, batch_size, where)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ...core.errors import DataError
-from ...core.graphs import name_of
+from ...core.graphs import Feed, default_of, is_constant, name_of
 
 Shape = tuple[int, ...]
 
@@ -21,6 +21,7 @@ class InputSpec:
     dims: tuple[int | str, ...] | None
     is_sequence: bool
     is_optional: bool
+    has_default: bool
 
     def takes(self, shape: Shape) -> bool:
         if self.dims is None:
@@ -34,18 +35,30 @@ class InputSpec:
 
 
 def specs_of(inputs: Sequence[ir.Value]) -> list[InputSpec]:
-    """The inputs that need data: one with an initializer is a weight."""
-    return [_spec(value) for value in inputs if value.const_value is None]
+    return [_spec(value) for value in inputs]
+
+
+def without_defaults(specs: Sequence[InputSpec]) -> list[InputSpec]:
+    """Those that data without names is for. An input with a default is fed only by name."""
+    return [spec for spec in specs if not spec.has_default]
+
+
+def fit_feed(feed: Feed, inputs: Sequence[ir.Value]) -> Feed:
+    """The feed's values for these inputs, with the defaults that a pass took out of the graph."""
+    values = {name_of(value): feed.get(name_of(value), default_of(value)) for value in inputs}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _spec(value: ir.Value) -> InputSpec:
+    has_default = is_constant(value) or default_of(value) is not None
     inner = value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
     return InputSpec(
         name=name_of(value),
         dtype=value.dtype or None,
         dims=None if value.shape is None else tuple(map(_dimension, value.shape)),
         is_sequence=isinstance(inner, ir.SequenceType),
-        is_optional=isinstance(value.type, ir.OptionalType),
+        is_optional=has_default or isinstance(value.type, ir.OptionalType),
+        has_default=has_default,
     )
 
 

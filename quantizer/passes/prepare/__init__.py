@@ -2,12 +2,12 @@
 
 import onnx_ir as ir
 
+from ...core.dead_code import remove_dead_code
 from ...core.shapes import infer_shapes
 from ..step import Pass
 from .affine import fold_affine
 from .constant_folding import fold_constants
 from .constants import lift_constants
-from .dead_code import remove_dead_code
 from .float16 import WAS_FLOAT16, widen_float16
 from .functions import inline_functions
 from .gemm import simplify_gemms
@@ -15,7 +15,7 @@ from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = ["PREPARE", "WAS_FLOAT16", "fold", "prepare", "remove_dead_code"]
+__all__ = ["PREPARE", "WAS_FLOAT16", "fold", "prepare"]
 
 
 def prepare(model: ir.Model) -> ir.Model:

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from ...core.edits import remove_node
-from ...core.graphs import is_read, subgraphs_of
+from .edits import remove_node
+from .graphs import is_read, subgraphs_of
 
 
 def remove_dead_code(model: ir.Model) -> None:

@@ -1,0 +1,137 @@
+"""The stages that read the data: from the user's model to a problem, histograms and a sample."""
+
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from ..calibration import Histogram, collect
+from ..config import QuantizerConfig
+from ..core.choices import Effort
+from ..core.errors import ConfigError, ModelError, suggest
+from ..core.graphs import name_of
+from ..core.loading import ModelSource
+from ..data.padding import find_masks
+from ..data.pieces import Cutter
+from ..data.sample import Sample, Sampler
+from ..data.warmup import Warmup
+from ..judge.judging import Evidence, sound_feeds
+from ..passes.prepare import PREPARE
+from ..passes.source import Source, apply_steps, open_source, prepare_source, run_passes
+from ..planning import (
+    Problem,
+    first_forms,
+    needs_data,
+    opener_for,
+    pose_problem,
+    tensors_to_observe,
+)
+from ..runtime.branches import Branches
+from ..runtime.drivers import lazy_runner
+from ..runtime.sessions import core_count
+from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
+from .calibrating import check_calibration, open_warmup
+from .dump import dump
+from .saved_calibration import Calibration
+
+_CHECKING_FEEDS, _TUNING_FEEDS = 16, 128
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut.
+
+    `baseline` is the model to time against.
+    """
+
+    problem: Problem
+    histograms: dict[str, Histogram]
+    sample: Sample
+    uncut: Sample
+    timed: Sample
+    baseline: ir.Model
+    notes: tuple[str, ...]
+
+
+def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathered:
+    calibration = batches if isinstance(batches, Calibration) else None
+    if isinstance(config.warmup_data, Calibration):
+        raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
+    source, tunes = open_source(model), config.effort is Effort.BALANCED
+    check_links(source.model.graph, config.state_links or {})
+    _check_outputs(source.model.graph, config.outputs)
+    original = source.model.clone() if tunes and config.timing else None
+    warmup = open_warmup(None if calibration else batches, source, config)
+    source = _through_passes(source, config, warmup, calibration)
+
+    run, branches = (
+        lazy_runner(source.model, opener_for(config)),
+        Branches(source.model, opener_for(config)),
+    )
+    problem = pose_problem(source, config, Evidence(find_masks(warmup.first, run)))
+    cutter = Cutter(source.model.graph.inputs, run)
+    sampler = Sampler(_TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter)
+    if calibration is None:
+        histograms = _calibrate(problem, warmup, sampler)
+    else:
+        histograms = calibration.histograms
+        deque(sampler.watch(warmup), maxlen=0)
+
+    notes, sample = [], sound_feeds(sampler.sample(), run)
+    if len(sample) < len(sampler.sample()):
+        notes.append("Batches with NaN or infinities were left out of tuning and of the check.")
+    feeds = [*warmup.first, *sample.spread(EVIDENCE_FEEDS).feeds]
+    links = settle_links(source.model.graph, config.state_links, feeds, run) if feeds else {}
+    evidence = replace(problem.evidence, links=links, one_sided_ifs=branches.one_sided())
+    if evidence.one_sided_ifs:
+        problem = pose_problem(source, config, evidence)
+    if original is not None and not _loads(original, config):
+        original = None
+        notes.append(
+            "onnxruntime cannot load your file, so the speed is against its prepared graph."
+        )
+    uncut = sound_feeds(sampler.uncut(), run)
+    problem, baseline = replace(problem, evidence=evidence), original or source.model
+    return Gathered(problem, histograms, sample, uncut, sampler.timed(), baseline, tuple(notes))
+
+
+def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
+    known = [name_of(value) for value in graph.outputs]
+    for name in sorted(set(outputs) - set(known)):
+        raise ConfigError(f"outputs: the model has no output {name!r}. {suggest(name, known)}")
+
+
+def _through_passes(
+    source: Source, config: QuantizerConfig, warmup: Warmup, calibration: Calibration | None
+) -> Source:
+    if calibration is None:
+        source = prepare_source(source, warmup.fed)
+        dump(source.model, "1-prepared", config)
+        source = run_passes(source, config, warmup.first)
+    else:
+        check_calibration(calibration, source, config)
+        prepared = [step.name for step in calibration.steps].index(PREPARE.name) + 1
+        source = apply_steps(source, calibration.steps[:prepared])
+        dump(source.model, "1-prepared", config)
+        source = apply_steps(source, calibration.steps[prepared:])
+    dump(source.model, "2-rewritten", config)
+    return source
+
+
+def _calibrate(problem: Problem, warmup: Warmup, sampler: Sampler) -> dict[str, Histogram]:
+    layers = first_forms(problem)
+    if not warmup.first and needs_data(problem, layers):
+        warmup.require()
+    observer = problem.observer(tensors_to_observe(problem, layers))
+    return collect(sampler.watch(warmup), observer, core_count())
+
+
+def _loads(model: ir.Model, config: QuantizerConfig) -> bool:
+    """Preparing cures some files, such as those of too new an opset."""
+    try:
+        opener_for(config)(model, 1)
+    except ModelError:
+        return False
+    return True

@@ -1,0 +1,55 @@
+"""Cuts a large batch into smaller ones, so that a sample of bounded size still has many."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.errors import DataError
+from ..core.graphs import Feed, feed_bytes
+from .feeds.specs import specs_of
+from .padding import Run
+from .sample import PIECE_BYTES
+
+
+class Cutter:
+    """Cuts along the free first axis of the largest input, once the model has run on a piece."""
+
+    def __init__(self, inputs: Sequence[ir.Value], run: Run) -> None:
+        self._dims = {spec.name: spec.dims or () for spec in specs_of(inputs)}
+        self._run = run
+        self._works: bool | None = None
+
+    def __call__(self, feed: Feed) -> list[Feed]:
+        axes = self._batch_axes(feed) if self._works is not False else {}
+        if not axes:
+            return [feed]
+        length = next(feed[name].shape[axis] for name, axis in axes.items())
+        count = min(-(-feed_bytes(feed) // PIECE_BYTES), length)
+        parts = {name: np.array_split(feed[name], count, axis) for name, axis in axes.items()}
+        pieces = [feed | {name: part[i] for name, part in parts.items()} for i in range(count)]
+        if self._works is None and count > 1:
+            self._works = self._runs_on(pieces[0])
+        return pieces if self._works and count > 1 else [feed]
+
+    def _batch_axes(self, feed: Feed) -> dict[str, int]:
+        if not all(isinstance(value, np.ndarray) for value in feed.values()):
+            return {}
+        largest = max(feed, key=lambda name: feed[name].nbytes)
+        batch = next(iter(self._dims[largest]), None)
+        if not isinstance(batch, str):
+            return {}
+        axes = {}
+        for name, array in feed.items():
+            dims = self._dims[name]
+            axis = dims.index(batch) if batch in dims and batch != "?" else 0
+            if dims and isinstance(dims[axis], str) and array.shape[axis] == len(feed[largest]):
+                axes[name] = axis
+        return axes
+
+    def _runs_on(self, piece: Feed) -> bool:
+        try:
+            self._run({name: array.copy() for name, array in piece.items()})
+        except DataError:
+            return False
+        return True

@@ -1,0 +1,191 @@
+"""How closely one model follows another: by the worst part, rows or kind of call of any output.
+
+Every figure is a noise: error energy as a share of the signal's.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.graphs import Array
+from ..data.padding import Mask
+from ..runtime.drivers import Outputs
+from .parts import Layout, along, describe_columns, sum_columns
+from .scoring import Call
+from .sqnr import Tally, to_decibels
+from .values import as_array, is_broken, plain_numbers, real_places
+
+# 6 dB: top-1 agreement holds up at a lower ratio of centred logits than of plain ones.
+_CENTRED_ALLOWANCE = 4
+# The worst tenth of the rows may be 10 dB worse. Narrow rows differ by that much by chance.
+_WORST_ROWS, _WORST_ROWS_ALLOWANCE, _WIDE_ROW = 90, 10, 8
+_EMPTY_ROW = 1e-4  # of the median row's energy
+_FEWEST_VALUES = 16  # of a kind of call, to judge it apart
+_MOST_ROWS = 4096  # kept of each call
+# A few calls may hold almost none of a rare signal. It counts as this share of the usual.
+_LEAST_SIGNAL = 0.25
+# The share of decisions that changes goes with the noise's root. These shares count as 20 dB.
+_CHANGED_RESULTS, _CHANGED_CHOICES = 0.1, 0.25
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A tensor to judge. `choice_axis` is set for scores of which the model takes the largest."""
+
+    label: str
+    layout: Layout
+    choice_axis: int | None = None
+    sign: int = 1  # -1 if it takes the smallest
+
+
+@dataclass(frozen=True)
+class Score:
+    """`part` names the worst of the subject. `noise` is None if there was nothing to judge."""
+
+    label: str
+    noise: float | None
+    part: str
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    scores: dict[str, Score]
+
+    @property
+    def worst(self) -> Score | None:
+        judged = (score for score in self.scores.values() if score.noise is not None)
+        return max(judged, key=lambda score: score.noise or 0, default=None)
+
+    @property
+    def noise(self) -> float:
+        return (self.worst and self.worst.noise) or 0.0
+
+    @property
+    def sqnr_db(self) -> float:
+        return to_decibels(self.noise)
+
+
+class FidelityScorer:
+    def __init__(self, subjects: Mapping[str, Subject], masks: Sequence[Mask]) -> None:
+        self._sums = {name: _Sums(subject) for name, subject in subjects.items()}
+        self._masks = masks
+
+    def add(self, call: Call, wanted: Outputs, got: Outputs) -> None:
+        for name, sums in self._sums.items():
+            want, have = as_array(wanted[name]), as_array(got[name])
+            sums.add(want, have, real_places(name, want, self._masks, call.feed), call.kind)
+
+    def fidelity(self) -> Fidelity:
+        return Fidelity({name: sums.score() for name, sums in self._sums.items()})
+
+
+class _Sums:
+    """Of one subject. Along each axis, [error, signal, count] for each column."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._layout = subject, subject.layout
+        self._tally = Tally(-1 if subject.choice_axis is None else subject.choice_axis)
+        self._columns = [np.zeros((3, len(each.mean))) for each in self._layout.columns]
+        self._rows: dict[int, list[Array]] = defaultdict(list)  # by kind: [error, signal, count]
+        self._centred = np.zeros(2)
+        self._calls = self._broken = self._rank = 0
+
+    def add(self, want: Array, have: Array, real: Array, kind: int) -> None:
+        flipped = self._subject.sign < 0 and want.dtype.kind == "f"
+        self._tally.add(*((-want, -have) if flipped else (want, have)), real)
+        self._calls, self._rank = self._calls + 1, want.ndim
+        if is_broken(want, have, real):
+            self._broken += 1
+        elif want.dtype.kind == "f" and want.size:
+            counts = np.broadcast_to(real & plain_numbers(want), want.shape)
+            values = np.where(counts, want, 0).astype(np.float64)
+            errors = np.where(counts, have, 0) - values
+            self._add_columns(values, np.square(errors), counts)
+            self._add_rows(values, np.square(errors), counts, kind)
+            self._add_centred(values, errors, counts)
+
+    def _add_columns(self, values: Array, errors: Array, counts: Array) -> None:
+        for columns, sums in zip(self._layout.columns, self._columns, strict=True):
+            if columns.fits(values):
+                signal = np.square(values - along(columns.mean, columns.axis)) * counts
+                sums += [sum_columns(each, columns.axis) for each in (errors, signal, counts)]
+
+    def _add_rows(self, values: Array, errors: Array, counts: Array, kind: int) -> None:
+        axes, centre = self._layout.row_axes, self._layout.centre
+        if not 0 < axes <= values.ndim:
+            return
+        fits = values.shape[values.ndim - centre.ndim :] == centre.shape
+        around = np.square(values - centre if fits else values) * counts
+        error, plain, centred, count = (
+            each.reshape(-1, math.prod(values.shape[-axes:])).sum(1, dtype=np.float64)
+            for each in (errors, np.square(values), around, counts)
+        )
+        rows = np.stack([error, np.minimum(plain, centred), count])[:, count > 0]
+        self._rows[kind].append(rows[:, :: -(-len(count) // _MOST_ROWS)])
+
+    def _add_centred(self, values: Array, errors: Array, counts: Array) -> None:
+        """A softmax ignores what its logits share, which in a language model is nearly all."""
+        axis = self._subject.choice_axis
+        if axis is None and values.ndim in (2, 3) and values.min() < 0:
+            axis = -1
+        if axis is not None and values.ndim and values.shape[axis] > 1:
+            count = np.maximum(counts.sum(axis, keepdims=True), 1)
+            self._centred += [
+                (np.square(each - each.sum(axis, keepdims=True) / count) * counts).sum()
+                for each in (errors, values)
+            ]
+
+    def score(self) -> Score:
+        found = list(self._noises())
+        noise, part = max(found, key=lambda pair: pair[0], default=(None, ""))
+        return Score(self._subject.label, noise, part, self._tally)
+
+    def _noises(self) -> Iterator[tuple[float, str]]:
+        tally = self._tally
+        if not tally.is_float:
+            if tally.decisions:
+                yield (tally.noise / _CHANGED_RESULTS) ** 2 / 100, ""
+            return
+        if self._broken:
+            yield self._broken / self._calls, "the shape or the infinities"
+        if not tally.signal:
+            return
+        yield from self._by_columns()
+        yield from self._by_rows()
+        if self._centred[1]:
+            yield float(self._centred[0] / self._centred[1]) / _CENTRED_ALLOWANCE, "the ranking"
+        if self._subject.choice_axis is not None and tally.decisions:
+            changed = tally.decisions - tally.agreeing
+            surely = max(changed - 2 * math.sqrt(changed), 0) / tally.decisions
+            yield (surely / _CHANGED_CHOICES) ** 2 / 100, "the choices"
+
+    def _by_columns(self) -> Iterator[tuple[float, str]]:
+        for columns, (error, signal, count) in zip(
+            self._layout.columns, self._columns, strict=True
+        ):
+            for part in columns.parts:
+                usual = count[part] @ columns.power[part]
+                energy = max(signal[part].sum(), _LEAST_SIGNAL * usual)
+                is_whole = columns.axis is None or len(columns.parts) == 1
+                if usual or (columns.axis is None and energy):
+                    name = "" if is_whole else describe_columns(part, columns.axis or 0, self._rank)
+                    yield float(error[part].sum() / energy), name
+
+    def _by_rows(self) -> Iterator[tuple[float, str]]:
+        """A loud row counts for no more than any other, and a rare kind of call for itself."""
+        for kind, found in self._rows.items():
+            error, signal, count = np.concatenate(found, axis=1)
+            if count.sum() < _FEWEST_VALUES or not signal.any():
+                continue
+            error, signal = error / count, signal / count
+            median = np.median(signal[signal > 0])
+            calls = f" in calls like batch {kind}" if len(self._rows) > 1 else ""
+            yield float(np.mean(error / np.maximum(signal, median))), f"the typical rows{calls}"
+            filled = (signal > _EMPTY_ROW * median) & (count >= _WIDE_ROW)
+            if filled.any():
+                worst = np.percentile(error[filled] / signal[filled], _WORST_ROWS)
+                yield float(worst) / _WORST_ROWS_ALLOWANCE, f"the worst rows{calls}"

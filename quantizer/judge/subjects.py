@@ -1,0 +1,63 @@
+"""Chooses the tensors to judge, and learns their parts from the float model's values."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from ..core.graphs import Feed, name_of, upstream
+from ..data.padding import Mask
+from ..runtime.drivers import Outputs
+from .decisions import Decision, choice_of
+from .fidelity import Subject
+from .parts import Seen, find_layout
+from .structure import structure_of
+from .values import as_array, plain_numbers, real_places
+
+LEARNING_FEEDS = 32
+_MOST_BYTES = 128 << 20  # of outputs to learn from
+
+
+def learn_subjects(
+    graph: ir.Graph,
+    outputs: Collection[str],
+    decisions: Sequence[Decision],
+    masks: Sequence[Mask],
+    runs: Iterable[tuple[Feed, Outputs]],
+) -> dict[str, Subject]:
+    """The `outputs`, with the scores of the decisions behind them in place of discrete ones."""
+    chosen = {name_of(value): value for value in graph.outputs if value.name in outputs}
+    behind = {name_of(node): node for node in upstream(chosen.values())}
+    decisions = [decision for decision in decisions if decision.node in behind]
+    discrete = set[str]().union(*(decision.outputs for decision in decisions))
+    values = {name: value for name, value in chosen.items() if name not in discrete}
+    details: dict[str, tuple[str, int | None, int]] = {name: (name, None, 1) for name in values}
+    for decision in decisions:
+        node = behind[decision.node]
+        named = min(decision.outputs & chosen.keys(), default=f"{node.op_type} {decision.node}")
+        for index, scores in enumerate(node.inputs):
+            if index in decision.scores and scores is not None:
+                name = decision.score_name(index)
+                values[name] = scores
+                details[name] = (f"{name_of(scores)}, behind {named}", *choice_of(node))
+    seen = _gather(values, masks, runs)
+    return {
+        name: Subject(label, find_layout(seen[name], structure_of(values[name])), axis, sign)
+        for name, (label, axis, sign) in details.items()
+    }
+
+
+def _gather(
+    names: Mapping[str, object], masks: Sequence[Mask], runs: Iterable[tuple[Feed, Outputs]]
+) -> dict[str, list[Seen]]:
+    seen: dict[str, list[Seen]] = {name: [] for name in names}
+    size = 0
+    for feed, results in runs:
+        for name in names:
+            values = as_array(results[name])
+            if values.dtype.kind == "f":
+                counts = real_places(name, values, masks, feed) & plain_numbers(values)
+                seen[name].append((values, counts))
+                size += values.nbytes
+        if size > _MOST_BYTES:
+            break
+    return seen

@@ -1,0 +1,181 @@
+"""The warnings that follow from the findings, and notes on what was ignored or not verified."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..core.choices import Effort, Form
+from ..core.graphs import all_nodes, name_of
+from ..judge.fidelity import Score
+from ..judge.sqnr import to_decibels
+from ..passes.channel_groups import EQUALIZE
+from ..runtime.draws import with_fixed_draws
+from .findings import Check, Findings
+
+_NAMED = 3
+_WORTH_NAMING = 0.1  # of the worst op's noise
+_PINNED_SHARE = 0.25  # of the noise, for a setting that pins ops to be named as a cause
+_SLOWER = 0.95  # above this, a loss is within the noise of a timing
+_RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
+
+
+def find_warnings(findings: Findings) -> list[str]:
+    finders = (_unverified, _inaccuracy, _untrusted_ranges, _slowness, _no_gain)
+    return [message for find in finders if (message := find(findings))]
+
+
+def _unverified(findings: Findings) -> str:
+    if findings.check is None:
+        return ""
+    values = [value for feed in findings.check.sample.feeds for value in feed.values()]
+    blank = (isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and not v.any() for v in values)
+    if values and all(blank):
+        return (
+            "The batches that the result was checked on are empty or all zero, so its SQNR says "
+            "nothing about real inputs. Warm up on real data."
+        )
+    if findings.check.fidelity.worst is None and any(op.weights for op in findings.plan.ops):
+        return (
+            "The result is unverified: on the batches that it was checked on, the float model's "
+            "outputs are empty, all zero or all padding. Warm up on data that gives results."
+        )
+    return ""
+
+
+def _inaccuracy(findings: Findings) -> str:
+    config, check = findings.problem.config, findings.check
+    worst = check and check.fidelity.worst
+    if findings.scores is not None:
+        drop = findings.scores[0] - findings.scores[1]
+        if drop <= (config.max_drop or 0):
+            return ""
+        miss = f"Your metric drops by {drop:.3g}, more than max_drop={config.max_drop:g}."
+    elif check and worst and check.fidelity.sqnr_db < config.min_sqnr_db:
+        miss = (
+            f"The INT8 model reaches only {check.fidelity.sqnr_db:.1f} dB SQNR in "
+            f"{_place(worst)}, below min_sqnr_db={config.min_sqnr_db:g}."
+        )
+        if random := _free_random_op(findings, check):
+            return (
+                f"{miss} But {random} makes it differ on every run, which misleads tuning and the "
+                'check. Make the noise an input of the model, or use effort="fast" and check it '
+                "yourself."
+            )
+    else:
+        return ""
+    tuning = ' With effort="balanced", tuning chooses safer forms.'
+    return miss + _pins(findings) + _worst_ops(findings) + tuning * (config.effort is Effort.FAST)
+
+
+def _place(score: Score) -> str:
+    return f"{score.part} of `{score.label}`" if score.part else f"`{score.label}`"
+
+
+def _free_random_op(findings: Findings, check: Check) -> str:
+    decided = {decision.node for decision in check.judge.decisions}
+    nodes = all_nodes(with_fixed_draws(findings.problem.model))
+    types = (node.op_type for node in nodes if name_of(node) not in decided)
+    return next((each for each in types if each.startswith(_RANDOM_OPS)), "")
+
+
+def _pins(findings: Findings) -> str:
+    """The user's settings that hold the noisy layers in the static form."""
+    noises: dict[str, list[float]] = defaultdict(list)
+    for op in findings.plan.ops:
+        if op.form is Form.STATIC and (setting := findings.problem.wishes[op.name].pinned):
+            noises[setting].append(findings.noise_by_op.get(op.name, 0))
+    share = sum(map(sum, noises.values())) / (sum(findings.noise_by_op.values()) or 1)
+    if share < _PINNED_SHARE:
+        return ""
+    settings = sorted(noises, key=lambda setting: -sum(noises[setting]))[:_NAMED]
+    count = sum(map(len, noises.values()))
+    is_rule = any(setting.startswith(("rules.", "overrides[")) for setting in settings)
+    return (
+        f" Your {', '.join(settings)} keeps {count} op{'s' * (count > 1)} static, with {share:.0%} "
+        f"of the error. Remove that{', or set rules_pin_form=False' * is_rule}."
+    )
+
+
+def _worst_ops(findings: Findings) -> str:
+    worst = sorted(findings.noise_by_op.items(), key=lambda item: -item[1])[:_NAMED]
+    worst = [(name, noise) for name, noise in worst if noise >= _WORTH_NAMING * worst[0][1] > 0]
+    named = ", ".join(f"{name!r} ({to_decibels(noise):.1f} dB)" for name, noise in worst)
+    ids = ", ".join(repr(findings.op_id(name)) for name, _ in worst)
+    advice = f" The worst ops, each quantized alone: {named}. Try excluded_op_ids={{{ids}}}."
+    return advice if worst else ""
+
+
+def _untrusted_ranges(findings: Findings) -> str:
+    problem = findings.problem
+    for op in findings.plan.ops:
+        if op.form is Form.STATIC and op.name in problem.untrusted:
+            return (
+                f"Your {problem.wishes[op.name].pinned} keeps {op.name!r} static, but "
+                f"{problem.untrusted[op.name]}. Other inputs may be clipped, which the check "
+                "cannot see. Remove that setting, or give the tensor a scale."
+            )
+    return ""
+
+
+def _slowness(findings: Findings) -> str:
+    if findings.timing is None or findings.timing.speedup >= _SLOWER:
+        return ""
+    slower = f"The INT8 model runs at {findings.timing.speedup:.2f} times the float model's speed."
+    if not any(op.form.is_integer for op in findings.plan.ops):
+        return f"{slower} Its arithmetic is all float; compare() shows the kernels of both."
+    return (
+        f"{slower} Rules, overrides or scales keep ops on integer kernels that lose here; remove "
+        "them to let tuning choose."
+    )
+
+
+def _no_gain(findings: Findings) -> str:
+    plan, problem = findings.plan, findings.problem
+    if any(op.weights for op in plan.ops) or problem.fixed:
+        return ""
+    reasons = [op.reason for op in plan.ops if problem.ops[op.name].weights]
+    why = f"first layer: {reasons[0]}" if reasons else "it has no float32 weight to quantize"
+    return f"No op was quantized ({why}). result.plan gives each op's reason."
+
+
+def find_notes(findings: Findings) -> Iterator[str]:
+    yield from findings.notes
+    if findings.check is not None:
+        yield from _on_the_check(findings, findings.check)
+    if findings.timing is not None and not findings.timing.is_clear:
+        yield "The machine's load kept changing, so the speed is uncertain."
+    undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
+    if undone := undone + list(findings.skipped_repairs):
+        yield f"These repairs did not help, and were left out: {', '.join(undone)}."
+
+
+def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
+    problem, judge = findings.problem, check.judge
+    for mask in problem.evidence.masks:
+        yield (
+            f"Positions that `{mask.name}` marks as padding were ignored, since no other result "
+            "of the float model depends on them."
+        )
+    outputs = [name_of(value) for value in problem.model.graph.outputs]
+    if problem.config.outputs and (
+        others := [n for n in outputs if n not in problem.config.outputs]
+    ):
+        yield f"The option outputs leaves {_listed(others)} unjudged."
+    if judge.draws:
+        yield "Both models got the same random draws."
+    if judge.decisions:
+        yield (
+            f"The decisions of {_listed(each.node for each in judge.decisions)} were judged by "
+            "the scores behind them. Past them, both models took the float model's."
+        )
+    if problem.evidence.one_sided_ifs:
+        yield (
+            f"No warm-up batch takes the other branch of {_listed(problem.evidence.one_sided_ifs)},"
+            " so that branch is unverified."
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [f"`{name}`" for name in names]
+    return ", ".join(shown[:_NAMED]) + f" and {len(shown) - _NAMED} more" * (len(shown) > _NAMED)

@@ -1,0 +1,129 @@
+"""The sample covers every kind of call, and the clock weighs them as the data has them."""
+
+import numpy as np
+import pytest
+from helpers import batches, build, normal, untimed, weights
+
+from quantizer import QuantizerConfig, quantize
+from quantizer.api.gathering import gather
+from quantizer.data.sample import Sample, Sampler
+from quantizer.runtime import clock
+
+CONFIG = QuantizerConfig(progress=False)
+
+
+def sample_of(feeds, most=16):
+    sampler = Sampler(most)
+    for feed in feeds:
+        sampler.add(feed)
+    return sampler.sample()
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        ({"x": normal(1, 1, 8)}, {"x": normal(1, 30, 8)}),
+        ({"cached": np.array([True])}, {"cached": np.array([False])}),
+        ({"rate": np.array(16000)}, {"rate": np.array(8000)}),
+    ],
+)
+@pytest.mark.parametrize("position", [0, 5])
+def test_every_subset_covers_each_kind(common, rare, position):
+    sample = sample_of(rare if i % 64 == position else common for i in range(1024))
+    assert len(sample) <= 16
+    for subset in (*sample.split(), sample.spread(1)):
+        assert {id(feed) for feed in subset.feeds} == {id(common), id(rare)}
+        shares = (w for w, feed in zip(subset.weights, subset.feeds, strict=True) if feed is rare)
+        assert sum(shares) == pytest.approx(1 / 64)
+
+
+def test_endless_kinds_keep_the_sample_bounded():
+    feeds = ({"step": np.array(i), "x": np.zeros(2 ** (i % 20), bool)} for i in range(2000))
+    assert len(sample_of(feeds, most=32)) <= 32
+
+
+def test_a_rare_branch_is_tuned_and_checked():
+    model = build(
+        """g (float[n,64] x) => (float[n,64] y) {
+            top = ReduceMax<keepdims=0>(x)  loud = Greater(top, limit)  y = If(loud) <
+            then_branch = t () => (float[n,64] p) { p = MatMul(x, touchy) },
+            else_branch = e () => (float[n,64] q) { q = MatMul(x, w) }> }""",
+        w=weights(64, 64),
+        touchy=weights(64, 64) * (np.arange(64) > 0)[:, None],
+        limit=100.0,
+    )
+    feeds = batches(16, 64, count=300)
+    feeds[77]["x"][:, 0] = 300
+    assert "in calls like batch 77" in untimed(model, feeds, effort="fast").report.warnings[0]
+    assert untimed(model, feeds).report.warnings == []
+
+
+def large_batches(count):
+    x = normal(8192, 1024)
+    return ({"x": x, "state": np.zeros((2, 8192), np.float32)} for _ in range(count))
+
+
+def test_large_batches_are_cut_for_tuning_and_timed_whole():
+    text = """g (float[n,1024] x, float[2,n] state) => (float[2,n] y)
+              { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
+    data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6))
+    assert len(data.sample) >= 32
+    assert [len(feed["x"]) for feed in data.timed.feeds] == [8192]
+
+
+def test_batches_that_the_model_needs_whole_are_not_cut():
+    text = """g (float[n,1024] x, float[2,8192] state) => (float[2,?] y)
+              { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
+    data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3))
+    assert [len(feed["x"]) for feed in data.sample.feeds] == [8192] * 3
+
+
+class Machine:
+    """Clocks that only sessions move. Other processes take `stolen` seconds in some calls."""
+
+    def __init__(self, monkeypatch, stolen=0.0):
+        self.wall = self.cpu = 0.0
+        self.stolen = stolen
+        monkeypatch.setattr(clock, "perf_counter", lambda: self.wall)
+        monkeypatch.setattr(clock, "thread_time", lambda: self.cpu)
+        monkeypatch.setattr(clock, "_has_fine_cpu_clock", lambda: True)
+        monkeypatch.setattr(clock, "run", self.run)
+
+    def run(self, session, feed):
+        seconds = session(feed)
+        self.cpu += seconds
+        self.wall += seconds + self.stolen * (session.__name__ == "int8")
+
+
+def test_calls_weigh_as_often_as_the_data_has_them(monkeypatch):
+    Machine(monkeypatch)
+    calls = Sample(["prompt", "token"], [0, 1], {0: 1, 1: 99})
+    sessions = [lambda feed, t=t: {"prompt": t, "token": 0.01}[feed] for t in (0.2, 0.05)]
+    assert clock.time_in_turn(sessions, calls, 1, 1).speedup == pytest.approx(1.19 / 1.04)
+
+
+def test_time_that_other_processes_take_does_not_count(monkeypatch):
+    def int8(feed):
+        return 0.01
+
+    Machine(monkeypatch, stolen=0.02)
+    timing = clock.time_in_turn([lambda feed: 0.0106, int8], Sample([{}], [0], {0: 1}), 1, 1)
+    assert (timing.speedup, timing.is_clear) == (pytest.approx(1.06), True)
+
+
+def test_a_ratio_that_keeps_moving_is_called_unclear(monkeypatch):
+    machine = Machine(monkeypatch)
+    sessions = [lambda feed: 0.01, lambda feed: 0.01 * (1 + machine.wall)]
+    assert not clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3).is_clear
+
+
+def test_the_baseline_is_the_users_own_file(monkeypatch):
+    def time(self, baseline, other):
+        baselines.append([node.op_type for node in baseline.graph])
+        return clock.Timing(None, None, 2.0)
+
+    baselines = []
+    monkeypatch.setattr(clock.Clock, "time", time)
+    text = "g (float[n,64] x) => (float[n,64] y) { t = Transpose(w)  y = MatMul(x, t) }"
+    quantize(build(text, w=weights(64, 64)), CONFIG, batches(64, 64))
+    assert baselines[-1] == ["Transpose", "MatMul"]
