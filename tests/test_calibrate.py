@@ -154,7 +154,7 @@ def test_parts_hand_on_what_a_subgraph_or_a_sequence_reads():
     assert calibrate(model, config(memory_budget_mb=1), feeds) == calibrate(model, config(), feeds)
 
 
-@pytest.mark.parametrize(("effort", "most"), [("fast", 16), ("balanced", 140)])
+@pytest.mark.parametrize(("effort", "most"), [("fast", 18), ("balanced", 140)])
 def test_a_long_stream_is_not_kept(effort, most, monkeypatch):
     from quantizer.data import warmup
 

@@ -92,7 +92,7 @@ BAD_FILES = [
     ("json", "", "not valid JSON"),
     ("json", "[]", "table of options"),
     ("yaml", "", ".toml or .json"),
-    ("toml", "version = 2\nnew_option = 1", "version 2"),
+    ("toml", "version = 3\nnew_option = 1", "version 3"),
     ("toml", "efort = 'fast'", "'effort'"),
     ("json", '{"effort": "fast", "effort": "fast"}', "twice"),
     ("toml", "effort = 'fast'\nEffort = 'fast'", "twice"),

@@ -125,7 +125,7 @@ PICTURES = list(normal(32, 1, 8, SIZE, SIZE))
 
 
 def kept_detections(quantized):
-    want, got = first_outputs((detector(), quantized), {"image": normal(256, 8, SIZE, SIZE)})
+    want, got = first_outputs((detector(), quantized), {"image": normal(640, 8, SIZE, SIZE)})
     found = want[:, 4:] > LEAST_SCORE
     assert 500 < found.sum() < 0.005 * found.size
     return np.mean(got[:, 4:][found] > LEAST_SCORE)

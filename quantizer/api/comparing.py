@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -19,9 +19,9 @@ from ..data.feeds.specs import specs_of, without_defaults
 from ..data.labels import Labels
 from ..data.padding import Mask, find_masks
 from ..data.sample import Sampler
-from ..judge.fidelity import FidelityScorer, Score, Subject
+from ..judge.fidelity import Fidelity, FidelityScorer, Score, Subject
 from ..judge.scorers import Metric, choose_scorer
-from ..judge.scoring import Call, score
+from ..judge.scoring import Call, Scorer, score
 from ..judge.sqnr import to_decibels
 from ..judge.subjects import learn_subjects
 from ..planning import opener_for
@@ -59,11 +59,50 @@ def compare(
     `metric(outputs, label)`. `batch_size` cuts whole arrays into batches. The other arguments
     mean what the options of the same names do: `state_links={}` feeds the batches as they are.
     """
-    sources = (float_model, int8_model)
-    scorer = choose_scorer(metric)
+    scorer, sources = choose_scorer(metric), (float_model, int8_model)
+    config = _config(sources, threads, batch_size, state_links, custom_op_libraries, progress)
+    models = [load_model(s.model if isinstance(s, QuantizedModel) else s) for s in sources]
+    _check_interfaces(*(model.graph for model in models))
+    check_links(models[0].graph, config.state_links or {})
+    opener = opener_for(config)
+    sessions = [opener(with_fixed_draws(model), threads) for model in models]
+    scored = _score(models, sessions, batches, labels, scorer, config)
+    if any(map(draws_numbers, models)):
+        sessions[:] = [opener(model, threads) for model in models]
+    accuracy, note = scorer.verdict(sessions)
+    timing = time_in_turn(sessions, scored.sampler.timed(_TIMING_FEEDS), threads, _TIMING_SECONDS)
+    sessions.clear()  # profiling opens its own
+    options = partial(session_options, threads=threads, libraries=config.custom_op_libraries)
+    kernels = [measure_kernels(model, options(), scored.sampler.timed()) for model in models]
+    before, after = map(_cost, map(model_size, models), (timing.baseline, timing.other), kernels)
+    return Comparison(
+        accuracy=accuracy,
+        outputs={name: _fidelity(each) for name, each in scored.fidelity.scores.items()},
+        float_model=before,
+        int8_model=after,
+        speedup=timing.speedup,
+        size_ratio=before.size_bytes / after.size_bytes,
+        why_slower=why_slower(timing, *kernels),
+        batches=scored.sampler.seen,
+        state_links=scored.links,
+        threads=config.threads,
+        cpu=describe_cpu(),
+        notes=tuple(filter(None, (note, *scored.notes, timing.doubt))),
+    )
+
+
+def _config(
+    sources: Sequence[object],
+    threads: int,
+    batch_size: int | None,
+    state_links: Mapping[str, str] | None,
+    libraries: Sequence[PathLike],
+    progress: bool | Progress,
+) -> QuantizerConfig:
+    """The arguments, checked as the options of the same names are."""
     config = QuantizerConfig(threads=threads, progress=progress)
     config.set("state_links", state_links)
-    config.set("custom_op_libraries", custom_op_libraries)
+    config.set("custom_op_libraries", libraries)
     try:
         config.warmup_batch_size = batch_size
     except ConfigError as error:
@@ -71,68 +110,44 @@ def compare(
     for result in sources:
         if isinstance(result, QuantizedModel):
             _inherit(config, result._findings.problem.config)
-    plain = [s.model if isinstance(s, QuantizedModel) else s for s in sources]
-    models = [load_model(source) for source in plain]
-    _check_interfaces(*(model.graph for model in models))
-    graph = models[0].graph
-    check_links(graph, config.state_links or {})
-    options = partial(session_options, threads=threads, libraries=config.custom_op_libraries)
-    opener = opener_for(config)
-    sessions = [opener(with_fixed_draws(model), threads) for model in models]
+    return config
 
-    total = count_feeds(batches, graph.inputs, batch_size)
-    labelled = track(read_labelled(batches, graph.inputs, batch_size), "compare", progress, total)
+
+class _Scored(NamedTuple):
+    fidelity: Fidelity
+    sampler: Sampler
+    links: dict[str, str]
+    notes: list[str]
+
+
+def _score(
+    models: Sequence[ir.Model],
+    sessions: Sequence[Session],
+    batches: Any,
+    labels: Any,
+    scorer: Scorer,
+    config: QuantizerConfig,
+) -> _Scored:
+    """The one pass over the batches."""
+    graph, size = models[0].graph, config.warmup_batch_size
+    total = count_feeds(batches, graph.inputs, size)
+    labelled = track(read_labelled(batches, graph.inputs, size), "compare", config.progress, total)
     first = list(islice(labelled, EVIDENCE_FEEDS))
     if not first:
         raise DataError("There are no batches to compare the models on. Pass at least one.")
-    inputs = _shared_inputs(graph, sessions)
+    inputs, outputs = _shared_inputs(graph, sessions), [name_of(value) for value in graph.outputs]
     feeds = [fit_feed(feed, inputs) for feed, _ in first]
-    run = Stream([name_of(value) for value in graph.outputs]).start(sessions[0])
+    run = Stream(outputs).start(sessions[0])
     links, masks = settle_links(graph, config.state_links, feeds, run), find_masks(feeds[:2], run)
-    driver, draws = (
-        Stream([name_of(value) for value in graph.outputs], links),
-        all(map(draws_numbers, models)),
-    )
-    judged = FidelityScorer(
-        _subjects(models[0], masks, zip(feeds, driver.run(sessions[0], feeds), strict=True)), masks
-    )
-    sampler = Sampler(_TIMING_FEEDS, Branches(models[0], opener))
+    driver, draws = Stream(outputs, links), all(map(draws_numbers, models))
+    examples = zip(feeds, driver.run(sessions[0], feeds), strict=True)
+    judged = FidelityScorer(_subjects(models[0], masks, examples), masks)
+    sampler = Sampler(_TIMING_FEEDS, Branches(models[0], opener_for(config)))
     fitted = ((fit_feed(feed, inputs), label) for feed, label in chain(first, labelled))
     given = None if labels is None else Labels(labels, total)
     score([judged, scorer], _runs(fitted, [*map(driver.start, sessions)], given, sampler, draws))
-    if any(map(draws_numbers, models)):
-        sessions[:] = [opener(model, threads) for model in models]
-    accuracy, note = scorer.verdict(sessions)
-
-    timing = time_in_turn(sessions, sampler.timed(_TIMING_FEEDS), threads, _TIMING_SECONDS)
-    sessions.clear()  # profiling opens its own
-    kernels = [measure_kernels(model, options(), sampler.timed()) for model in models]
     unfed = sorted(first[0][0].keys() - feeds[0].keys())
-    notes = (
-        note,
-        _stream_note(links),
-        *(f"Positions that {mask.name!r} marks as padding do not count." for mask in masks),
-        "Both models got the same random draws." * draws,
-        f"Not both models take {', '.join(unfed)}, so the data for that was left out."
-        * bool(unfed),
-        "The machine's load kept changing, so the speed is uncertain." * (not timing.is_clear),
-    )
-    sizes = map(model_size, models)
-    before, after = map(_cost, sizes, (timing.baseline, timing.other), kernels)
-    return Comparison(
-        accuracy=accuracy,
-        outputs={name: _fidelity(each) for name, each in judged.fidelity().scores.items()},
-        float_model=before,
-        int8_model=after,
-        speedup=timing.speedup,
-        size_ratio=before.size_bytes / after.size_bytes,
-        why_slower=why_slower(timing, *kernels),
-        batches=sampler.seen,
-        state_links=links,
-        threads=config.threads,
-        cpu=describe_cpu(),
-        notes=tuple(filter(None, notes)),
-    )
+    return _Scored(judged.fidelity(), sampler, links, list(_notes(links, masks, draws, unfed)))
 
 
 def _shared_inputs(graph: ir.Graph, sessions: Sequence[Session]) -> list[ir.Value]:
@@ -200,8 +215,15 @@ def _fidelity(score: Score) -> OutputFidelity:
     return OutputFidelity(tally.sqnr_db, tally.agreement, to_decibels(score.noise), score.part)
 
 
-def _stream_note(links: Mapping[str, str] | None) -> str | None:
-    if not links:
-        return None
-    pairs = ", ".join(f"{output} -> {name}" for name, output in links.items())
-    return f"The batches ran as one stream, each model on its own state ({pairs})."
+def _notes(
+    links: Mapping[str, str], masks: Sequence[Mask], draws: bool, unfed: Sequence[str]
+) -> Iterator[str]:
+    if links:
+        pairs = ", ".join(f"{output} -> {name}" for name, output in links.items())
+        yield f"The batches ran as one stream, each model on its own state ({pairs})."
+    for mask in masks:
+        yield f"Positions that {mask.name!r} marks as padding do not count."
+    if draws:
+        yield "Both models got the same random draws."
+    if unfed:
+        yield f"Not both models take {', '.join(unfed)}, so the data for that was left out."

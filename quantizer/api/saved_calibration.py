@@ -42,12 +42,16 @@ class Calibration:
         ours, theirs = (
             [r.text for r in rewrites_of(side.steps) if r.accepted] for side in (self, other)
         )
-        if ours != theirs or self.histograms.keys() != other.histograms.keys():
+        # Another release's passes may need more tensors. A name means the same values in both.
+        base, wider = sorted((self, other), key=lambda side: len(side.histograms))
+        same_passes = [s.name for s in self.steps] == [s.name for s in other.steps]
+        shared = {name: each for name, each in wider.histograms.items() if name in base.histograms}
+        if ours != theirs or len(shared) != len((wider if same_passes else base).histograms):
             raise DataError(
                 "The two calibrations cover different tensors. Make both with the same config."
             )
-        histograms = merge_histograms(self.histograms, other.histograms)
-        return replace(self, histograms=histograms, batches=self.batches + other.batches)
+        histograms = merge_histograms(base.histograms, shared)
+        return replace(base, histograms=histograms, batches=self.batches + other.batches)
 
     def save(self, path: PathLike) -> None:
         """Write a zip of .npy arrays, atomically."""

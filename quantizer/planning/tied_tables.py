@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.choices import Form
 from ..core.graphs import Array, content_key
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, codes_key
@@ -33,6 +34,10 @@ def _rows(op: Op) -> Array:
 
 def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
     """The plan of the Gather `op`, with the product's codes if those have a step for each row."""
+    readers = {node.name for value in op.weights.values() for node in value.consumers()}
+    if product.form is Form.FLOAT and product.name in readers:
+        reason = f"{product.name!r} keeps the same table in float"
+        return replace(table, form=Form.FLOAT, reason=reason, weights={}, arrays={})
     params = next(iter(product.weights.values()), None)
     if params is None or params.axis is None or params.dtype != "int8":
         return table

@@ -143,8 +143,8 @@ def find_notes(findings: Findings) -> Iterator[str]:
     yield from findings.notes
     if findings.check is not None:
         yield from _on_the_check(findings, findings.check)
-    if findings.timing is not None and not findings.timing.is_clear:
-        yield "The machine's load kept changing, so the speed is uncertain."
+    if findings.timing is not None and findings.timing.doubt:
+        yield findings.timing.doubt
     undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
     if undone := undone + list(findings.skipped_repairs):
         yield f"These repairs did not help, and were left out: {', '.join(undone)}."

@@ -36,6 +36,11 @@ class Timing:
     speedup: float
     is_clear: bool = True
 
+    @property
+    def doubt(self) -> str:
+        """A note for the user, or "" if the answer is clear."""
+        return "The machine's load kept changing, so the speed is uncertain." * (not self.is_clear)
+
 
 class Clock:
     """Times models on a few calls of each kind."""

@@ -139,7 +139,8 @@ def _behaves_as_state(fed: Array, made: Array, streamed: Array) -> bool:
         return True  # always the initial state, which is no data
     fed, made, streamed = (values - fed.mean() for values in (fed, made, streamed))
     is_alike = fed.astype(float) @ made > _LEAST_LIKENESS * _norm(fed) * _norm(made)
-    return bool(is_alike and 1 / _MOST_DRIFT < _norm(streamed) / _norm(fed) < _MOST_DRIFT)
+    # A short stream from a blank state need not reach the size of the recorded ones.
+    return bool(is_alike and _norm(streamed) < _MOST_DRIFT * _norm(fed))
 
 
 def _norm(values: Array) -> float:

@@ -49,9 +49,18 @@ class Repairer:
                 codes, shifts[connection] = self._done[key]
                 arrays |= {} if ROUNDED in skipped else {codes_key(connection): codes}
         bias = layer_bias(op, layer)
+        if bias is None and shifts and self._reads_an_offset(op):
+            bias = np.zeros(op.weight().shape[op.axis], np.float32)
         if bias is not None and shifts and layer.form.is_integer and CORRECTED not in skipped:
             arrays[BIAS] = corrected_bias(bias, [shifts.get(name) for name in op.weights])
         return replace(layer, arrays=arrays)
+
+    def _reads_an_offset(self, op: Op) -> bool:
+        """Then most of a product's error is the same in every row, and worth a new bias."""
+        if op.family is not Family.PRODUCT:
+            return False
+        rows = self._seen[op.name, "B"].rows(_FEWEST_ROWS).astype(np.float64)
+        return bool(np.square(rows.mean(0)).sum() > rows.var(0).sum())
 
     def _may_round(self, op: Op, layer: OpPlan, connection: str) -> bool:
         source, seen = op.weights[connection], self._seen.get((op.name, connection))

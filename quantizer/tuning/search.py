@@ -202,12 +202,16 @@ class _Search:
             if unrounded.fidelity.noise <= trial.fidelity.noise:
                 trial = unrounded
                 self.skipped.add(repair)
-        if SMOOTHED in used:  # judged before rounding, which takes long for other weights
-            plain = self._try(trial.choice, SMOOTHED, ROUNDED)
-            logger.debug("without %s too: %.1f dB", SMOOTHED, plain.fidelity.sqnr_db)
-            if plain.fidelity.noise <= unrounded.fidelity.noise:
+        if SMOOTHED not in used:
+            return trial
+        # Rounding other weights takes long, so it waits for a sign that smoothing does harm.
+        plain = self._try(trial.choice, SMOOTHED, ROUNDED)
+        logger.debug("without %s too: %.1f dB", SMOOTHED, plain.fidelity.sqnr_db)
+        if plain.fidelity.noise <= unrounded.fidelity.noise:
+            plain = self._try(trial.choice, SMOOTHED)
+            if plain.fidelity.noise <= trial.fidelity.noise:
                 self.skipped.add(SMOOTHED)
-                return self._try(trial.choice)
+                return plain
         return trial
 
     def _try_range_algos(self, trial: _Trial) -> _Trial:
