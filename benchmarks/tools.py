@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from .feeds import Feed
+from .machine import describe_machine
 
 PER_CHANNEL_OPSET = 13
 
@@ -61,6 +62,7 @@ def ort_static(
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=op_types,
         per_channel=True,
+        reduce_range=_needs_7_bits(),
         activation_type=quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
         calibrate_method=quantization.CalibrationMethod.MinMax,
@@ -72,7 +74,11 @@ def ort_dynamic(model: Path, feeds: list[Feed], out: Path) -> None:
 
     # Given a path, it would write a temporary file into the workload's folder.
     quantization.quantize_dynamic(
-        onnx.load(model), out, per_channel=True, weight_type=quantization.QuantType.QInt8
+        onnx.load(model),
+        out,
+        per_channel=True,
+        reduce_range=_needs_7_bits(),
+        weight_type=quantization.QuantType.QInt8,
     )
 
 
@@ -81,6 +87,11 @@ def nncf_default(model: Path, feeds: list[Feed], out: Path) -> None:
 
     source = onnx.load(_with_per_channel_opset(model))
     onnx.save(nncf.quantize(source, nncf.Dataset(feeds), subset_size=len(feeds)), out)
+
+
+def _needs_7_bits() -> bool:
+    """Without VNNI, the peer's 8-bit weights saturate, and it advises 7."""
+    return not describe_machine()["vnni"]
 
 
 def _with_per_channel_opset(path: Path) -> Path:

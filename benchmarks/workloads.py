@@ -37,7 +37,7 @@ TASKS = {
         scores.spectrum_denoising, state={"conv_cache": 1, "tra_cache": 2, "inter_cache": 3}
     ),
     "dtln_lstm": Task(scores.mask_denoising, "ort-dynamic", state={"input_3": 1}),
-    "silero_lstm": Task(scores.roc_area, state={"h": 1, "c": 2}),
+    "silero_lstm": Task(scores.roc_area, "ort-heavy", state={"h": 1, "c": 2}),
     "silero_if": Task(scores.roc_area, state={"state": 1}),
     "ppocr_rec": Task(scores.character_accuracy, "ort-heavy"),
 }

@@ -23,6 +23,7 @@ from ..planning import first_forms, opener_for, pose_problem, tensors_to_observe
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
+from ..tuning import apply_sure_passes
 from .saved_calibration import Calibration
 from .workers import Job, collect_on
 
@@ -49,7 +50,7 @@ def calibrate(
     warmup = open_warmup(warmup_batches, source, config)
     warmup.require()
     source = prepare_source(source, warmup.fed)
-    source = run_passes(source, config, warmup.first)
+    source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
     masks = find_masks(warmup.first, lazy_runner(source.model, opener_for(config)))
     tensors = _every_useful_tensor(source, config)
     if executor is None:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Effort
-from ..core.errors import ConfigError, ModelError, suggest
+from ..core.errors import ConfigError, suggest
 from ..core.graphs import name_of
 from ..core.loading import ModelSource
 from ..data.padding import find_masks
@@ -32,6 +32,7 @@ from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
 from ..runtime.sessions import core_count
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
+from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
@@ -41,17 +42,13 @@ _CHECKING_FEEDS, _TUNING_FEEDS = 16, 128
 
 @dataclass(frozen=True)
 class Gathered:
-    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut.
-
-    `baseline` is the model to time against.
-    """
+    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut."""
 
     problem: Problem
     histograms: dict[str, Histogram]
     sample: Sample
     uncut: Sample
     timed: Sample
-    baseline: ir.Model
     notes: tuple[str, ...]
 
 
@@ -62,7 +59,6 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathere
     source, tunes = open_source(model), config.effort is Effort.BALANCED
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
-    original = source.model.clone() if tunes and config.timing else None
     warmup = open_warmup(None if calibration else batches, source, config)
     source = _through_passes(source, config, warmup, calibration)
 
@@ -87,14 +83,9 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathere
     evidence = replace(problem.evidence, links=links, one_sided_ifs=branches.one_sided())
     if evidence.one_sided_ifs:
         problem = pose_problem(source, config, evidence)
-    if original is not None and not _loads(original, config):
-        original = None
-        notes.append(
-            "onnxruntime cannot load your file, so the speed is against its prepared graph."
-        )
     uncut = sound_feeds(sampler.uncut(), run)
-    problem, baseline = replace(problem, evidence=evidence), original or source.model
-    return Gathered(problem, histograms, sample, uncut, sampler.timed(), baseline, tuple(notes))
+    problem = replace(problem, evidence=evidence)
+    return Gathered(problem, histograms, sample, uncut, sampler.timed(), tuple(notes))
 
 
 def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
@@ -110,6 +101,8 @@ def _through_passes(
         source = prepare_source(source, warmup.fed)
         dump(source.model, "1-prepared", config)
         source = run_passes(source, config, warmup.first)
+        if not is_timed(config):
+            source = apply_sure_passes(source, config, warmup.first)
     else:
         check_calibration(calibration, source, config)
         prepared = [step.name for step in calibration.steps].index(PREPARE.name) + 1
@@ -128,10 +121,5 @@ def _calibrate(problem: Problem, warmup: Warmup, sampler: Sampler) -> dict[str, 
     return collect(sampler.watch(warmup), observer, core_count())
 
 
-def _loads(model: ir.Model, config: QuantizerConfig) -> bool:
-    """Preparing cures some files, such as those of too new an opset."""
-    try:
-        opener_for(config)(model, 1)
-    except ModelError:
-        return False
-    return True
+def is_timed(config: QuantizerConfig) -> bool:
+    return config.timing and config.effort is Effort.BALANCED

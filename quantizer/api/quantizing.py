@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort
-from ..core.errors import ConfigError, DataError, QuantizerWarning
+from ..core.errors import ConfigError, DataError, ModelError, QuantizerWarning
 from ..core.graphs import name_of
-from ..core.loading import ModelSource
+from ..core.loading import ModelSource, load_model
 from ..forms import emit
+from ..passes.pass_table import pass_of
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
 from ..planning import (
@@ -24,9 +25,10 @@ from ..planning import (
 from ..propagation import QuantParams
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
-from ..tuning import Tuned, equalize, tune
+from ..runtime.clock import Clock
+from ..tuning import Tuned, equalize, try_speed_passes, tune
 from .dump import dump
-from .gathering import Gathered, gather
+from .gathering import Gathered, gather, is_timed
 from .result import QuantizedModel
 from .saved_calibration import Calibration
 
@@ -44,7 +46,7 @@ def quantize(
     if isinstance(config, Plan):
         return _replay(model, config)
     config = own_config(config)
-    quantized, findings = _finish(gather(model, config, warmup_batches))
+    quantized, findings = _finish(model, gather(model, config, warmup_batches))
     dump(quantized, "3-quantized", config)
     if (
         isinstance(warmup_batches, Calibration)
@@ -62,16 +64,21 @@ def quantize(
     return _result(quantized, findings)
 
 
-def _finish(data: Gathered) -> tuple[ir.Model, Findings]:
+def _finish(model: ModelSource, data: Gathered) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, emit, and check the result."""
-    problem, notes = data.problem, data.notes
+    problem, notes = data.problem, list(data.notes)
     ranges = Ranges(data.histograms, problem.config.percentile)
     if not data.sample:
         if problem.config.metric is not None:
             raise DataError("metric steers tuning, which needs batches. Set warmup_data.")
-        notes += ("There was no warm-up data, so the result is neither tuned nor checked.",)
+        notes.append("There was no warm-up data, so the result is neither tuned nor checked.")
         tuned = _by_rules(problem, ranges)
-        return tuned.model, Findings(problem, tuned.plan, ranges.histograms, notes=notes)
+        return tuned.model, Findings(problem, tuned.plan, ranges.histograms, notes=tuple(notes))
+    baseline = float_speedup = None
+    if is_timed(problem.config):
+        problem, ranges = try_speed_passes(problem, ranges, data.sample, data.timed)
+        dump(problem.model, "2-rewritten", problem.config)
+        baseline, float_speedup = _baseline(model, data, problem, notes)
     judge = problem.judge(data.sample)
     searched = checked = data.sample
     if problem.config.effort is Effort.FAST:
@@ -80,11 +87,11 @@ def _finish(data: Gathered) -> tuple[ir.Model, Findings]:
         if len(data.sample) >= _FEWEST_TO_SPLIT:
             searched, checked = data.sample.split()
         else:
-            notes += (
-                f"Under {_FEWEST_TO_SPLIT} batches, the result is checked on those that tuned it.",
+            notes.append(
+                f"Under {_FEWEST_TO_SPLIT} batches, the result is checked on those that tuned it."
             )
         problem, ranges = equalize(problem, ranges, judge, searched)
-        tuned = tune(problem, ranges, judge, searched, data.timed, data.baseline)
+        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, float_speedup or 1)
     held_out = checked is not searched
     # A scale that spans the batch is coarser on a whole one.
     checked = checked.plus(data.uncut)
@@ -98,8 +105,29 @@ def _finish(data: Gathered) -> tuple[ir.Model, Findings]:
         tuned.timing,
         tuned.scores,
         tuned.skipped,
-        notes,
+        tuple(notes),
+        float_speedup,
+        tuned.seen,
     )
+
+
+def _baseline(
+    model: ModelSource, data: Gathered, problem: Problem, notes: list[str]
+) -> tuple[ir.Model, float | None]:
+    """The user's own file, and how much faster the passes alone have made it, if any stayed."""
+    baseline, threads = load_model(model), problem.config.threads
+    try:
+        problem.opener(baseline, threads)
+    except ModelError:  # preparing cures some files, such as those of too new an opset
+        notes.append(
+            "onnxruntime cannot load your file, so the speed is against its prepared graph."
+        )
+        baseline = data.problem.model
+    if all(step.refusal or pass_of(step).keep == "always" for step in problem.source.steps):
+        return baseline, None
+    return baseline, Clock(problem.opener, data.timed, threads).time(
+        baseline, problem.model
+    ).speedup
 
 
 def _by_rules(problem: Problem, ranges: Ranges) -> Tuned:

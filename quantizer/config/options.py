@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, get_args, get_origin
 
 from ..core.atomic import PathLike
-from ..core.choices import Effort, Form, ScaleAlgo, Target
+from ..core.choices import Effort, Form, Prefer, ScaleAlgo, Target
 from ..core.errors import ConfigError, QuantizerWarning, suggest
 from ..core.op_ids import OpId
 from ..core.progress import Progress
@@ -90,6 +90,12 @@ class QuantizerConfig:
         Effort,
         "`fast` applies the rules in one pass and checks the result. `balanced` also chooses "
         "forms and ranges by measurement.",
+    )
+    prefer: Prefer = _option(
+        Prefer.BALANCED,
+        Prefer,
+        "What tuning favours. `speed` takes the fastest plan that reaches `min_sqnr_db`, and "
+        "`accuracy` gives up much of the speed for less noise.",
     )
     target: Target = _option(
         Target.CPU,

@@ -50,6 +50,12 @@ class Effort(Choice):
     BALANCED = "balanced"
 
 
+class Prefer(Choice):
+    SPEED = "speed"
+    BALANCED = "balanced"
+    ACCURACY = "accuracy"
+
+
 class Target(Choice):
     CPU = "cpu"
     PORTABLE = "portable"

@@ -10,6 +10,12 @@ from .schemas import schema_of
 
 # Inference reads the values only of shapes, axes and the like, which are short.
 _MAX_READ_ELEMENTS = 256
+INFERENCE_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    RuntimeError,
+)
 
 
 def infer_shapes(model: ir.Model) -> None:
@@ -27,13 +33,8 @@ def infer_shapes(model: ir.Model) -> None:
         if value.type is None:
             values[name_of(value)] = value
     try:
-        inferred = onnx.shape_inference.infer_shapes(_outline(model), data_prop=True)
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        ValueError,
-        RuntimeError,
-    ):
+        inferred = onnx.shape_inference.infer_shapes(outline(model), data_prop=True)
+    except INFERENCE_ERRORS:
         return
     for graph in _graphs(inferred.graph):
         for info in (*graph.value_info, *graph.output):
@@ -41,7 +42,7 @@ def infer_shapes(model: ir.Model) -> None:
                 _adopt(values[info.name], info.type)
 
 
-def _outline(model: ir.Model) -> onnx.ModelProto:
+def outline(model: ir.Model) -> onnx.ModelProto:
     """The model as a proto whose large weights have a type and a shape, but no data."""
     large = {
         value: tensor

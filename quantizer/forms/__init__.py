@@ -2,7 +2,8 @@
 
 from .form_spec import FormSpec, Inputs
 from .form_table import can_saturate, described_forms, offer_forms, spec_of
-from .operands import layer_bias, layer_weight
+from .operands import layer_bias, layer_codes, layer_weight
+from .smoothed_input import folds_into_norm
 from .switchboard import emit_switchboard
 from .writer import emit
 
@@ -13,7 +14,9 @@ __all__ = [
     "described_forms",
     "emit",
     "emit_switchboard",
+    "folds_into_norm",
     "layer_bias",
+    "layer_codes",
     "layer_weight",
     "offer_forms",
     "spec_of",

@@ -1,5 +1,7 @@
 """Integer products whose input gets one scale, found at run time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
@@ -13,11 +15,14 @@ from .products import Matrix, add_bias, layer_matrix
 from .smoothed_input import smoothed_input
 
 
+def dynamic_codes(b: Builder, x: ir.Value) -> Sequence[ir.Value]:
+    """The codes, their step and their zero point."""
+    return b.once(("dynamic", x), lambda: b.node("DynamicQuantizeLinear", x, outputs=3).outputs)
+
+
 def dynamic_product(b: Builder, x: ir.Value, w: Matrix) -> ir.Value:
     """Standard ops, which onnxruntime fuses into DynamicQuantizeMatMul."""
-    codes, step, zero_point = b.once(
-        ("dynamic", x), lambda: b.node("DynamicQuantizeLinear", x, outputs=3).outputs
-    )
+    codes, step, zero_point = dynamic_codes(b, x)
     sums = b.op("MatMulInteger", codes, w.codes, zero_point, w.zero_point)
     y = b.op("Mul", b.op("Cast", sums, to=ir.DataType.FLOAT), b.op("Mul", step, w.steps))
     return add_bias(b, y, w.bias)

@@ -9,6 +9,7 @@ from ..core.graphs import MICROSOFT
 from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
 from ..runtime.targets import TargetSpec
+from .attention import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
 from .dynamic import DYNAMIC
 from .dynamic_row import DYNAMIC_ROW
@@ -24,6 +25,7 @@ FORMS: list[FormSpec] = [
     DYNAMIC,
     DYNAMIC_LSTM,
     INTEGER_GRU,
+    INTEGER_ATTENTION,
     DYNAMIC_ROW,
     BLOCKWISE,
     STORAGE,

@@ -1,5 +1,7 @@
 """Smoothing:  x @ w  ->  (x / s) @ (s * w), with the division inside a norm where one is before."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from ..core.graphs import constant_of, is_op, name_of, sole_consumer
@@ -19,6 +21,14 @@ def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
     smoothed = b.once(("smoothed", x, factors), lambda: b.op("Mul", x, factors))
     smoothed.meta[_SMOOTHS] = True
     return smoothed
+
+
+def folds_into_norm(ops: Sequence[Op]) -> bool:
+    """Whether the division for these layers, which read one tensor, will cost nothing."""
+    x = ops[0].data[0]
+    norm = x.producer()
+    is_theirs = set(x.consumers()) == {op.node for op in ops} and not x.is_graph_output()
+    return norm is not None and is_op(norm, *_NORMS) and is_theirs
 
 
 def fold_smoothing_into_norms(b: Builder) -> None:

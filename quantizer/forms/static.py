@@ -12,6 +12,7 @@ from ..core.choices import Form
 from ..core.graphs import Array, name_of
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
+from ..ops.op_table import HARD_SIGMOID
 from ..plan import OpPlan
 from ..propagation import QuantParams, activation_params
 from .builder import Builder
@@ -82,6 +83,8 @@ def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.V
 def _weightless(b: Builder, op: Op) -> list[ir.Value]:
     if op.grid is not None:
         return _imported_pair(b, op)
+    if op.spec is HARD_SIGMOID:
+        return [_hard_sigmoid(b, op)]
     if _keeps_codes(b, op):
         name = name_of(op.outputs[0])
         return [b.restore(_clamp(b, b.codes(op.data[0]), op.bounds, b.scales[name]), name)]
@@ -91,6 +94,18 @@ def _weightless(b: Builder, op: Op) -> list[ir.Value]:
         node.attributes.pop("dilations", None)  # all 1, but the kernel rejects the attribute
     outputs = [value for value in node.outputs if value.name]
     return [b.round_trip(new, name_of(old)) for old, new in zip(op.outputs, outputs, strict=True)]
+
+
+def _hard_sigmoid(b: Builder, op: Op) -> ir.Value:
+    """Clip(alpha x + beta, 0, 1) is an Add: alpha joins the input's step, and the grid clips."""
+    (x,), name = op.data, name_of(op.outputs[0])
+    grid, beta = b.scales[name_of(x)], op.view.attribute("beta")
+    sloped = replace(grid, scale=grid.scale * np.float32(op.view.attribute("alpha")))
+    exact = activation_params(beta, beta)
+    offset = b.dequantize(b.constant(exact.quantize(np.array(beta)), "offset"), exact, "offset")
+    line = b.op("Add", b.dequantize(b.codes(x), sloped, name_of(x)), offset)
+    codes = b.quantize(line, b.scales[name], name)
+    return b.restore(_clamp(b, codes, (0, 1), b.scales[name]), name)
 
 
 def _imported_pair(b: Builder, op: Op) -> list[ir.Value]:

@@ -10,6 +10,7 @@ from ..core.choices import Form
 from ..core.graphs import is_dequantized, name_of
 from ..ops.op import Op
 from ..ops.op_spec import Role
+from ..ops.op_table import HARD_SIGMOID
 from .builder import FENCE_FIRST, ON_GRID, Builder
 from .form_spec import FormSpec
 
@@ -20,7 +21,9 @@ def fenced(b: Builder, value: ir.Value) -> ir.Value:
 
 def keep_float(b: Builder, op: Op) -> None:
     """Fence off an op that the runtime could otherwise pull onto the integers."""
-    if op.spec is None or any(_came_quantized(op.view.value(c)) for c in op.spec.weights):
+    if op.spec is None or op.spec is HARD_SIGMOID:
+        return
+    if any(_came_quantized(op.view.value(c)) for c in op.spec.weights):
         return
     quantized_after = [value for value in op.outputs if name_of(value) in b.scales]
     if op.role is Role.RESCALING and not quantized_after and not _meets_clamp(op):

@@ -50,6 +50,8 @@ def no_weightless_kernel(op: Op) -> str:
         return "it fills in a value of its own"
     if op.op_type == "Clip" and not all(v is None or is_constant(v) for v in op.node.inputs[1:]):
         return "its bounds are not constants"
+    if op.op_type == "HardSigmoid" and not view.attribute("alpha") > 0:
+        return "its slope is not positive"
     return _no_integer_average(op.node) if op.op_type == "AveragePool" else ""
 
 

@@ -39,6 +39,7 @@ class Op:
     absorbed: list[ir.Node] = field(default_factory=list)
     grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
     dropped: dict[Form, str] = field(default_factory=dict)  # why it lost each of these forms
+    multiplies_activations: bool = False  # a MatMul without a weight, as in attention
     # Layers only:
     layer: "LayerSpec | None" = None
     weights: dict[str, ir.Value] = field(default_factory=dict)

@@ -6,9 +6,19 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Array, all_nodes, constant_of, is_constant, is_op, name_of, sole_consumer
+from ..core.graphs import (
+    Array,
+    all_nodes,
+    constant_of,
+    is_constant,
+    is_dequantized,
+    is_op,
+    name_of,
+    sole_consumer,
+)
 from ..core.node_view import NodeView
 from .kernel_limits import is_channel_bias, no_weightless_kernel, unusable_weights
+from .layers.product import MAT_MUL
 from .op import Family, LayerSpec, Op
 from .op_spec import OpSpec, Role
 from .op_table import OpTable, layer_of
@@ -50,6 +60,9 @@ def _read_unlisted(op: Op, model: ir.Model) -> None:
 
 def _read_layer(op: Op, layer: LayerSpec, float_ops: Container[str]) -> None:
     weights, row = layer.find(op), layer.row
+    if layer is MAT_MUL and all(map(_is_activation, op.node.inputs)):
+        op.multiplies_activations, op.data = True, [*op.data, *weights.values()]
+        return
     op.limit = unusable_weights(list(weights.values()))
     if op.limit:
         return
@@ -59,6 +72,11 @@ def _read_layer(op: Op, layer: LayerSpec, float_ops: Container[str]) -> None:
     op.limit = layer.read(op)
     if not op.limit and layer.family is Family.PRODUCT and row.bias is None:
         _absorb_bias(op, float_ops)
+
+
+def _is_activation(value: ir.Value | None) -> bool:
+    is_float = value is not None and value.dtype == ir.DataType.FLOAT
+    return is_float and not is_constant(value) and not is_dequantized(value)
 
 
 def _absorb_bias(op: Op, float_ops: Container[str]) -> None:

@@ -17,6 +17,9 @@ _IMMUTABLE = (
     *("Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 )
 
+# The runtime has no integer kernel of this name, and so never quantizes one by itself.
+HARD_SIGMOID = OpSpec("HardSigmoid", Role.RESCALING, kernel="QLinearAdd", output_range=(0, 1))
+
 # The ops without weights.
 OP_TABLE = (
     *(OpSpec(op_type, Role.IMMUTABLE, kernel=op_type) for op_type in _IMMUTABLE),
@@ -30,6 +33,7 @@ OP_TABLE = (
     OpSpec("AveragePool", Role.RESCALING, kernel="QLinearAveragePool"),
     OpSpec("GlobalAveragePool", Role.RESCALING, kernel="QLinearGlobalAveragePool"),
     OpSpec("Sigmoid", Role.RESCALING, kernel="QLinearSigmoid"),
+    HARD_SIGMOID,
     OpSpec("LeakyRelu", Role.RESCALING, kernel="QLinearLeakyRelu"),
     # This kernel rounds 1 / scale to a whole number, so the step is fixed at 1 / 256.
     OpSpec("Softmax", Role.RESCALING, kernel="QLinearSoftmax", output_range=(0, 255 / 256)),

@@ -1,12 +1,13 @@
 """Every pass, in running order. An old version keeps its row, for the plans that name it."""
 
 from ..core.errors import ConfigError
-from .channel_groups import EQUALIZE
+from .channel_groups import EQUALIZE, EQUALIZE_1
 from .imported_scales import IMPORT_SCALES
 from .interface import DETACH_DEFAULTS, INFER_OUTPUT_SHAPES
 from .prepare import PREPARE
 from .rewrite import REWRITE
 from .sequence_padding import ZERO_PADDING
+from .speed import SPEED_PASSES
 from .step import Pass, Step
 
 PASSES: list[Pass] = [
@@ -16,6 +17,8 @@ PASSES: list[Pass] = [
     ZERO_PADDING,
     INFER_OUTPUT_SHAPES,
     IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
+    *(each.row for each in SPEED_PASSES),
+    EQUALIZE_1,
     EQUALIZE,
 ]
 

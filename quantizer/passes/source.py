@@ -2,19 +2,15 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.errors import QuantizerError
-from ..core.graphs import Feed, name_of
+from ..core.graphs import Feed
 from ..core.loading import ModelSource, fingerprint, load_model, model_size
 from ..core.op_ids import SourceOp, tag_ops
-from ..judge.equality import Equality
-from ..judge.scoring import Call, score
-from ..runtime.draws import with_fixed_draws
-from ..runtime.drivers import Outputs, Stream
-from ..runtime.sessions import core_count, open_session, session_options
+from .checker import Checker
 from .interface import defaults_step
 from .pass_table import current_passes, pass_of
 from .prepare import PREPARE
@@ -63,8 +59,8 @@ def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
 
 def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
     """Take a prepared model through the passes that come before calibration."""
-    checker = _Checker(source, config, feeds)
-    for each in (each for each in current_passes() if each.keep != "if_better"):
+    checker = Checker(source.model, config, feeds)
+    for each in (each for each in current_passes() if each.keep in ("always", "if_equal")):
         while True:
             tried = [step for step in source.steps if step.name == each.name]
             args = each.find(source.model, config, tried)
@@ -72,35 +68,13 @@ def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -
                 break
             step = Step(each.name, each.version, args)
             always = each.keep == "always"
-            source = apply_steps(source, [step]) if always else checker.attempt(source, step)
+            source = apply_steps(source, [step]) if always else _attempt(source, step, checker)
     warn_of_refused_rules(source.steps, config)
     return source
 
 
-class _Checker:
-    """Compares with the model before all steps, so that small differences cannot add up."""
-
-    def __init__(self, source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> None:
-        self._original, self._feeds = source.model, feeds
-        self._libraries = config.custom_op_libraries
-        self._wanted: list[Outputs] = []
-
-    def attempt(self, source: Source, step: Step) -> Source:
-        """With the step applied if the outputs stay the same, and else with it refused."""
-        if not self._feeds:
-            refusal = "there is no warm-up data to check it on"
-            return apply_steps(source, [replace(step, refusal=refusal)])
-        self._wanted = self._wanted or self._outputs(self._original)
-        try:
-            candidate, equality = apply_steps(source, [step]), Equality()
-            got = self._outputs(candidate.model)
-            score([equality], zip(map(Call, self._feeds), self._wanted, got, strict=True))
-            refusal = equality.difference
-        except QuantizerError as error:
-            refusal = f"the changed model fails: {error.__cause__ or error}"
-        return apply_steps(source, [replace(step, refusal=refusal)]) if refusal else candidate
-
-    def _outputs(self, model: ir.Model) -> list[Outputs]:
-        options = session_options(threads=core_count(), optimize=False, libraries=self._libraries)
-        driver = Stream([name_of(value) for value in model.graph.outputs])
-        return list(driver.run(open_session(with_fixed_draws(model), options), self._feeds))
+def _attempt(source: Source, step: Step, checker: Checker) -> Source:
+    """With the step applied if the outputs stay the same, and else with it refused."""
+    candidate = cache(lambda: apply_steps(source, [step]))
+    refusal = checker.refusal(lambda: candidate().model)
+    return apply_steps(source, [replace(step, refusal=refusal)]) if refusal else candidate()

@@ -34,12 +34,12 @@ class Pass:
 
     `find` gives the arguments of the pass's next step, after those `tried`, or None. `keep` says
     when a step stays: "if_equal" if the first feeds give the same outputs; a pass that is kept
-    "if_better" is left to tuning.
+    "if_faster" or "if_better" is left to tuning.
     """
 
     name: str
     version: int
-    keep: Literal["always", "if_equal", "if_better"]
+    keep: Literal["always", "if_equal", "if_faster", "if_better"]
     apply: Callable[[ir.Model, Step], object]
     find: Finder = once
 

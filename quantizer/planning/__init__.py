@@ -1,13 +1,14 @@
 """From a prepared model, the config and histograms to a plan. Changes no graph."""
 
 from .activation_scales import Ranges
-from .planner import first_forms, needs_data, plan_layer, plan_model, tensors_to_observe
+from .planner import first_form, first_forms, needs_data, plan_layer, plan_model, tensors_to_observe
 from .problem import Problem, opener_for, pose_problem
 from .tied_tables import share_grid
 
 __all__ = [
     "Problem",
     "Ranges",
+    "first_form",
     "first_forms",
     "needs_data",
     "opener_for",

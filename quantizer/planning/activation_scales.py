@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import onnx_ir as ir
@@ -14,6 +14,7 @@ from ..core.graphs import constant_of, is_constant, name_of, sole_consumer
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
+from .gates import felt_range
 from .island import Island
 from .problem import Problem
 
@@ -44,6 +45,12 @@ class Ranges:
         """The same ranges, with `algo` wherever the user set no rule."""
         other = copy(self)
         other.preferred = algo
+        return other
+
+    def extended(self, histograms: Mapping[str, Histogram]) -> "Ranges":
+        """With histograms for further tensors."""
+        other = Ranges({**histograms, **self.histograms}, self._percentile)
+        other._found = dict(self._found)
         return other
 
     def width(self, tensor: str) -> float:
@@ -102,7 +109,11 @@ def choose_scales(
             known[head] = activation_params(*first.op.spec.output_range, origin="fixed")
         elif head in ranges.histograms:
             algo = best.algo if best.rank is _Rank.USER else ranges.preferred or best.algo
-            known[head] = activation_params(*ranges.of(head, algo))
+            low, high = ranges.of(head, algo)
+            if best.rank is not _Rank.USER and head not in groups:
+                floor, ceiling = felt_range(tensors[head])
+                low, high = max(low, floor), min(high, ceiling)
+            known[head] = activation_params(low, high)
             observed[group] = head
     for name, value in tensors.items():
         constant = constant_of(value)
@@ -110,6 +121,25 @@ def choose_scales(
             known[name] = activation_params(constant.min(initial=0), constant.max(initial=0))
     sources = {n: observed[groups.get(n, n)] for n in tensors if groups.get(n, n) in observed}
     return propagate(known, links, joins), sources
+
+
+def share_concat_grids(
+    problem: Problem, island: Island, scales: Mapping[str, QuantParams]
+) -> dict[str, QuantParams]:
+    """What only a Concat reads is written on the Concat's grid: rounded once, and then copied."""
+    shared = dict(scales)
+    for op in reversed(island.ops.values()):
+        for value in op.data if op.op_type == "Concat" else ():
+            maker = value.producer()
+            writer = None if maker is None else island.ops.get(name_of(maker))
+            if writer is None or sole_consumer(value) is not op.node:
+                continue
+            is_ours = not any(problem.wishes[each.name].pinned for each in (op, writer))
+            has_own_grid = writer.role in (Role.LAYER, Role.RESCALING) and writer.grid is None
+            if is_ours and has_own_grid and scales[name_of(value)].origin != "fixed":
+                grid = shared[name_of(op.outputs[0])]
+                shared[name_of(value)] = replace(grid, origin="propagated")
+    return shared
 
 
 def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:

@@ -11,7 +11,7 @@ from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
-from .activation_scales import Ranges, choose_scales, past_clamps
+from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_grids
 from .island import Island, find_island
 from .objections import find_objections
 from .problem import Problem
@@ -21,15 +21,17 @@ from .weight_scales import choose_weight_scales
 
 def first_forms(problem: Problem) -> dict[str, OpPlan]:
     """For each layer, what the rules alone say."""
-    layers = {}
-    for op in problem.layers:
-        wish, form, reason = problem.wishes[op.name], op.forms[0], op.limit
-        if wish.form is not None:
-            form, reason = wish.form, wish.reason
-        elif why := spec_of(op, form).needs_tuning:
-            form, reason = Form.STORAGE, why
-        layers[op.name] = plan_layer(problem, op, form, reason or "its fastest form, by the rules")
-    return layers
+    return {op.name: plan_layer(problem, op, *first_form(problem, op)) for op in problem.choosers}
+
+
+def first_form(problem: Problem, op: Op) -> tuple[Form, str]:
+    """With the reason."""
+    wish = problem.wishes[op.name]
+    if wish.form is not None:
+        return wish.form, wish.reason
+    if why := spec_of(op, op.forms[0]).needs_tuning:
+        return Form.STORAGE if op.weights else Form.FLOAT, why
+    return op.forms[0], op.limit or "its fastest form, by the rules"
 
 
 def plan_layer(problem: Problem, op: Op, form: Form, reason: str) -> OpPlan:
@@ -99,14 +101,15 @@ def plan_model(
                 layers[name] = plan_layer(problem, op, form, objection.reason)
             else:
                 refused[name] = objection.reason
+    scales = share_concat_grids(problem, island, scales)
     decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
-    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.layers}
+    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.choosers}
     for table, product in problem.tied_tables.items():
         decided[table] = share_grid(problem.ops[table], decided[table], decided[product])
     ops = []
     for name, op in problem.ops.items():
         decision = decided.get(name) or _weightless(problem, op, island)
-        if decision.weights and spec_of(op, decision.form).batch_dependent:
+        if name in layers and spec_of(op, decision.form).batch_dependent:
             reason = f"{decision.reason}; its scale depends on the whole batch"
             decision = replace(decision, reason=reason, batch_dependent=True)
         ops.append(replace(decision, writes_codes=name in island.writers))

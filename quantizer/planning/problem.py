@@ -53,6 +53,11 @@ class Problem:
     def layers(self) -> list[Op]:
         return [op for op in self.ops.values() if op.role is Role.LAYER]
 
+    @property
+    def choosers(self) -> list[Op]:
+        """The ops whose forms are chosen. Those of the others follow."""
+        return [op for op in self.ops.values() if op.weights or op.multiplies_activations]
+
     @cached_property
     def tied_tables(self) -> dict[str, str]:
         """The product whose grid each Gather takes, unless the user chose one for its table."""
@@ -77,7 +82,7 @@ class Problem:
 
     def judge(self, sample: Sample) -> Judge:
         """Of any version of this model, on the target's runtime."""
-        layers, outputs = {op.name for op in self.layers}, self.config.outputs
+        layers, outputs = {op.name for op in self.choosers}, self.config.outputs
         return Judge(self.model, self.opener, layers, outputs, self.evidence, sample)
 
     def observer(self, tensors: Sequence[str], masked: bool = True) -> Observer:

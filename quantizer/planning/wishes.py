@@ -123,10 +123,11 @@ def _wish(
         )
     # A clamp is part of the grid of the op before it, rather than an op to enable.
     enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
-    if op.spec is not None and op.role not in (None, Role.CLAMP) and not enabled:
+    if (op.role not in (None, Role.CLAMP) or op.multiplies_activations) and op.spec and not enabled:
         return Wish(algos, Form.FLOAT, f"{op.op_type} is not in enabled_op_types")
     # A static op may still get an activation's scale by propagation.
-    needed = [*op.weights, *(ruled if op.weights and Form.STATIC not in op.forms else ())]
+    chooses = op.weights or op.multiplies_activations
+    needed = [*op.weights, *(ruled if chooses and Form.STATIC not in op.forms else ())]
     for connection in needed:
         if algos.get(connection) is ScaleAlgo.NONE:
             return Wish(algos, Form.FLOAT, f"the rule for its {connection} is NONE")

@@ -9,10 +9,11 @@ from ..core.op_ids import positions
 from ..data.sample import Sample
 from ..judge.fidelity import Fidelity
 from ..judge.judging import Judge
+from ..ops.op_table import LAYERS
 from ..plan import Plan
 from ..planning import Problem
 from ..runtime.clock import Timing
-from ..tuning import blame
+from ..tuning import Seen, blame
 
 _BLAMING_FEEDS = 4
 
@@ -40,6 +41,8 @@ class Findings:
     scores: tuple[float, float] | None = None
     skipped_repairs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    float_speedup: float | None = None  # of the float model after the passes
+    plans_seen: tuple[Seen, ...] = ()
 
     @cached_property
     def noise_by_op(self) -> dict[str, float]:
@@ -54,5 +57,9 @@ class Findings:
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""
         ids = positions(self.problem.ops[name].node)
-        own_names = [self.problem.source.ops[position].name for position in ids]
-        return name if name in own_names or not ids else ids[0]
+        own = [self.problem.source.ops[position] for position in ids]
+        if not own or any(op.name == name for op in own):
+            return name
+        # Of the ops that were folded into a layer, the layer's own.
+        layers = [layer.row.op_type for layer in LAYERS]
+        return next((op for op in own if op.op_type in layers), own[0]).position

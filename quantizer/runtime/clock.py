@@ -43,13 +43,18 @@ class Timing:
 
 
 class Clock:
-    """Times models on a few calls of each kind."""
+    """Times models on a few calls of each kind. It keeps the last two sessions, for reuse."""
 
     def __init__(self, open_model: Opener, calls: Sample, threads: int) -> None:
         self._open, self._calls, self._threads = open_model, calls, threads
+        self._sessions: dict[ir.Model, Session] = {}
 
     def time(self, baseline: ir.Model, other: ir.Model) -> Timing:
-        sessions = [self._open(model, self._threads) for model in (baseline, other)]
+        self._sessions = {m: s for m, s in self._sessions.items() if m in (baseline, other)}
+        for model in (baseline, other):
+            if model not in self._sessions:
+                self._sessions[model] = self._open(model, self._threads)
+        sessions = [self._sessions[baseline], self._sessions[other]]
         return time_in_turn(sessions, self._calls, self._threads, _SECONDS)
 
 
@@ -58,7 +63,7 @@ def time_in_turn(
 ) -> Timing:
     """Goes on for longer while the answer is unclear."""
     # On one thread, the runtime works in ours, whose CPU time leaves out other processes.
-    clock = thread_time if threads == 1 and _has_fine_cpu_clock() else None
+    clock = thread_time if threads == 1 and has_fine_cpu_clock() else None
     for session in sessions:
         for feed in (calls.feeds[0], *calls.feeds):  # the first runs plan the memory
             run(session, feed)
@@ -115,7 +120,7 @@ def _latency(by_feed: Sequence[Sequence[float]], weights: Sequence[float]) -> La
 
 
 @cache
-def _has_fine_cpu_clock() -> bool:
+def has_fine_cpu_clock() -> bool:
     """On Windows and in some sandboxes, it moves only every 10 ms or so."""
     start = now = thread_time()
     while now == start:

@@ -2,7 +2,17 @@
 
 from .equalization import equalize
 from .repairs import repairs_of
-from .search import Tuned, tune
+from .search import Seen, Tuned, tune
 from .sensitivity import blame
+from .speed_passes import apply_sure_passes, try_speed_passes
 
-__all__ = ["Tuned", "blame", "equalize", "repairs_of", "tune"]
+__all__ = [
+    "Seen",
+    "Tuned",
+    "apply_sure_passes",
+    "blame",
+    "equalize",
+    "repairs_of",
+    "try_speed_passes",
+    "tune",
+]

@@ -16,17 +16,20 @@ from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
 from ..data.sample import Sample, spread
 from ..forms import emit
-from ..judge.fidelity import Fidelity
 from ..judge.judging import Judge
-from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups
+from ..judge.sqnr import to_decibels
+from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups, is_capped
 from ..passes.source import apply_steps
 from ..passes.step import Step
+from ..plan import OpPlan
 from ..planning import Problem, Ranges, first_forms, plan_model, pose_problem, tensors_to_observe
 from ..runtime.sessions import core_count
 
 logger = logging.getLogger(__name__)
 
 _FEEDS, _JUDGED_FEEDS = 32, 16
+_ROOM_UNDER_A_CAP = 1.5  # for values above those that were seen
+_MENDED = 0.7  # of the weights' noise, by rounding with feedback, which is too slow to do twice
 # Half-way, since the readers' weights get as uneven as the channels get even.
 _STRENGTH = 0.5
 _QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may not stay so
@@ -57,7 +60,7 @@ def equalize(
     peaks = _channel_peaks(problem, tensors, spread(feeds, _FEEDS))
     widest = {name: np.max([peaks[tensor] for tensor in observed[name]], axis=0) for name in groups}
     factors = {
-        name: _factors(peak)
+        name: _factors(peak, _headroom(problem, groups[name]))
         for name, peak in widest.items()
         if np.isfinite(peak).all() and peak.any()
     }
@@ -74,22 +77,35 @@ def equalize(
         sample.spread(_JUDGED_FEEDS),
     )
     before, after = (
-        _fidelity(*pair, judge, judged) for pair in ((problem, ranges), (equalized, new_ranges))
+        _noise(*pair, judge, judged) for pair in ((problem, ranges), (equalized, new_ranges))
     )
-    logger.debug("equalization takes %.1f dB to %.1f dB", before.sqnr_db, after.sqnr_db)
-    if after.noise < before.noise:
+    change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
+    logger.debug("equalization: %s", change)
+    if after < before:
         return equalized, new_ranges
-    refusal = f"it takes the outputs from {before.sqnr_db:.1f} to {after.sqnr_db:.1f} dB"
-    return _after(problem, replace(step, arrays={}, refusal=refusal)), ranges
+    return _after(problem, replace(step, arrays={}, refusal=change)), ranges
 
 
 def _after(problem: Problem, step: Step) -> Problem:
     return pose_problem(apply_steps(problem.source, [step]), problem.config, problem.evidence)
 
 
-def _fidelity(problem: Problem, ranges: Ranges, judge: Judge, sample: Sample) -> Fidelity:
-    plan = plan_model(problem, ranges.preferring(ScaleAlgo.MSE), first_forms(problem))
-    return judge.fidelity(judge.session(emit(problem.model, plan)), sample)
+def _noise(problem: Problem, ranges: Ranges, judge: Judge, sample: Sample) -> float:
+    """Of the rules' plan, once its weights are rounded with feedback."""
+    layers = first_forms(problem)
+    stored = {
+        name: replace(layer, form=Form.STORAGE) if _is_plain(layer) else layer
+        for name, layer in layers.items()
+    }
+    plans = (plan_model(problem, ranges.preferring(ScaleAlgo.MSE), x) for x in (layers, stored))
+    whole, of_weights = (
+        judge.fidelity(judge.session(emit(problem.model, plan)), sample).noise for plan in plans
+    )
+    return whole - _MENDED * min(of_weights, whole)
+
+
+def _is_plain(layer: OpPlan) -> bool:
+    return bool(layer.weights) and all(grid.dtype == "int8" for grid in layer.weights.values())
 
 
 def _is_free(problem: Problem, group: ChannelGroup) -> bool:
@@ -116,5 +132,11 @@ def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) 
     return {name: np.max([each[name] for each in found], axis=0) for name in tensors}
 
 
-def _factors(peaks: Array) -> Array:
-    return np.asarray(np.maximum(peaks / peaks.max(), _QUIETEST) ** _STRENGTH, np.float32)
+def _headroom(problem: Problem, group: ChannelGroup) -> float:
+    makers = (problem.ops[name_of(node)] for v in group.tensors if (node := v.producer()))
+    return _ROOM_UNDER_A_CAP if any(map(is_capped, makers)) else 1
+
+
+def _factors(peaks: Array, headroom: float) -> Array:
+    shares = np.clip(headroom * peaks / peaks.max(), _QUIETEST, 1)
+    return np.asarray(shares**_STRENGTH, np.float32)

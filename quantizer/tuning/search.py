@@ -1,52 +1,53 @@
-"""The search: which form each unit takes.
-
-Every option has a cost: its share of the run time, plus a price for its share of the file, plus a
-price for the noise that it adds. Noise powers roughly add, so each unit can take its cheapest
-option alone. If the result is not good enough, the price of noise goes up.
-"""
+"""The search: it tries the cheapest choice, and makes noise dearer until that is good enough."""
 
 import logging
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ..core.choices import Form, ScaleAlgo
+from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.errors import ConfigError
-from ..core.graphs import weight_bytes
 from ..data.sample import Sample
 from ..forms import emit
 from ..judge.fidelity import Fidelity
 from ..judge.judging import Judge
 from ..judge.scorers import SessionMetric
-from ..judge.sqnr import to_decibels
 from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
-from .costs import measure_work, weightless_time
-from .families import Choice, find_slow_families
+from .choosing import Choice, Chooser, noise_of
+from .costs import BORDER
 from .layer_inputs import sample_inputs
+from .option_times import time_options
 from .repairs import CORRECTED, ROUNDED, SMOOTHED, Repairer, repairs_of
 from .sensitivity import measure_options
-from .units import Lister, Option, Unit
+from .units import Lister
+from .work import measure_work
 
 logger = logging.getLogger(__name__)
 
-# Halving the noise is worth 14% of the run time, so a model that is noisy in any form does not pay
-# dearly for a decibel. Past 33 dB it is worth less and less.
-_NOISE_WORTH, _QUIET = 0.2, 5e-4
-_FIRST_PRICES = (400, 280, 200, 140, 100, 70, 50)
-_SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
+# As multiples of the fair price.
 _DEARER = (*(1.5**n for n in range(24)), 1e12)
+_CHEAPER = (1e-4, *(2.0**n for n in range(-6, 0)))  # where a threshold alone says what is enough
+_FOR_ACCURACY = 16
 _WORTH_TRYING = 0.7  # of the last trial's expected noise
-_CHEAPER = (1e-4, 1 / 64, 1 / 16, 1 / 4)  # for a user whose own metric says how much noise is fine
-_MARGIN_DB = 3  # data that the search has not seen usually fares worse
+_MARGIN_DB = 2  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
-_NODE_BYTES = 150
+_NO_SLOWER = 0.98  # than the float model after the speed passes
+
+
+class Seen(NamedTuple):
+    """A plan that the search judged. Its speed over float follows from its ops' times."""
+
+    speedup: float
+    sqnr_db: float
+    chosen: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Tuned:
     timing: Timing | None = None
     scores: tuple[float, float] | None = None
     skipped: tuple[str, ...] = ()
+    seen: tuple[Seen, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class _Trial:
     plan: Plan
     model: ir.Model
     fidelity: Fidelity
+    number: int
 
 
 def tune(
@@ -74,10 +77,23 @@ def tune(
     judge: Judge,
     sample: Sample,
     timed: Sample,
-    baseline: ir.Model,
+    baseline: ir.Model | None,
+    float_speedup: float,
 ) -> Tuned:
-    """It searches on `sample`, and times the calls of `timed` against `baseline`."""
-    return _Search(problem, ranges, judge, sample, timed).run(baseline)
+    """It searches on `sample`, and times the calls of `timed` against `baseline`, if there is one.
+
+    `float_speedup` is what the speed passes gain without any quantization.
+    """
+    search = _Search(problem, ranges, judge, sample, timed)
+    clock = Clock(judge.open, timed, problem.config.threads)
+    while True:
+        trial, scores = search.climb()
+        timing = None if baseline is None else clock.time(baseline, trial.model)
+        is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
+        if timing is None or not is_free or timing.speedup >= max(_NO_SLOWER * float_speedup, 1):
+            skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
+            return Tuned(trial.plan, trial.model, timing, scores, skipped, seen)
+        search.chooser.integers = False
 
 
 class _Search:
@@ -93,60 +109,33 @@ class _Search:
         work = measure_work(problem, feeds, timed)
         seen = sample_inputs(problem, feeds.feeds)
         self.repair = Repairer(problem, seen)
-        self.units = Lister(problem, by_rules, work, seen).units()
-        rest = weightless_time(problem, work) + 1
-        self.best_time = rest + sum(min(o.time for o in unit.options) for unit in self.units)
-        self.float_time = rest + sum(unit.options[-1].time for unit in self.units)
-        self.float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
-        self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / self.float_time), _FEWEST_FEEDS))
-        measure_options(problem, by_rules, self.units, self.repair, judge, feeds, self.float_time)
-        self.slow: set[str] = set()  # families whose integer forms lost when they were timed
+        units = Lister(problem, by_rules, work, seen).units()
+        border = time_options(problem, units, work) if problem.config.timing else BORDER
+        self.chooser = Chooser(problem, units, work, border)
+        float_time = self.chooser.float_time
+        self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
+        measure_options(problem, by_rules, units, self.repair, judge, feeds, float_time)
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help
-        self.timed = timed
-        self.price = self._first_price()
+        self.fair_price = self.price = self.chooser.fair_price()
+        self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
 
-    def _first_price(self) -> float:
-        """The price whose choice is best when noise counts by its logarithm."""
+    def _prices(self) -> Sequence[float]:
+        prefer = self.problem.config.prefer
+        if prefer is Prefer.ACCURACY:
+            return [self.fair_price * _FOR_ACCURACY * factor for factor in _DEARER]
+        cheaper = _CHEAPER if self.metric or prefer is Prefer.SPEED else ()
+        return [self.fair_price * factor for factor in (*cheaper, *_DEARER)]
 
-        def total(price: float) -> float:
-            options = self._choose(price, self.slow).values()
-            noise = sum(option.noise for option in options)
-            return sum(map(self._cost, options)) + _NOISE_WORTH * math.log(noise + _QUIET)
-
-        return min(_FIRST_PRICES, key=total)
-
-    def run(self, baseline: ir.Model) -> Tuned:
-        config = self.problem.config
-        prices = [self.price * f for f in (*(_CHEAPER if self.metric else ()), *_DEARER)]
-        clock = Clock(self.judge.open, self.timed, config.threads) if config.timing else None
-        if clock is not None:
-
-            def draft(slow: set[str]) -> tuple[Choice, Callable[[], ir.Model]]:
-                choice = self._choose(prices[0], slow)
-                return choice, lambda: emit(
-                    self.problem.model, self._plan(choice, {ROUNDED, CORRECTED})
-                )
-
-            self.slow = find_slow_families(clock, self.problem.model, draft)
-        while True:
-            trial, scores = self._climb(prices)
-            timing = clock.time(baseline, trial.model) if clock else None
-            integer = {
-                u.family for u, o in trial.choice.items() if o.form.is_integer and not u.settled
-            }
-            if timing is None or timing.speedup >= 1 or not integer:
-                return Tuned(trial.plan, trial.model, timing, scores, tuple(sorted(self.skipped)))
-            self.slow |= integer
-
-    def _climb(self, prices: Sequence[float]) -> tuple[_Trial, tuple[float, float] | None]:
+    def climb(self) -> tuple[_Trial, tuple[float, float] | None]:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
-        best, last_noise = None, math.inf
+        best, last_noise, prices = None, math.inf, self._prices()
         for price in prices:
-            choice = self._choose(price, self.slow)
-            noise = sum(option.noise for option in choice.values())
+            choice = self.chooser.choose(price)
+            noise = noise_of(choice)
             if best is not None and noise >= _WORTH_TRYING * last_noise and price != prices[-1]:
                 continue
+            self.price = price
             trial, last_noise = self._try(choice), noise
             if best is None:
                 trial = self._try_without_repairs(self._try_range_algos(trial))
@@ -164,33 +153,30 @@ class _Search:
         assert best is not None
         return best, (self.float_score, self._score(best.model)) if self.metric else None
 
+    def plans_seen(self, chosen: _Trial, timing: Timing | None) -> tuple[Seen, ...]:
+        """With a timing, the speeds are scaled so that the chosen plan has its measured one."""
+        own_time = self._seen[chosen.number][0]
+        unit = self.chooser.float_time if timing is None else timing.speedup * own_time
+        return tuple(
+            Seen(unit / time, decibels, number == chosen.number)
+            for number, (time, decibels) in enumerate(self._seen)
+        )
+
     def _score(self, model: ir.Model) -> float:
         """By the user's metric, if there is one."""
         threads = self.problem.config.threads
         return self.metric.of(self.judge.open(model, threads)) if self.metric else 0.0
 
-    def _cost(self, option: Option) -> float:
-        return option.time / self.best_time + _SIZE_PRICE * option.size / self.float_size
-
     def _total_cost(self, trial: _Trial) -> float:
-        return sum(map(self._cost, trial.choice.values())) + self.price * trial.fidelity.noise
-
-    def _open_options(self, unit: Unit, slow: set[str]) -> list[Option]:
-        barred = unit.family in slow and not unit.settled
-        return [option for option in unit.options if not (barred and option.form.is_integer)]
-
-    def _choose(self, price: float, slow: set[str]) -> Choice:
-        return {
-            unit: min(self._open_options(unit, slow), key=lambda o: self._cost(o) + price * o.noise)
-            for unit in self.units
-        }
+        return self.chooser.cost(trial.choice) + self.fair_price * trial.fidelity.noise
 
     def _try(self, choice: Choice, *without: str) -> _Trial:
         plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.problem.model, plan)
-        return _Trial(
-            choice, plan, model, self.judge.fidelity(self.judge.session(model), self.feeds)
-        )
+        fidelity = self.judge.fidelity(self.judge.session(model), self.feeds)
+        time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
+        self._seen.append((time, fidelity.sqnr_db))
+        return _Trial(choice, plan, model, fidelity, len(self._seen) - 1)
 
     def _try_without_repairs(self, trial: _Trial) -> _Trial:
         """Each repair stays only if the outputs are worse without it."""
@@ -242,27 +228,9 @@ class _Search:
         layers = {
             layer.name: replace(self.repair(layer, skipped), reason=reason)
             for unit, option in choice.items()
-            for reason in [self._reason(unit, option)]
+            for reason in [self.chooser.reason(unit, option, self.price)]
             for layer in (
                 option.unsmoothed() if SMOOTHED in skipped and option.unsmoothed else option.layers
             )
         }
         return plan_model(self.problem, self.ranges, layers, glue=self.glue)
-
-    def _reason(self, unit: Unit, chosen: Option) -> str:
-        if unit.settled:
-            return unit.settled
-        cheapest = min(self._open_options(unit, self.slow), key=self._cost)
-        if chosen is not cheapest:
-            rival = unit.options[-2] if chosen.form is Form.FLOAT else cheapest
-            decibels = to_decibels(rival.noise)
-            return f"as {rival.form}, it alone would hold the outputs to {decibels:.0f} dB"
-        if chosen.form.is_integer:
-            return unit.limit or "its fastest form keeps the outputs right"
-        if chosen.form is Form.FLOAT:
-            return "its weight is too small to gain from INT8"
-        if not any(option.form.is_integer for option in unit.options):
-            return unit.limit
-        if unit.family in self.slow:
-            return f"timed on this model, integer {unit.family} ops are no faster"
-        return "it is too small for integer arithmetic to be faster"

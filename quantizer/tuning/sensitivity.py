@@ -74,7 +74,8 @@ def measure_options(
     for unit in units:
         for option in _quantized(unit):
             if option not in measured:
-                known = _roughest(unit)
+                same = (o for o in unit.options if o in measured and o.form is option.form)
+                known = next(same, None) or _roughest(unit)
                 option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
 
 
@@ -95,7 +96,7 @@ def _quantized(unit: Unit) -> list[Option]:
 
 def _roughest(unit: Unit) -> Option:
     """The likeliest of the rough forms: errors of the others scale from it the least."""
-    options = _quantized(unit)
+    options = [option for option in _quantized(unit) if not option.derived] or _quantized(unit)
     return next((option for option in options if option.form is Form.DYNAMIC), options[0])
 
 
@@ -104,14 +105,16 @@ def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
     for number, part in enumerate(parts):
         for unit in part:
             for option in _quantized(unit):
-                if every_form or option.local_error is None or option is _roughest(unit):
+                is_wanted = every_form and not option.derived
+                if is_wanted or option.local_error is None or option is _roughest(unit):
                     groups.setdefault((number, option.form), []).append(option)
     return list(groups.values())
 
 
 def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str, float]:
     """The noise that each quantized layer of a finished plan adds by itself, by op name."""
-    layers = [layer for layer in plan.ops if layer.weights]
+    choosers = {op.name for op in problem.choosers}
+    layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
     noises = zip(probes, _measure(problem, plan, probes, judge, feeds), strict=True)
     return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}

@@ -9,17 +9,20 @@ import numpy as np
 
 from ..core.choices import Form
 from ..core.graphs import Array, name_of
-from ..forms import can_saturate, layer_weight, spec_of
+from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
 from ..planning import Problem, plan_layer
 from ..propagation import recurrent_params, weight_params
-from .costs import Work, layer_time
+from .costs import layer_time
 from .layer_inputs import LayerInput, Slot
 from .local_error import Product, conv_error, product_error, sample_product, smoothed_inputs
 from .smoothing import choose_smoothing
+from .work import Work
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
+
+_ROUGHEST_UNSMOOTHED = 4  # times the error; a wider gap is not estimated well
 
 
 @dataclass(eq=False)
@@ -31,6 +34,7 @@ class Option:
     size: float
     local_error: float | None = None
     noise: float = 0.0
+    derived: bool = False  # its noise is not measured, but follows from its local error
     unsmoothed: Callable[[], list[OpPlan]] | None = None  # the same form without that repair
 
     @property
@@ -48,10 +52,8 @@ class Unit:
     limit: str = ""  # why it has no faster option
 
     @property
-    def family(self) -> str:
-        op = self.ops[0]
-        kind = "MatMul" if op.family is Family.PRODUCT else op.op_type
-        return f"depthwise {kind}" if op.is_depthwise else kind
+    def smooths_for_free(self) -> bool:
+        return folds_into_norm(self.ops)
 
 
 class Lister:
@@ -70,9 +72,18 @@ class Lister:
 
     def units(self) -> list[Unit]:
         units, siblings = [], defaultdict(list)
-        for op in self._problem.layers:
+        for op in self._problem.choosers:
             wish, ruled = self._problem.wishes[op.name], self._ruled[op.name]
-            if wish.form or ruled.form is Form.FLOAT or (wish.pinned and ruled.form is Form.STATIC):
+            if (
+                op.multiplies_activations
+                and not (wish.form or wish.algos)
+                and op.name in self._work
+            ):
+                options = [self._plain(op, form) for form in op.forms]
+                units.append(Unit([op], options, limit=op.limit))
+            elif (
+                wish.form or ruled.form is Form.FLOAT or (wish.pinned and ruled.form is Form.STATIC)
+            ):
                 reason = (
                     "your rule or scale asks for it"
                     if ruled.form.is_integer and not wish.form
@@ -145,6 +156,11 @@ class Lister:
             if smoothing is not None:
                 option.unsmoothed = partial(self._product_layers, ops, product, form, None)
             options.append(option)
+            if option.unsmoothed and not folds_into_norm(ops):  # which saves a pass over the input
+                error = product_error(product, spec, None)
+                if error < _ROUGHEST_UNSMOOTHED * option.local_error:
+                    plain = self._option(ops, option.unsmoothed())
+                    options.append(replace(plain, local_error=error, derived=True))
         return options
 
     def _product_layers(
@@ -165,7 +181,7 @@ class Lister:
     def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:
         time = size = 0.0
         for op, layer in zip(ops, layers, strict=True):
-            time += layer_time(op, layer, self._work.get(op.name, Work()), self._integer_sides(op))
+            time += layer_time(op, layer, self._work.get(op.name, Work()))
             for connection, value in op.weights.items():
                 count, params = op.weight(connection).size, layer.weights.get(connection)
                 stored = (
@@ -173,9 +189,3 @@ class Lister:
                 )
                 size += stored / len(value.uses())
         return Option(layers, time, size)
-
-    def _integer_sides(self, op: Op) -> tuple[bool, bool]:
-        producer = op.data[0].producer()
-        before = producer is not None and self._ruled[name_of(producer)].writes_codes
-        readers = (self._ruled[name_of(node)] for value in op.outputs for node in value.consumers())
-        return before, any(reader.form is Form.STATIC for reader in readers)

@@ -1,0 +1,93 @@
+"""Softmax(heads(q) @ heads(k)' * scale + mask) @ heads(v)  ->  MultiHeadAttention(q, k, v, mask).
+
+One kernel saves the Transposes, and the passes over the scores.
+"""
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ...core.graphs import MICROSOFT, is_op
+from .site import Edit, Site, scalar_of
+from .speed_pass import SpeedPass
+
+_HEADS_FIRST, _KEYS_TURNED = [0, 2, 1, 3], [0, 2, 3, 1]
+
+
+class _Heads(NamedTuple):
+    """[batch, position, number * size], and the nodes that split it into heads."""
+
+    split: Site
+    turn: Site
+    batch: int | str
+    number: int
+    size: int
+
+
+def _heads(product: Site, index: int, order: list[int]) -> _Heads | None:
+    turn = product.before(index, "Transpose")
+    split = turn.before(0, "Reshape") if turn and turn.ints("perm") == order else None
+    if turn is None or split is None or split.input(0).dtype != ir.DataType.FLOAT:
+        return None
+    before, after = split.dims(split.input(0)) or (), split.dims(split.node.outputs[0]) or ()
+    if len(before) != 3 or len(after) != 4 or before[:2] != after[:2]:
+        return None
+    count, size = after[2:]
+    is_known = isinstance(count, int) and isinstance(size, int)
+    return _Heads(split, turn, before[0], int(count), int(size)) if is_known else None
+
+
+def _scores(site: Site, index: int) -> tuple[list[Site], float] | None:
+    """The product of queries and keys behind an input, any op that scales it, and the factor."""
+    if product := site.before(index, "MatMul"):
+        return [product], 1.0
+    scaling = site.before(index, "Mul", "Div")
+    for at in () if scaling is None else (0, 1) if is_op(scaling.node, "Mul") else (0,):
+        assert scaling is not None
+        product, number = scaling.before(at, "MatMul"), scalar_of(scaling.input(1 - at))
+        if product and number:
+            return [product, scaling], number if is_op(scaling.node, "Mul") else 1 / number
+    return None
+
+
+def _fuse(last: Site) -> Edit | None:
+    is_last = is_op(last.node, "Transpose") and last.ints("perm") == _HEADS_FIRST
+    mixing = last.before(0, "MatMul") if is_last else None
+    softmax = mixing.before(0, "Softmax") if mixing else None
+    if not mixing or not softmax or softmax.node.attributes.get_int("axis", -1) not in (-1, 3):
+        return None
+    masking = softmax.before(0, "Add")
+    at = int(masking is not None and _scores(masking, 0) is None)
+    scores = _scores(masking or softmax, at)
+    if scores is None:
+        return None
+    (product, *scaling), scale = scores
+    q, k = _heads(product, 0, _HEADS_FIRST), _heads(product, 1, _KEYS_TURNED)
+    v = _heads(mixing, 1, _HEADS_FIRST)
+    if not (q and k and v and q[2:] == k[2:] == v[2:]):
+        return None
+    replaced = [*q[:2], *k[:2], *v[:2], product, *scaling, masking, softmax, mixing]
+    nodes = [site.node for site in replaced if site is not None]
+
+    def make() -> None:
+        inputs = [heads.split.input(0) for heads in (q, k, v)]
+        mask = masking and _as_bias(last, masking.input(1 - at), *inputs[:2])
+        extras = [] if mask is None else [None, None, mask]
+        y = last.op("MultiHeadAttention", *inputs, *extras, num_heads=q.number, scale=scale)
+        fused = y.producer()
+        assert fused is not None
+        fused.domain, y.dtype = MICROSOFT, ir.DataType.FLOAT
+        last.replace_by(last.op("Reshape", y, [0, 0, q.number, q.size]), *nodes)
+
+    return Edit([*nodes, last.node], make)
+
+
+def _as_bias(site: Site, mask: ir.Value, queries: ir.Value, keys: ir.Value) -> ir.Value:
+    """The kernel broadcasts a mask over the batch and the heads, but not over positions."""
+    lengths = [site.op("Gather", site.op("Shape", value), [1]) for value in (queries, keys)]
+    return site.op("Expand", mask, site.op("Concat", [1, 1], *lengths, axis=0))
+
+
+FUSE_ATTENTION = SpeedPass(
+    "fuse_attention", 1, "Attention as one kernel", [_fuse], domain=MICROSOFT
+)

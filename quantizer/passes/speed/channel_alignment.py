@@ -1,0 +1,87 @@
+"""Adds channels of zeros between Convs, up to the multiple that their integer kernels need.
+
+Dense Convs write and read them with zero weights. In between they pass only through ops that keep
+channels apart, and finite values finite.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import is_constant, is_op
+from .site import Edit, Site, plain_conv_weight, scalar_of
+from .speed_pass import SpeedPass
+
+_DEPTHWISE_LANES, _DENSE_LANES = 16, 4
+_MOST_GROWTH = 4 / 3
+_UNARY = (
+    *("AveragePool", "Clip", "Elu", "Gelu", "GlobalAveragePool", "GlobalMaxPool", "HardSigmoid"),
+    *("HardSwish", "LeakyRelu", "MaxPool", "Relu", "Sigmoid", "Tanh"),
+)
+_BINARY = ("Add", "Mul", "Sub")
+
+
+def _is_dense(site: Site) -> bool:
+    return plain_conv_weight(site) is not None and site.node.attributes.get_int("group", 1) == 1
+
+
+def _passed_on(site: Site, channels: int) -> list[ir.Value] | None:
+    """The tensors whose channels the node ties together, or None if it mixes them."""
+    node, weight = site.node, plain_conv_weight(site)
+    if len(node.outputs) > 1:
+        return None
+    if weight is not None:
+        is_depthwise = weight.shape[:2] == (node.attributes.get_int("group", 1), 1)
+        return [site.input(0), *node.outputs] if is_depthwise else None
+    if is_op(node, *_UNARY):
+        return [site.input(0), *node.outputs]
+    if not is_op(node, *_BINARY):
+        return None
+    data = [v for v in node.inputs if v is not None and scalar_of(v) is None]
+    shapes = [site.dims(value) or () for value in data]
+    alike = len({len(dims) for dims in shapes}) == 1 and all(d[1:2] == (channels,) for d in shapes)
+    return [*data, *node.outputs] if alike and not any(map(is_constant, data)) else None
+
+
+def _align(first: Site) -> Edit | None:
+    weight = plain_conv_weight(first)
+    if weight is None or not _is_dense(first) or not len(weight) % _DEPTHWISE_LANES:
+        return None
+    channels, tensors = len(weight), [first.node.outputs[0]]
+    writers, readers, between = dict[ir.Node, None](), dict[ir.Node, None](), list[ir.Node]()
+    for value in tensors:
+        maker = value.producer()
+        if maker is None or value.is_graph_output():
+            return None
+        for node in (maker, *value.consumers()):
+            if _is_dense(first.at(node)):
+                (writers if node is maker else readers)[node] = None
+            elif node not in between:
+                tied = _passed_on(first.at(node), channels)
+                if tied is None or value not in tied:
+                    return None
+                between.append(node)
+                tensors += [each for each in dict.fromkeys(tied) if each not in tensors]
+    depthwise = [node for node in between if is_op(node, "Conv")]
+    extra = -channels % (_DEPTHWISE_LANES if depthwise else _DENSE_LANES)
+    if not extra or channels + extra > _MOST_GROWTH * channels:
+        return None
+
+    def make() -> None:
+        for node in (*writers, *depthwise):
+            _grow(first.at(node), 1, 0, extra)
+            _grow(first.at(node), 2, 0, extra)
+        for node in depthwise:
+            node.attributes["group"] = ir.AttrInt64("group", channels + extra)
+        for node in readers:
+            _grow(first.at(node), 1, 1, extra)
+
+    return Edit([*writers, *between, *readers], make)
+
+
+def _grow(conv: Site, index: int, axis: int, extra: int) -> None:
+    if (array := conv.constant_input(index)) is not None:
+        widths = [(0, extra * (each == axis)) for each in range(array.ndim)]
+        conv.set_parameter(index, np.pad(array, widths))
+
+
+ALIGN_CHANNELS = SpeedPass("align_channels", 1, "Channels padded to the kernels' width", [_align])

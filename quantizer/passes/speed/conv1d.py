@@ -1,0 +1,116 @@
+"""Conv(x[n, c, t], w)  ->  Transpose(MatMul(frames[n, t', k c], w)), one product for all frames.
+
+The runtime's own Conv makes a product for each sample, and has no form with run-time scales. It
+cancels the Transposes between two such layers as it loads the model.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import Array, input_at
+from .site import END, Edit, Site, plain_conv_weight
+from .speed_pass import SpeedPass
+
+_MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
+_MOST_INDICES = 1024  # in the file
+_SHORT = 1024  # positions. Unfolding longer inputs may cost more than it gains
+
+
+class _Window(NamedTuple):
+    """How a kernel moves over the positions. `length` is None if it is not fixed."""
+
+    length: int | None
+    channels: int
+    offsets: Array
+    stride: int
+    before: int
+    after: int
+
+
+def _as_product(conv: Site) -> Edit | None:
+    weight = plain_conv_weight(conv)
+    if weight is None or weight.ndim != 3 or conv.node.attributes.get_int("group", 1) != 1:
+        return None
+    dims, (dilation,) = conv.dims(conv.input(0)), conv.ints("dilations", [1])
+    length = dims[2] if dims and isinstance(dims[2], int) else None
+    offsets, (stride,) = np.arange(weight.shape[2]) * dilation, conv.ints("strides", [1])
+    window = _Window(length, weight.shape[1], offsets, stride, *conv.ints("pads", [0, 0]))
+
+    def make() -> None:
+        x, own = _in_blocks(conv, conv.op("Transpose", conv.input(0), perm=[0, 2, 1]), window)
+        frames, taps = _unfold(conv, x, own)
+        by_tap = weight.transpose(2, 1, 0).reshape(len(own.offsets), -1, len(weight))
+        y = conv.op("MatMul", frames, by_tap[taps].reshape(-1, len(weight)))
+        if (bias := input_at(conv.node, 2)) is not None:
+            y = conv.op("Add", y, bias)
+        conv.replace_by(conv.op("Transpose", y, perm=[0, 2, 1]))
+
+    return Edit([conv.node], make)
+
+
+def _in_blocks(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, _Window]:
+    """Raw audio has one channel and long strides. As blocks of positions, it is copied faster."""
+    size = math.gcd(len(window.offsets), window.stride)
+    if size == 1 or window.offsets[1] != 1:
+        return x, window
+    x, length = _padded(conv, x, window.before, window.after), None
+    if window.length is None:
+        full = conv.op("Gather", conv.op("Shape", x), [1])
+        x = conv.op("Slice", x, [0], conv.op("Sub", full, conv.op("Mod", full, size)), [1])
+    else:
+        length, rest = divmod(window.length + window.before + window.after, size)
+        x = conv.op("Slice", x, [0], [length * size], [1]) if rest else x
+    offsets, channels = np.arange(len(window.offsets) // size), size * window.channels
+    blocks = conv.op("Reshape", x, [0, length or -1, channels])
+    return blocks, _Window(length, channels, offsets, window.stride // size, 0, 0)
+
+
+def _unfold(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, Array]:
+    """The frames, and which taps of the kernel they are for: some may meet only padding."""
+    length, channels, offsets, stride, before, after = window
+    starts = np.arange(-before, (length or 0) + after - offsets[-1], stride)
+    places = starts[:, None] + offsets
+    taps = np.asarray(((places >= 0) & (places < (length or 0))).any(0))
+    if length is None or not taps.any() or places.size > _MOST_INDICES:
+        x = _frames_of_any_length(conv, _padded(conv, x, before, after), offsets, stride, channels)
+        return x, np.ones(len(offsets), bool)
+    places = places[:, taps]
+    before, after = max(-places.min(), 0), max(places.max() + 1 - length, 0)
+    x, places = _padded(conv, x, before, after), (places + before).ravel()
+    if not np.array_equal(places, np.arange(before + length + after)):
+        x = conv.op("Gather", x, places.astype(np.int32), axis=1)
+    if taps.sum() > 1:
+        x = conv.op("Reshape", x, [0, len(starts), taps.sum() * channels])
+    return x, taps
+
+
+def _padded(conv: Site, x: ir.Value, before: int, after: int) -> ir.Value:
+    return conv.op("Pad", x, [0, before, 0, 0, after, 0]) if before or after else x
+
+
+def _frames_of_any_length(
+    conv: Site, x: ir.Value, offsets: Array, stride: int, channels: int
+) -> ir.Value:
+    reach = offsets[-1]
+    if not reach and stride == 1:
+        return x
+    if len(offsets) <= _MOST_SLICES:
+        parts = [conv.op("Slice", x, [at], [at - reach or END], [1], [stride]) for at in offsets]
+        return conv.op("Concat", *parts, axis=2) if reach else parts[0]
+    last = conv.op("Sub", conv.op("Gather", conv.op("Shape", x), 1), reach)
+    starts = conv.op("Unsqueeze", conv.op("Range", 0, last, stride), [1])
+    frames = conv.op("Gather", x, conv.op("Add", starts, offsets.tolist()), axis=1)
+    return conv.op("Reshape", frames, [0, 0, len(offsets) * channels])
+
+
+CONV1D_AS_MATMUL = SpeedPass(
+    "conv1d_as_matmul",
+    1,
+    "1-D Convs as one MatMul over all frames",
+    [_as_product],
+    retypes=True,
+    batch=lambda shape: shape[-1] > _SHORT,
+)

@@ -1,0 +1,108 @@
+"""f(x)[row]  ->  f(x[row]), for the first or the last row, as far up as f keeps rows apart.
+
+A classifier reads one token, so its last block needs queries and an MLP for that one alone.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import is_constant, is_op
+from .site import END, Edit, Site
+from .speed_pass import SpeedPass
+
+_ELEMENTWISE = (
+    *("Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid"),
+    *("HardSwish", "IsNaN", "LeakyRelu", "Log", "Mul", "Neg", "Pow", "Reciprocal", "Relu"),
+    *("Sigmoid", "Softplus", "Sqrt", "Sub", "Tanh", "Where"),
+)
+_OVER_THE_LAST = ("LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax")
+
+# Axes are counted from the end. For each input of a node that has the rows, their axis in it.
+Needs = dict[int, int]
+
+
+def _chosen_row(site: Site) -> tuple[int, int] | None:
+    """The axis, and 0 or -1, if the node takes only that row of its first input."""
+    if is_op(site.node, "Gather"):
+        index = site.constant_input(1)
+        if index is not None and index.size == 1 and index.item() in (0, -1):
+            return site.node.attributes.get_int("axis", 0), index.item()
+    elif is_op(site.node, "Slice") and len(site.node.inputs) > 3:
+        given = [site.constant_input(index) for index in range(1, len(site.node.inputs))]
+        numbers = [array.item() for array in given if array is not None and array.size == 1]
+        if len(numbers) == len(given) and numbers[3:] in ([], [1]):
+            start, end, axis = numbers[:3]
+            if (start, end) == (0, 1) or (start == -1 and end >= np.iinfo(np.int32).max):
+                return axis, start
+    return None
+
+
+def _needs(site: Site, axis: int) -> Needs | None:
+    """None if the node mixes the rows along that axis of its output."""
+    node = site.node
+    if is_op(node, *_ELEMENTWISE):
+        return dict.fromkeys(range(len(node.inputs)), axis)
+    if is_op(node, *_OVER_THE_LAST):
+        rank = len(site.dims(site.input(0)) or ())
+        first = node.attributes.get_int("axis", -1)
+        is_apart = axis < (first if first < 0 else first - rank) and rank
+        return dict.fromkeys(range(len(node.inputs)), axis) if is_apart else None
+    if is_op(node, "ReduceMean") and node.attributes.get_int("keepdims") != 0:
+        given = site.constant_input(1)
+        axes = site.ints("axes") if given is None else given.tolist()
+        return {0: axis} if axes == [-1] and axis < -1 else None
+    if is_op(node, "MatMul"):
+        return {0: axis} if axis == -2 and len(site.dims(site.input(1)) or ()) > 1 else None
+    if is_op(node, "Transpose") and (order := site.ints("perm")):
+        return {0: order[axis] - len(order)}
+    if is_op(node, "Reshape") and site.constant_input(1) is not None:
+        before, after = site.dims(site.input(0)) or (), site.dims(node.outputs[0]) or ()
+        place = len(after) + axis
+        if place >= 0 and before[: place + 1] == after[: place + 1]:
+            return {0: place - len(before)}
+    return None
+
+
+def _hoist(selector: Site) -> Edit | None:
+    chosen = _chosen_row(selector)
+    dims = selector.dims(selector.input(0)) if chosen else None
+    if chosen is None or not dims or dims[chosen[0]] == 1:
+        return None
+    # Each use of a tensor that needs only the one row, with its axis.
+    wanted = {(selector.node, 0): chosen[0] % len(dims) - len(dims)}
+    region: dict[ir.Node, int] = {}
+    assert selector.node.graph is not None
+    for node in reversed(selector.node.graph):
+        output, site = node.outputs[0], selector.at(node)
+        axes = {wanted.get((use.node, use.idx)) for use in output.uses()}
+        if len(axes) != 1 or len(node.outputs) > 1 or output.is_graph_output():
+            continue
+        axis = axes.pop()
+        needs = None if axis is None else _needs(site, axis)
+        ranks = {i: site.dims(node.inputs[i]) for i in needs or () if node.inputs[i] is not None}
+        if axis is not None and needs is not None and None not in ranks.values():
+            region[node] = axis
+            for index, own in ranks.items():
+                if own and len(own) >= -needs[index] and own[needs[index]] != 1:
+                    wanted[node, index] = needs[index]
+    if not any(is_op(node, "MatMul") and is_constant(node.inputs[1]) for node in region):
+        return None
+
+    def make() -> None:
+        for (node, index), axis in wanted.items():
+            site = selector.at(node)
+            if site.input(index).producer() not in region:
+                row = [chosen[1]], [1 if chosen[1] == 0 else END], [axis]
+                node.replace_input_with(index, site.op("Slice", site.input(index), *row))
+        for node, axis in region.items():
+            if is_op(node, "Reshape"):
+                target = np.array(selector.at(node).constant_input(1))
+                target[axis] = 1
+                selector.at(node).set_parameter(1, target)
+
+    return Edit([*region, selector.node], make)
+
+
+DEAD_ROWS = SpeedPass(
+    "dead_rows", 1, "Rows that nothing reads left out", [_hoist], always_pays=True
+)

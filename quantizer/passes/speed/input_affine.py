@@ -1,0 +1,51 @@
+"""Conv(x * a + b)  ->  Conv(x), for numbers a and b. With padding, b / a is still added first."""
+
+import numpy as np
+
+from ...core.op_ids import inherit_ids
+from .site import Edit, Site, plain_conv_weight, scalar_of
+from .speed_pass import SpeedPass
+
+_SANE = 1e4  # a factor further from 1 is left alone
+
+
+def _step(site: Site, index: int, op_type: str) -> tuple[Site, int, float] | None:
+    """The op before an input, where its own data comes in, and the number that it applies."""
+    step = site.before(index, op_type)
+    for at in (0, 1):
+        if step is not None and (number := scalar_of(step.input(1 - at))) is not None:
+            return step, at, number
+    return None
+
+
+def _fold(conv: Site) -> Edit | None:
+    weight = plain_conv_weight(conv)
+    if weight is None:
+        return None
+    add = _step(conv, 0, "Add")
+    mul = _step(*(add[:2] if add else (conv, 0)), "Mul")
+    if mul and not 1 / _SANE < abs(mul[2]) < _SANE:
+        mul = None
+    is_padded, first = any(conv.ints("pads")), mul or add
+    if first is None or (is_padded and not mul):
+        return None
+    steps = [step[0].node for step in (mul, add) if step]
+
+    def make() -> None:
+        x, factor, shift = first[0].input(first[1]), mul[2] if mul else 1, add[2] if add else 0
+        if shift and is_padded:
+            x = conv.op("Add", x, np.array(shift / factor, np.float32))
+        elif shift:
+            moved = shift * weight.reshape(len(weight), -1).sum(1, dtype=np.float64)
+            bias = conv.constant_input(2)
+            conv.set_parameter(2, (moved if bias is None else moved + bias).astype(np.float32))
+        conv.set_parameter(1, weight * np.float32(factor))
+        conv.node.replace_input_with(0, x)
+        inherit_ids(conv.node, *steps)
+
+    return Edit([*steps, conv.node], make)
+
+
+FOLD_INPUT_AFFINE = SpeedPass(
+    "fold_input_affine", 1, "Factors and offsets folded into the Convs after them", [_fold]
+)

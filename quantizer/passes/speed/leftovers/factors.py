@@ -1,0 +1,52 @@
+"""moved(x @ w + b) * c  ->  moved(x @ (c w) + c b), as for the scale of attention's queries."""
+
+import numpy as np
+
+from ....core.graphs import is_constant, is_op, name_of
+from ....core.op_ids import inherit_ids
+from ..site import Edit, Site, scalar_of
+
+_MOVES = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_SANE = 1e4  # a factor further from 1 is left alone
+
+
+def fold_factor(site: Site) -> Edit | None:
+    if not is_op(site.node, "Mul", "Div"):
+        return None
+    at = int(is_op(site.node, "Mul") and is_constant(site.input(0)))
+    number = scalar_of(site.input(1 - at))
+    if not number or not 1 / _SANE < abs(number) < _SANE or not site.dims(site.input(at)):
+        return None
+    factor = np.float32(number if is_op(site.node, "Mul") else 1 / number)
+    chain, scaled = _linear_chain(site, at)
+    # A weight that others read too would be stored twice.
+    if not chain or len(chain[-1].input(1).uses()) > 1:
+        return None
+
+    def make() -> None:
+        for step, index in scaled:
+            step.set_parameter(index, np.asarray(factor * np.array(step.constant_input(index))))
+        for step in chain:
+            output = step.node.outputs[0]
+            output.name = site.shop.editor.name(f"{name_of(output)}_scaled")
+        inherit_ids(chain[-1].node, site.node)
+        site.bypass(site.input(at))
+
+    return Edit([site.node, *(step.node for step in chain)], make)
+
+
+def _linear_chain(site: Site, index: int) -> tuple[list[Site], list[tuple[Site, int]]]:
+    """The nodes up to a product with a weight, and their inputs that take the factor."""
+    chain, scaled = list[Site](), list[tuple[Site, int]]()
+    while step := site.before(index, "Add", "MatMul", *_MOVES):
+        chain.append(step)
+        site, index = step, 0
+        constants = [is_constant(value) for value in step.node.inputs]
+        if is_op(step.node, "Add"):
+            if not any(constants):
+                break
+            index = constants.index(False) if False in constants else 0
+            scaled.append((step, 1 - index))
+        elif is_op(step.node, "MatMul") and constants[1]:
+            return chain, [*scaled, (step, 1)]
+    return [], []

@@ -1,0 +1,85 @@
+"""Reshapes to computed shapes, and Transposes that were written in several steps."""
+
+import numpy as np
+
+from ....core.graphs import constant_of, is_op
+from ....core.op_ids import inherit_ids
+from ..site import Edit, Site
+
+
+def fix_reshape_target(site: Site) -> Edit | None:
+    """Reshape(x, Concat(batch, length, 12, 64))  ->  Reshape(x, [0, 0, 12, 64])."""
+    concat = site.input(1).producer() if is_op(site.node, "Reshape") else None
+    if concat is None or not is_op(concat, "Concat"):
+        return None
+    before, after = site.dims(site.input(0)) or (), site.dims(site.node.outputs[0]) or ()
+    given: list[int | None] = []
+    for part in concat.inputs:
+        constant, length = constant_of(part), site.fixed_dims(part)
+        if not length:
+            return None
+        given += [None] * length[0] if constant is None else constant.tolist()
+    if len(given) != len(after) or (0 in given and site.node.attributes.get_int("allowzero")):
+        return None
+    target = []
+    for axis, (number, dim) in enumerate(zip(given, after, strict=True)):
+        if number is None and before[axis : axis + 1] == (dim,):
+            number = 0
+        elif number is None and isinstance(dim, int) and dim > 0:
+            number = dim
+        if number is None:
+            return None
+        target.append(number)
+
+    def make() -> None:
+        site.node.attributes.pop("allowzero", None)
+        site.node.replace_input_with(1, site.constant(target))
+
+    return Edit([site.node], make)
+
+
+def fix_known_size(site: Site) -> Edit | None:
+    """Shape(x)[i]  ->  the number, where that size is fixed. The runtime then folds what follows."""
+    shape = site.input(0).producer() if is_op(site.node, "Gather") else None
+    if shape is None or not is_op(shape, "Shape") or shape.attributes:
+        return None
+    dims, index = site.dims(shape.inputs[0]) or (), site.constant_input(1)
+    if index is None or index.size != 1 or not -len(dims) <= index.item() < len(dims):
+        return None
+    if not isinstance(size := dims[index.item()], int):
+        return None
+    return Edit(
+        [site.node], lambda: site.bypass(site.constant(np.full(index.shape, size, np.int64)))
+    )
+
+
+def unbatch_transpose(last: Site) -> Edit | None:
+    """Reshape(Transpose(Reshape(x, [-1, m, n])), [..., n, m])  ->  Transpose(x)."""
+    turn = last.before(0, "Transpose") if is_op(last.node, "Reshape") else None
+    first = turn.before(0, "Reshape") if turn and turn.ints("perm") == [0, 2, 1] else None
+    if turn is None or first is None:
+        return None
+    before, merged = first.dims(first.input(0)) or (), first.dims(first.node.outputs[0]) or ()
+    order = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
+    if len(before) < 2 or before[-2:] != merged[1:]:
+        return None
+    if last.dims(last.node.outputs[0]) != tuple(before[axis] for axis in order):
+        return None
+
+    def make() -> None:
+        last.replace_by(last.op("Transpose", first.input(0), perm=order), first.node, turn.node)
+
+    return Edit([first.node, turn.node, last.node], make)
+
+
+def merge_transposes(last: Site) -> Edit | None:
+    first = last.before(0, "Transpose") if is_op(last.node, "Transpose") else None
+    if first is None or not first.ints("perm") or not last.ints("perm"):
+        return None
+
+    def make() -> None:
+        last.set_ints(perm=np.take(first.ints("perm"), last.ints("perm")).tolist())
+        last.node.replace_input_with(0, first.input(0))
+        inherit_ids(last.node, first.node)
+
+    return Edit([first.node, last.node], make)

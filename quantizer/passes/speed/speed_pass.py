@@ -1,0 +1,95 @@
+"""A speed pass is a few rules, applied until none matches. Its step lists where they did."""
+
+from collections.abc import Callable, Container, Hashable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ...core.dead_code import remove_dead_code
+from ...core.errors import ConfigError
+from ...core.graphs import all_nodes, name_of
+from ...core.op_ids import positions
+from ...core.schemas import OLDEST_OPSET
+from ...core.shapes import infer_shapes
+from ..step import Pass, Step
+from .site import Edit, Site, Workshop
+
+Rule = Callable[[Site], Edit | None]
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class SpeedPass:
+    """`meaning` is for the report, and `domain` that of the ops which it writes.
+
+    With `always_pays`, it needs no clock. With `retypes`, a layer becomes one of another op type,
+    which the user's rules for it would miss. `batch` sorts the ops that it matches, by the shape of
+    their first input, into batches that are timed apart.
+    """
+
+    name: str
+    version: int
+    meaning: str
+    rules: Sequence[Rule]
+    always_pays: bool = False
+    retypes: bool = False
+    domain: str = ""
+    batch: Callable[[Sequence[int]], Hashable] | None = None
+
+    @property
+    def row(self) -> Pass:
+        return Pass(self.name, self.version, "if_faster", self._replay)
+
+    def propose(self, model: ir.Model, held: Container[int]) -> tuple[ir.Model, Step] | None:
+        """A copy with every edit made that leaves the user's ops at `held` alone."""
+
+        def is_free(edit: Edit) -> bool:
+            return not any(at in held for node in edit.nodes for at in positions(node))
+
+        if model.opset_imports[""] < OLDEST_OPSET or not self.anchors(model):
+            return None
+        model, rounds = model.clone(), list[list[str]]()
+        while len(rounds) < _MOST_ROUNDS and (done := self._round(model, None, is_free)):
+            rounds.append(done)
+        return (model, Step(self.name, self.version, {"edits": rounds})) if rounds else None
+
+    def anchors(self, model: ir.Model) -> list[ir.Node]:
+        """The nodes at which a rule matches."""
+        shop = Workshop(model)
+        return [node for node in all_nodes(model) if self._match(Site(node, shop))]
+
+    def _replay(self, model: ir.Model, step: Step) -> None:
+        for names in step.args["edits"]:
+            if self._round(model, set(names), lambda edit: True) != names:
+                raise ConfigError(
+                    f"The saved pass {self.name!r} no longer matches this model. "
+                    "Quantize the model again from its data."
+                )
+
+    def _match(self, site: Site) -> Edit | None:
+        return next(filter(None, (rule(site) for rule in self.rules)), None)
+
+    def _round(
+        self, model: ir.Model, names: Container[str] | None, allows: Callable[[Edit], bool]
+    ) -> list[str]:
+        """Edits in one round touch different nodes, so the shapes from its start hold for all."""
+        shop, done = Workshop(model), []
+        edits = [
+            (name_of(node), edit)
+            for node in all_nodes(model)
+            if names is None or node.name in names
+            if (edit := self._match(Site(node, shop))) and allows(edit)
+        ]
+        touched: set[ir.Node] = set()
+        for name, edit in edits:
+            if touched.isdisjoint(edit.nodes):
+                touched.update(edit.nodes)
+                edit.make()
+                done.append(name)
+        if done:
+            remove_dead_code(model)
+            if self.domain:
+                model.opset_imports.setdefault(self.domain, 1)
+            else:
+                infer_shapes(model)
+        return done

@@ -1,0 +1,68 @@
+"""Conv(x, stride s)  ->  Conv(SpaceToDepth(x, s), stride 1), where x has only a few channels.
+
+The fast integer kernel takes input channels in fours, which a picture's three do not fill.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from .site import Edit, Site, plain_conv_weight, set_pads
+from .speed_pass import SpeedPass
+
+_LANES, _MOST_CHANNELS, _LONGEST_STRIDE = 4, 7, 4
+
+
+def _fold_stride(conv: Site) -> Edit | None:
+    weight = plain_conv_weight(conv)
+    if weight is None or weight.ndim != 4 or conv.node.attributes.get_int("group", 1) != 1:
+        return None
+    (stride, other), channels = conv.ints("strides", [1, 1]), weight.shape[1]
+    if channels > _MOST_CHANNELS or not channels % _LANES or (channels * stride**2) % _LANES:
+        return None
+    if stride != other or stride > _LONGEST_STRIDE or set(conv.ints("dilations", [1])) != {1}:
+        return None
+    kernel, (before, after) = weight.shape[2:], np.reshape(conv.ints("pads", [0] * 4), (2, 2))
+    sizes = (conv.dims(conv.input(0)) or ("n", "c", "h", "w"))[2:]
+    extras = [_extra(*each, stride) for each in zip(sizes, before + after - kernel, strict=True)]
+    if None in extras:
+        return None
+    # In blocks of the stride. The kernel grows by zeros to whole ones, on both sides.
+    new_before = -(-before // stride)
+    lead = new_before * stride - before
+    new_kernel = -(-(lead + kernel) // stride)
+    new_after = np.array(extras) + new_kernel - 1 - new_before
+    if (new_after < 0).any():
+        return None
+
+    def make() -> None:
+        widths = zip(lead, new_kernel * stride - lead - kernel, strict=True)
+        blocks = np.pad(weight, [(0, 0), (0, 0), *widths]).reshape(
+            len(weight), channels, new_kernel[0], stride, new_kernel[1], stride
+        )
+        folded = blocks.transpose(0, 3, 5, 1, 2, 4).reshape(len(weight), -1, *new_kernel)
+        x = _in_whole_blocks(conv, sizes, stride)
+        conv.node.replace_input_with(0, conv.op("SpaceToDepth", x, blocksize=stride))
+        conv.set_parameter(1, folded)
+        conv.set_ints(strides=[1, 1], kernel_shape=new_kernel.tolist())
+        set_pads(conv, [*new_before, *new_after])
+
+    return Edit([conv.node], make)
+
+
+def _extra(size: int | str, slack: int, stride: int) -> int | None:
+    """By how many the outputs outnumber the input's blocks, if that holds for every size."""
+    sizes = [size] if isinstance(size, int) else range(stride)
+    found = {int((each + slack) // stride + 1 - -(-each // stride)) for each in sizes}
+    return found.pop() if len(found) == 1 else None
+
+
+def _in_whole_blocks(conv: Site, sizes: tuple[int | str, ...], stride: int) -> ir.Value:
+    x = conv.input(0)
+    missing = [-size % stride for size in sizes if isinstance(size, int)]
+    if len(missing) == len(sizes):
+        return conv.op("Pad", x, [0] * 6 + missing) if any(missing) else x
+    amounts = conv.op("Mod", conv.op("Neg", conv.op("Shape", x)), [1, 1, stride, stride])
+    return conv.op("Pad", x, conv.op("Concat", [0] * 4, amounts, axis=0))
+
+
+STEM = SpeedPass("stem", 1, "A picture's first Conv on blocks of pixels", [_fold_stride])

@@ -1,0 +1,123 @@
+"""The cheapest form for each unit, at a price for noise.
+
+Every option has a cost: its share of the run time, plus a price for its share of the file, plus a
+price for the noise that it adds. Noise powers roughly add, so each unit takes its cheapest option
+alone; only Convs, which run on integers in whole regions, choose together.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ..core.choices import Form
+from ..core.graphs import weight_bytes
+from ..judge.sqnr import to_decibels
+from ..ops.op import Family
+from ..planning import Problem
+from .costs import weightless_time
+from .regions import Regions
+from .units import Option, Unit
+from .work import Work
+
+Choice = dict[Unit, Option]
+
+# Halving the noise is worth 14% of the run time, so a model that is noisy in any form does not pay
+# dearly for a decibel. Past 33 dB it is worth less and less.
+_NOISE_WORTH, _QUIET = 0.2, 5e-4
+_FAIR_PRICES = (400, 280, 200, 140, 100, 70, 50, 35, 25)
+_SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
+_NODE_BYTES = 150
+
+
+class Chooser:
+    """Without `integers`, only the ops that the user pinned keep an integer form."""
+
+    def __init__(
+        self, problem: Problem, units: Sequence[Unit], work: Mapping[str, Work], border: float
+    ) -> None:
+        self.integers = True
+        self._units, self._regions = units, Regions(problem, work, border)
+        self._convs = [unit for unit in units if unit.ops[0].family is Family.CONV]
+        self._rest = weightless_time(problem, work) + 1
+        self._best_time = self._rest + sum(min(o.time for o in unit.options) for unit in units)
+        self._float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
+        self.float_time = self._rest + sum(unit.options[-1].time for unit in units)
+
+    def fair_price(self) -> float:
+        """The price whose choice is best when noise counts by its logarithm."""
+
+        def total(price: float) -> float:
+            choice = self.choose(price)
+            return self.cost(choice) + _NOISE_WORTH * math.log(noise_of(choice) + _QUIET)
+
+        return min(_FAIR_PRICES, key=total)
+
+    def choose(self, price: float) -> Choice:
+        choice = {unit: self._cheapest(self._open(unit), price) for unit in self._units}
+        sides = {
+            unit: [
+                [o for o in self._open(unit) if o.form.is_integer is side] for side in (False, True)
+            ]
+            for unit in self._convs
+        }
+        gains = {
+            unit.ops[0].name: self._best_time
+            * (self._lowest(floats, price) - self._lowest(integers, price))
+            for unit, (floats, integers) in sides.items()
+        }
+        inside, _ = self._regions.divide(gains)
+        return choice | {
+            unit: self._cheapest(options[unit.ops[0].name in inside], price)
+            for unit, options in sides.items()
+        }
+
+    def time(self, choice: Choice) -> float:
+        sides = {
+            unit.ops[0].name: math.inf if choice[unit].form.is_integer else -math.inf
+            for unit in self._convs
+        }
+        return self._rest + sum(o.time for o in choice.values()) + self._regions.divide(sides)[1]
+
+    def cost(self, choice: Choice) -> float:
+        size = sum(option.size for option in choice.values())
+        return self.time(choice) / self._best_time + _SIZE_PRICE * size / self._float_size
+
+    def reason(self, unit: Unit, chosen: Option, price: float) -> str:
+        if unit.settled:
+            return unit.settled
+        options = self._open(unit)
+        cheapest = self._cheapest(options, 0)
+        if chosen is not self._cheapest(options, price):
+            if chosen.form.is_integer:
+                return "it keeps a region of integer ops whole"
+            return "entering and leaving INT8 around it would cost more than it gains"
+        if chosen.form is not cheapest.form:
+            rival = unit.options[-2] if chosen.form is Form.FLOAT else cheapest
+            decibels = to_decibels(rival.noise)
+            return f"as {rival.form}, it alone would hold the outputs to {decibels:.0f} dB"
+        if chosen.form.is_integer:
+            return unit.limit or "its fastest form keeps the outputs right"
+        if chosen.form is Form.FLOAT and unit.ops[0].weights:
+            return "its weight is too small to gain from INT8"
+        if not any(option.form.is_integer for option in unit.options):
+            return unit.limit
+        if not self.integers:
+            return "timed on this model, integer ops are no faster"
+        return "it is too small for integer arithmetic to be faster"
+
+    def _open(self, unit: Unit) -> list[Option]:
+        barred = not (self.integers or unit.settled)
+        return [option for option in unit.options if not (barred and option.form.is_integer)]
+
+    def _price_of(self, option: Option, price: float) -> float:
+        size = _SIZE_PRICE * option.size / self._float_size
+        return option.time / self._best_time + size + price * option.noise
+
+    def _cheapest(self, options: Sequence[Option], price: float) -> Option:
+        return min(options, key=lambda option: self._price_of(option, price))
+
+    def _lowest(self, options: Sequence[Option], price: float) -> float:
+        return min((self._price_of(option, price) for option in options), default=math.inf)
+
+
+def noise_of(choice: Choice) -> float:
+    return sum(option.noise for option in choice.values())

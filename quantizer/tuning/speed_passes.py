@@ -1,0 +1,124 @@
+"""Tries the speed passes. One stays if it computes the same, and the clock finds it faster."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ..config import QuantizerConfig
+from ..core.choices import Form
+from ..core.graphs import Feed, name_of
+from ..core.op_ids import positions
+from ..core.progress import track
+from ..data.sample import Sample
+from ..passes.checker import Checker
+from ..passes.source import Source
+from ..passes.speed import SPEED_PASSES, SpeedPass
+from ..passes.step import Step
+from ..planning import Problem, Ranges, pose_problem
+from ..planning.wishes import OpFinder
+from ..runtime.clock import Clock
+from ..runtime.targets import TARGETS
+from .drafts import Drafter, with_new_tensors
+from .work import Work
+
+logger = logging.getLogger(__name__)
+
+# Either is about the noise of a timing.
+_CLEAR_GAIN, _CLEAR_LOSS = 1.005, 0.97
+_FLOAT_GAIN = 1.1
+
+
+def apply_sure_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
+    """Those that always pay, for a call that times nothing."""
+    checker = Checker(source.model, config, feeds)
+    for each in _open_passes(config) if feeds else ():
+        if each.always_pays and each.anchors(source.model):
+            held = _held(pose_problem(source, config), each)
+            if proposal := each.propose(source.model, held):
+                source = _after(source, *proposal, checker.refusal(lambda: proposal[0]))
+    return source
+
+
+def try_speed_passes(
+    problem: Problem, ranges: Ranges, sample: Sample, timed: Sample
+) -> tuple[Problem, Ranges]:
+    """Tensors that the passes add are observed on `sample`."""
+    config, calls = problem.config, timed.spread(1)
+    checker, drafter = Checker(problem.model, config, calls.feeds), Drafter(problem, ranges, calls)
+    clock, done = (
+        Clock(problem.opener, calls, config.threads),
+        {s.name for s in problem.source.steps},
+    )
+    passes = [each for each in _open_passes(config) if each.name not in done]
+    for each in track(passes, "speed passes", config.progress):
+        for held in _batches(problem, each, drafter):
+            if proposal := each.propose(problem.model, held):
+                source = _judged(problem, each, *proposal, checker, drafter, clock)
+                problem = pose_problem(source, config, problem.evidence)
+    return problem, with_new_tensors(problem, ranges, sample.feeds)
+
+
+def _judged(
+    problem: Problem,
+    each: SpeedPass,
+    model: ir.Model,
+    step: Step,
+    checker: Checker,
+    drafter: Drafter,
+    clock: Clock,
+) -> Source:
+    if refusal := checker.refusal(lambda: model):
+        return _after(problem.source, model, step, refusal)
+    changed = pose_problem(
+        _after(problem.source, model, step, ""), problem.config, problem.evidence
+    )
+    gain = clock.time(drafter.draft(problem), drafter.draft(changed)).speedup
+    pays = gain > (_CLEAR_LOSS if each.always_pays else _CLEAR_GAIN)
+    if not pays and each.retypes:  # some layers will stay float, and these gain other forms
+        in_float = clock.time(problem.model, model).speedup
+        pays = in_float > _FLOAT_GAIN and in_float * gain > 1
+    logger.debug("%s: %.3f times the speed", each.name, gain)
+    step = replace(step, args=step.args | {"gain": round(gain, 3)})
+    return _after(problem.source, model, step, "" if pays else "it is no faster")
+
+
+def _after(source: Source, model: ir.Model, step: Step, refusal: str) -> Source:
+    steps = (*source.steps, replace(step, refusal=refusal))
+    return replace(source, model=source.model if refusal else model, steps=steps)
+
+
+def _open_passes(config: QuantizerConfig) -> list[SpeedPass]:
+    return [each for each in SPEED_PASSES if each.domain in TARGETS[config.target].domains]
+
+
+def _held(problem: Problem, each: SpeedPass) -> set[int]:
+    """The positions of the user's ops whose settings the pass would undo."""
+    finder = OpFinder(problem.source)
+    held = {
+        at for op_id in problem.config.overrides for at in finder.index.find(op_id, "overrides")
+    }
+    for name, op in problem.ops.items():
+        wish, tensors = problem.wishes[name], (*op.node.inputs, *op.node.outputs)
+        is_fixed = any(value is not None and value.name in problem.fixed for value in tensors)
+        has_rules = bool(wish.algos or problem.config.enabled_op_types)
+        if is_fixed or wish.form is Form.FLOAT or (each.retypes and has_rules):
+            held.update(positions(op.node))
+    return held
+
+
+def _batches(problem: Problem, each: SpeedPass, drafter: Drafter) -> Iterator[set[int]]:
+    """For each batch of the pass's edits, the ops to leave alone."""
+    anchors = each.anchors(problem.model)
+    held = _held(problem, each) if anchors else set()
+    keys = {node: _batch_of(node, each, drafter.work) if each.batch else None for node in anchors}
+    for key in dict.fromkeys(keys.values()):
+        yield held.union(*(positions(node) for node in anchors if keys[node] != key))
+
+
+def _batch_of(node: ir.Node, each: SpeedPass, work: Mapping[str, Work]) -> object:
+    """An op that no call reaches goes with the smallest."""
+    assert each.batch is not None
+    shapes = work.get(name_of(node), Work()).shapes
+    return each.batch(max(shapes, key=shapes.__getitem__)[0] if shapes else (1,))
