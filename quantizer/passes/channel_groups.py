@@ -2,9 +2,6 @@
 
 Relu, pooling and a sum commute with a positive factor for each channel. So the Convs that write
 such tensors can divide by it, if the layers that read them multiply by it.
-
-Version 2 also passes a Clip from 0, as in ReLU6. That holds only while a channel stays under the
-upper bound, so the factors must leave it room.
 """
 
 from collections.abc import Mapping
@@ -33,9 +30,9 @@ class ChannelGroup:
     readers: list[Op]
 
 
-def find_channel_groups(ops: Mapping[str, Op], clips: bool = True) -> dict[str, ChannelGroup]:
+def find_channel_groups(ops: Mapping[str, Op]) -> dict[str, ChannelGroup]:
     """By the name of each group's first tensor."""
-    passing = {name: op for name, op in ops.items() if _commutes(op) or (clips and is_capped(op))}
+    passing = {name: op for name, op in ops.items() if _commutes(op)}
     links = [Link(name_of(v), name_of(op.outputs[0])) for op in passing.values() for v in op.data]
     roots = find_groups(links)
     members: dict[str, dict[ir.Value, None]] = {}
@@ -54,10 +51,6 @@ def _commutes(op: Op) -> bool:
     if before is not None and before.op_type == "GlobalAveragePool":
         return bool(op.view.attribute("axis") == 1)
     return op.op_type in _COMMUTING
-
-
-def is_capped(op: Op) -> bool:
-    return op.op_type == "Clip" and op.role is not None and op.bounds[0] == 0
 
 
 def _owns_weight(op: Op) -> bool:
@@ -106,9 +99,9 @@ def _by_input_channel(op: Op, factors: Array) -> Array:
     return by_output.reshape(by_output.shape + (1,) * (weight.ndim - 2))
 
 
-def rescale_channels(model: ir.Model, factors: Mapping[str, Array], clips: bool = True) -> None:
+def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> None:
     """Divide the tensors of each named group by its factors."""
-    groups, editor = find_channel_groups(read_ops(model, op_table()), clips), Editor(model)
+    groups, editor = find_channel_groups(read_ops(model, op_table())), Editor(model)
     for name, divisors in factors.items():
         for op in groups[name].writers:
             weight, bias = op.weight(), constant_of(op.view.optional("B"))
@@ -121,11 +114,8 @@ def rescale_channels(model: ir.Model, factors: Mapping[str, Array], clips: bool 
             editor.set_parameter(op.node, 1, op.weight() * _by_input_channel(op, divisors))
 
 
-EQUALIZE_1 = Pass(
-    "equalize", 1, "if_better", lambda model, step: rescale_channels(model, step.arrays, False)
-)
 EQUALIZE = Pass(
-    "equalize", 2, "if_better", lambda model, step: rescale_channels(model, step.arrays)
+    "equalize", 1, "if_better", lambda model, step: rescale_channels(model, step.arrays)
 )
 
 

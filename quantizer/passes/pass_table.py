@@ -1,7 +1,7 @@
 """Every pass, in running order. An old version keeps its row, for the plans that name it."""
 
 from ..core.errors import ConfigError
-from .channel_groups import EQUALIZE, EQUALIZE_1
+from .channel_groups import EQUALIZE
 from .imported_scales import IMPORT_SCALES
 from .interface import DETACH_DEFAULTS, INFER_OUTPUT_SHAPES
 from .prepare import PREPARE
@@ -18,7 +18,6 @@ PASSES: list[Pass] = [
     INFER_OUTPUT_SHAPES,
     IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
     *(each.row for each in SPEED_PASSES),
-    EQUALIZE_1,
     EQUALIZE,
 ]
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from ..calibration import Histogram
 from ..judge.sqnr import to_decibels
+from ..tuning import Seen
 from .markup import Markup, tag
 
 _BARS = 96
+_EXACT_DB = 80  # higher figures are drawn here
 _DEPTH_SPAN_DB = 60  # layers further than this below the sum are of no interest
 
 
@@ -47,9 +49,9 @@ class _Frame:
             )
         ]
 
-    def axis(self, ticks: Sequence[float]) -> list[Markup]:
+    def axis(self, ticks: Sequence[float], unit: str = "") -> list[Markup]:
         y = self.height - 7
-        return [tag("text", f"{t:g}", x=self.x(t), y=y, text_anchor="middle") for t in ticks]
+        return [tag("text", f"{t:g}{unit}", x=self.x(t), y=y, text_anchor="middle") for t in ticks]
 
     def svg(self, label: str, *parts: str) -> Markup:
         box = f"0 0 {self.width} {self.height}"
@@ -91,6 +93,30 @@ def depth_chart(layers: Sequence[tuple[str, str, float]]) -> Markup:
         *bars,
         tag("polyline", points=steps, class_="sum"),
         *frame.axis(_ticks(1, len(layers), 12, finest=1)),
+    )
+
+
+def trade_chart(plans: Sequence[Seen], least_db: float) -> Markup:
+    """Speed to the right and fidelity upwards, with a line at the least fidelity asked for."""
+    levels = [min(plan.sqnr_db, _EXACT_DB) for plan in plans]
+    least_db, fastest = min(max(least_db, 0), _EXACT_DB), max(plan.speedup for plan in plans)
+    xs = 0.9 * min(1, *(plan.speedup for plan in plans)), 1.1 * max(fastest, 1)
+    ys = min(least_db, *levels) - 2, max(least_db, *levels) + 2
+    frame, marks = _Frame(900, 260, xs, ys), []
+    for plan, level in sorted(zip(plans, levels, strict=True), key=lambda pair: pair[0].chosen):
+        x, y = frame.x(plan.speedup), frame.y(level)
+        title = tag("title", f"{plan.speedup:.2f}x, {plan.sqnr_db:.1f} dB")
+        style = "chosen" if plan.chosen else "tried"
+        marks.append(tag("circle", title, cx=x, cy=y, r=7 if plan.chosen else 4, class_=style))
+        marks += [tag("text", "chosen", x=x + 11, y=y + 4)] * plan.chosen
+    (left, right), floor = map(frame.x, xs), frame.y(least_db)
+    return frame.svg(
+        "The speed over float and the fidelity of each plan",
+        *frame.grid(_ticks(*ys, 6), lambda db: f"{db:g} dB"),
+        tag("line", x1=left, x2=right, y1=floor, y2=floor, class_="floor"),
+        tag("text", "min_sqnr_db", x=left + 4, y=floor - 4),
+        *marks,
+        *frame.axis(_ticks(*xs, 8), "\u00d7"),
     )
 
 

@@ -8,6 +8,7 @@ from .markup import Markup, fold, join, tag
 from .op_sections import forms_section
 from .speed_section import speed_section
 from .style import style_sheet
+from .trade_sections import passes_section, trade_section
 from .verdict import Verdict
 from .wording import in_bytes, in_decibels, size_share, verdict_lines
 
@@ -29,6 +30,8 @@ def render_page(model: onnx.ModelProto, verdict: Verdict, findings: Findings) ->
         *(tag("p", text, class_="note") for text in verdict.notes),
         _facts(verdict),
         speed_section(model, verdict, findings),
+        passes_section(verdict),
+        trade_section(findings),
         forms_section(findings),
         accuracy_sections(findings),
     )

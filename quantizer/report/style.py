@@ -55,6 +55,9 @@ rect { fill: currentColor }
 .count { color: var(--quiet); stroke: currentColor; stroke-width: .5 }
 .range { fill: var(--blue); fill-opacity: .16; stroke: var(--blue) }
 .grid { stroke: var(--line) }
+.tried { fill: var(--quiet); fill-opacity: .6 }
+.chosen { fill: var(--blue) }
+.floor { stroke: var(--warn); stroke-dasharray: 4 4 }
 .sum { fill: none; stroke: var(--ink); stroke-width: 2 }
 """
 

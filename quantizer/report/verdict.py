@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -12,6 +13,7 @@ from ..core.loading import model_size
 from ..core.model_checks import bodies
 from ..judge.fidelity import Score
 from ..judge.sqnr import to_decibels
+from ..passes.speed import SPEED_PASSES
 from ..plan import OpPlan
 from ..runtime.cpu import describe_cpu
 from .findings import Findings
@@ -30,12 +32,26 @@ class OutputVerdict:
 
 
 @dataclass(frozen=True)
+class PassVerdict:
+    """`gain` is the INT8 model's speed with the pass over that without, if it was timed."""
+
+    name: str
+    meaning: str
+    edits: int
+    gain: float | None
+    kept: bool
+    reason: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     """Plain values that JSON can hold. None stands for what was not measured."""
 
     float_bytes: int
     int8_bytes: int
     speedup: float | None
+    float_speedup: float | None  # what the passes give the float model, which is in `speedup` too
+    speed_passes: list[PassVerdict]
     threads: int
     cpu: str
     target: str
@@ -61,6 +77,8 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         float_bytes=findings.problem.source.size,
         int8_bytes=model_size(model),
         speedup=_number(findings.timing.speedup) if findings.timing else None,
+        float_speedup=_number(findings.float_speedup),
+        speed_passes=list(_speed_passes(findings)),
         threads=findings.problem.config.threads,
         cpu=describe_cpu(),
         target=findings.plan.target.value,
@@ -78,6 +96,16 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         warnings=find_warnings(findings),
         notes=list(find_notes(findings)),
     )
+
+
+def _speed_passes(findings: Findings) -> Iterator[PassVerdict]:
+    meanings = {each.name: each.meaning for each in SPEED_PASSES}
+    for step in findings.plan.steps:
+        if step.name in meanings:
+            edits, gain = sum(map(len, step.args["edits"])), step.args.get("gain")
+            yield PassVerdict(
+                step.name, meanings[step.name], edits, gain, not step.refusal, step.refusal
+            )
 
 
 def _output(score: Score) -> OutputVerdict:

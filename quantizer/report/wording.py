@@ -47,6 +47,7 @@ def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[
     lines = [
         ("Size", f"{sizes}, {size_share(verdict)} of the float model"),
         ("Speed", _speed(verdict)),
+        ("Passes", _passes(verdict)),
         ("Fidelity", _fidelity(verdict)),
         *(("Output", _output(output)) for output in outputs[:most_outputs]),
         ("Output", f"and {unnamed:,} more, none worse" if unnamed > 0 else ""),
@@ -63,7 +64,21 @@ def _speed(verdict: Verdict) -> str:
     if verdict.speedup is None:
         return "not timed; compare(float_model, int8_model, batches) measures it"
     threads = counted(verdict.threads, "thread")
-    return f"{verdict.speedup:.2f} times your float file's, on {threads}"
+    whole = f"{verdict.speedup:.2f} times your float file's, on {threads}"
+    if verdict.float_speedup is None:
+        return whole
+    return (
+        f"{whole}: {verdict.float_speedup:.2f} from passes that help in float too, and "
+        f"{verdict.speedup / verdict.float_speedup:.2f} from INT8"
+    )
+
+
+def _passes(verdict: Verdict) -> str:
+    return ", ".join(
+        each.name + (f" ({each.gain:.2f}x)" if each.gain else "")
+        for each in verdict.speed_passes
+        if each.kept
+    )
 
 
 def _fidelity(verdict: Verdict) -> str:

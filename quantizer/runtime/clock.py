@@ -15,6 +15,7 @@ from .targets import Opener
 
 _SECONDS, _TURN_SECONDS = 0.3, 0.004
 _FEWEST_TURNS = 4
+_SHORT_ROUNDS, _SHORT_TURN = 7, 0.001
 _MOST_ATTEMPTS = 4
 _CLEAR = 1.04  # two halves of the turns agree within this
 _QUANTILE = 25  # disturbances only ever add time
@@ -62,8 +63,7 @@ def time_in_turn(
     sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
 ) -> Timing:
     """Goes on for longer while the answer is unclear."""
-    # On one thread, the runtime works in ours, whose CPU time leaves out other processes.
-    clock = thread_time if threads == 1 and has_fine_cpu_clock() else None
+    clock = _cpu_clock(threads)
     for session in sessions:
         for feed in (calls.feeds[0], *calls.feeds):  # the first runs plan the memory
             run(session, feed)
@@ -90,12 +90,33 @@ def time_in_turn(
     return Timing(first, second, _speedup(times, calls.weights), is_clear)
 
 
+def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:
+    """The seconds that a call takes in each session, from a few short turns."""
+    clock = _cpu_clock(threads)
+    for session in sessions:
+        run(session, feed)
+    times = np.array(
+        [[_turn(s, feed, clock, [], _SHORT_TURN) for s in sessions] for _ in range(_SHORT_ROUNDS)]
+    )
+    usual = np.median(times, axis=1, keepdims=True)  # in each round, whatever the load was then
+    return np.asarray(np.median(times / usual, axis=0) * usual.min())
+
+
+def _cpu_clock(threads: int) -> Callable[[], float] | None:
+    """On one thread, the runtime works in ours, whose CPU time leaves out other processes."""
+    return thread_time if threads == 1 and _has_fine_cpu_clock() else None
+
+
 def _turn(
-    session: Session, feed: Feed, clock: Callable[[], float] | None, latencies: list[float]
+    session: Session,
+    feed: Feed,
+    clock: Callable[[], float] | None,
+    latencies: list[float],
+    seconds: float = _TURN_SECONDS,
 ) -> float:
     """The time of one call. It adds the wall time of each to `latencies`."""
     start, stamps = clock() if clock else 0, [perf_counter()]
-    while stamps[-1] - stamps[0] < _TURN_SECONDS:
+    while stamps[-1] - stamps[0] < seconds:
         run(session, feed)
         stamps.append(perf_counter())
     used = clock() - start if clock else np.inf
@@ -120,7 +141,7 @@ def _latency(by_feed: Sequence[Sequence[float]], weights: Sequence[float]) -> La
 
 
 @cache
-def has_fine_cpu_clock() -> bool:
+def _has_fine_cpu_clock() -> bool:
     """On Windows and in some sandboxes, it moves only every 10 ms or so."""
     start = now = thread_time()
     while now == start:

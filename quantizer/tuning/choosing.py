@@ -8,6 +8,8 @@ alone; only Convs, which run on integers in whole regions, choose together.
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ..core.choices import Form
 from ..core.graphs import weight_bytes
 from ..judge.sqnr import to_decibels
@@ -26,21 +28,34 @@ _NOISE_WORTH, _QUIET = 0.2, 5e-4
 _FAIR_PRICES = (400, 280, 200, 140, 100, 70, 50, 35, 25)
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
 _NODE_BYTES = 150
+_MOST_WEIGHT = 5
+_NOISE = 0.01  # of a timing
 
 
 class Chooser:
-    """Without `integers`, only the ops that the user pinned keep an integer form."""
+    """`hoped_gain` is `best_gain` by the estimates.
+
+    Without `integers`, only the ops that the user pinned keep an integer form.
+    """
 
     def __init__(
-        self, problem: Problem, units: Sequence[Unit], work: Mapping[str, Work], border: float
+        self,
+        problem: Problem,
+        units: Sequence[Unit],
+        work: Mapping[str, Work],
+        border: float,
+        hoped_gain: float,
     ) -> None:
         self.integers = True
         self._units, self._regions = units, Regions(problem, work, border)
         self._convs = [unit for unit in units if unit.ops[0].family is Family.CONV]
         self._rest = weightless_time(problem, work) + 1
-        self._best_time = self._rest + sum(min(o.time for o in unit.options) for unit in units)
         self._float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
         self.float_time = self._rest + sum(unit.options[-1].time for unit in units)
+        # Where INT8 gains less, as without VNNI, that gain counts for more: the trade stays alike.
+        gain = best_gain(problem, units, work)
+        weight = np.clip(hoped_gain / max(gain, 1e-3), 1, _MOST_WEIGHT)
+        self._time_unit = float(self.float_time / (1 + gain) / weight)
 
     def fair_price(self) -> float:
         """The price whose choice is best when noise counts by its logarithm."""
@@ -60,7 +75,7 @@ class Chooser:
             for unit in self._convs
         }
         gains = {
-            unit.ops[0].name: self._best_time
+            unit.ops[0].name: self._time_unit
             * (self._lowest(floats, price) - self._lowest(integers, price))
             for unit, (floats, integers) in sides.items()
         }
@@ -69,6 +84,26 @@ class Chooser:
             unit: self._cheapest(options[unit.ops[0].name in inside], price)
             for unit, options in sides.items()
         }
+
+    def made_whole(self, choice: Choice) -> Choice:
+        """With every Conv on integers that can be."""
+        firsts = {unit: self._open(unit)[0] for unit in self._convs}
+        return choice | {unit: option for unit, option in firsts.items() if option.form.is_integer}
+
+    def learn(self, choice: Choice, speed: float) -> bool:
+        """From its speed over `made_whole`. Returns whether float Convs were slower than thought.
+
+        Timed alone, they do not show what their larger tensors do to the cache.
+        """
+        expected, whole = self.time(choice), self.made_whole(choice)
+        excess = self.time(whole) / speed - expected
+        if excess < _NOISE * expected:
+            return False
+        in_float = sum(option.time for unit, option in choice.items() if option is not whole[unit])
+        for unit in self._convs:
+            for option in (option for option in unit.options if not option.form.is_integer):
+                option.time *= 1 + excess / in_float
+        return True
 
     def time(self, choice: Choice) -> float:
         sides = {
@@ -79,7 +114,7 @@ class Chooser:
 
     def cost(self, choice: Choice) -> float:
         size = sum(option.size for option in choice.values())
-        return self.time(choice) / self._best_time + _SIZE_PRICE * size / self._float_size
+        return self.time(choice) / self._time_unit + _SIZE_PRICE * size / self._float_size
 
     def reason(self, unit: Unit, chosen: Option, price: float) -> str:
         if unit.settled:
@@ -110,7 +145,7 @@ class Chooser:
 
     def _price_of(self, option: Option, price: float) -> float:
         size = _SIZE_PRICE * option.size / self._float_size
-        return option.time / self._best_time + size + price * option.noise
+        return option.time / self._time_unit + size + price * option.noise
 
     def _cheapest(self, options: Sequence[Option], price: float) -> Option:
         return min(options, key=lambda option: self._price_of(option, price))
@@ -121,3 +156,10 @@ class Chooser:
 
 def noise_of(choice: Choice) -> float:
     return sum(option.noise for option in choice.values())
+
+
+def best_gain(problem: Problem, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
+    """The speed-up less 1, with every unit in its fastest form."""
+    rest = weightless_time(problem, work) + 1
+    fastest = sum(min(option.time for option in unit.options) for unit in units)
+    return (rest + sum(unit.options[-1].time for unit in units)) / (rest + fastest) - 1

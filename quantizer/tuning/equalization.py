@@ -18,7 +18,7 @@ from ..data.sample import Sample, spread
 from ..forms import emit
 from ..judge.judging import Judge
 from ..judge.sqnr import to_decibels
-from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups, is_capped
+from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups
 from ..passes.source import apply_steps
 from ..passes.step import Step
 from ..plan import OpPlan
@@ -28,7 +28,6 @@ from ..runtime.sessions import core_count
 logger = logging.getLogger(__name__)
 
 _FEEDS, _JUDGED_FEEDS = 32, 16
-_ROOM_UNDER_A_CAP = 1.5  # for values above those that were seen
 _MENDED = 0.7  # of the weights' noise, by rounding with feedback, which is too slow to do twice
 # Half-way, since the readers' weights get as uneven as the channels get even.
 _STRENGTH = 0.5
@@ -60,7 +59,7 @@ def equalize(
     peaks = _channel_peaks(problem, tensors, spread(feeds, _FEEDS))
     widest = {name: np.max([peaks[tensor] for tensor in observed[name]], axis=0) for name in groups}
     factors = {
-        name: _factors(peak, _headroom(problem, groups[name]))
+        name: _factors(peak)
         for name, peak in widest.items()
         if np.isfinite(peak).all() and peak.any()
     }
@@ -132,11 +131,5 @@ def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) 
     return {name: np.max([each[name] for each in found], axis=0) for name in tensors}
 
 
-def _headroom(problem: Problem, group: ChannelGroup) -> float:
-    makers = (problem.ops[name_of(node)] for v in group.tensors if (node := v.producer()))
-    return _ROOM_UNDER_A_CAP if any(map(is_capped, makers)) else 1
-
-
-def _factors(peaks: Array, headroom: float) -> Array:
-    shares = np.clip(headroom * peaks / peaks.max(), _QUIETEST, 1)
-    return np.asarray(shares**_STRENGTH, np.float32)
+def _factors(peaks: Array) -> Array:
+    return np.asarray(np.maximum(peaks / peaks.max(), _QUIETEST) ** _STRENGTH, np.float32)

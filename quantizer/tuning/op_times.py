@@ -1,11 +1,12 @@
-"""Measures the forms of each layer on this machine, with the runtime's profiler.
+"""Measures the forms of each layer on this machine.
 
-A layer runs alone, on the shapes that it had at warm-up. Layers of one shape share the result.
+A layer runs alone, on the shapes that it had at warm-up. Layers of one shape share the result. The
+clock times each form, since the profiler adds more to a small kernel than it takes. The profiler
+tells which share of a Conv's time goes to entering and leaving its layout.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +16,20 @@ from ..core.choices import Form
 from ..core.graphs import Feed, is_constant, name_of, weight_bytes
 from ..forms import emit
 from ..ops.op import Family, Op
-from ..plan import OpPlan, Plan
+from ..plan import BIAS, OpPlan, Plan
 from ..planning import Problem
 from ..propagation import QuantParams
-from ..runtime.profiling import KernelCall, profile, profile_in_turn
+from ..runtime.clock import time_each
+from ..runtime.profiling import profile
 from ..runtime.sessions import session_options
-from .costs import NODE, layer_time
+from .costs import NODE
 from .work import Shapes, Work
 
 _BORDERS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput")
 _MOST_SHAPES = 3  # the commonest stand for the rest
-_BUDGET, _FEWEST_ROUNDS, _MOST_ROUNDS = 10e6, 4, 24  # estimated nanoseconds, for each form
-_QUANTILE = 25
-# Run alone, a layer finds its weight in the cache. In a model past this size, it does not.
-_CACHE_BYTES, _COLD_BYTE = 16 << 20, 0.1
+_PROFILED_RUNS = 3
+# Run alone, a layer finds its weight in the core's cache. In a model past this size, it does not.
+_CACHE_BYTES, _COLD_BYTE = 1 << 20, 0.04  # nanoseconds
 _ANY_GRID = QuantParams(0.02, 128)
 
 
@@ -60,18 +61,18 @@ def measure(
     """`ops` read the same tensors, and each variant has a plan for each of them."""
     alone, shapes = _alone(problem, ops), _commonest(work)
     models = [emit(alone, _plan(problem, alone, ops, layers)) for layers in variants]
-    estimate = layer_time(ops[0], variants[-1][0], work) / work.calls
-    rounds = int(np.clip(_BUDGET / (estimate + 1), _FEWEST_ROUNDS, _MOST_ROUNDS))
-    feeds = [feed for each in shapes for feed in [_feed(ops[0], each)] * rounds]
-    profiles = profile_in_turn(models, session_options(threads=problem.config.threads), feeds)
-    is_cold, measured = weight_bytes(problem.model) > _CACHE_BYTES, []
-    for layers, runs in zip(variants, profiles, strict=True):
-        times = np.reshape([_split(ops[0], calls) for calls in runs], (len(shapes), rounds, 2))
-        quick = np.percentile(times[:, 1:], _QUANTILE, axis=1)
-        values = sum(op.weight(connection).size for op in ops for connection in op.weights)
-        reading = is_cold * values * (1 if layers[0].form.is_integer else 4) * _COLD_BYTE
-        quick[:, 0] = np.maximum(quick[:, 0], reading)
-        measured.append(Measured(*(np.array(list(shapes.values())) @ quick).tolist()))
+    threads = problem.config.threads
+    sessions = [problem.opener(model, threads) for model in (*models, _idle_model(ops[0]))]
+    feeds = [_feed(ops[0], each) for each in shapes]
+    times = np.array([time_each(sessions, feed, threads) for feed in feeds])
+    totals = 1e9 * np.array(list(shapes.values())) @ np.maximum(times[:, :-1] - times[:, -1:], 0)
+    is_cold = weight_bytes(problem.model) > _CACHE_BYTES
+    values = is_cold * sum(op.weight(connection).size for op in ops for connection in op.weights)
+    measured = []
+    for model, layers, total in zip(models, variants, totals.tolist(), strict=True):
+        border = total * _border_share(model, feeds[0]) if ops[0].family is Family.CONV else 0
+        reading = work.calls * values * (1 if layers[0].form.is_integer else 4) * _COLD_BYTE
+        measured.append(Measured(total - border + reading + work.calls * NODE, border))
     return measured
 
 
@@ -115,7 +116,10 @@ def _alone(problem: Problem, ops: Sequence[Op]) -> ir.Model:
 
 def _plan(problem: Problem, alone: ir.Model, ops: Sequence[Op], layers: Sequence[OpPlan]) -> Plan:
     decided = {layer.name: layer for layer in layers}
-    for op in ops:  # a bias goes where its layer does
+    for op in ops:
+        if op.bias is not None:  # which fits any grid
+            blank = {BIAS: np.zeros(op.weight().shape[op.axis], np.float32)}
+            decided[op.name] = replace(decided[op.name], arrays=decided[op.name].arrays | blank)
         part = replace(decided[op.name], weights={})
         decided |= {name_of(node): replace(part, name=name_of(node)) for node in op.absorbed}
     scales = {name_of(v): _ANY_GRID for op in ops for v in (*op.data, *op.outputs)}
@@ -131,22 +135,16 @@ def _feed(op: Op, shapes: Shapes) -> Feed:
     }
 
 
-def _split(op: Op, calls: Sequence[KernelCall]) -> Measured:
-    """The time of a Scan would hold the profiler's own for each op inside."""
-    times = [0.0, 0.0]
-    for call in calls:
-        if call.op_type != "Scan":
-            is_border = op.family is Family.CONV and call.op_type in _BORDERS
-            times[is_border] += max(1000 * call.microseconds - _profiler_time(), 0) + NODE
-    return Measured(*times)
+def _idle_model(op: Op) -> ir.Model:
+    """It takes the same feed, and so shows what a call costs by itself."""
+    inputs = [ir.val(name_of(value), ir.DataType.FLOAT) for value in dict.fromkeys(op.data)]
+    node = ir.node("Size", inputs[:1], outputs=[ir.val(f"{op.name}:size", ir.DataType.INT64)])
+    graph = ir.Graph(inputs, node.outputs, nodes=[node], opset_imports={"": 13}, name="idle")
+    return ir.Model(graph, ir_version=7)
 
 
-@cache
-def _profiler_time() -> float:
-    """What the profiler adds to each kernel: about all that it shows of a Neg of one value."""
-    x = ir.val("x", ir.DataType.FLOAT, [1])
-    node = ir.node("Neg", [x], outputs=[ir.val("y", ir.DataType.FLOAT, [1])])
-    graph = ir.Graph([x], node.outputs, nodes=[node], opset_imports={"": 13}, name="idle")
-    feeds = [{"x": np.zeros(1, np.float32)}] * _MOST_ROUNDS
-    runs = profile(ir.Model(graph, ir_version=7), session_options(), feeds)
-    return 1000 * float(np.percentile([call.microseconds for (call,) in runs], _QUANTILE))
+def _border_share(model: ir.Model, feed: Feed) -> float:
+    runs = profile(model, session_options(), [feed] * _PROFILED_RUNS)
+    best = [min(calls, key=lambda call: call.microseconds) for calls in zip(*runs, strict=True)]
+    borders = sum(call.microseconds for call in best if call.op_type in _BORDERS)
+    return borders / (sum(call.microseconds for call in best) or 1)

@@ -19,7 +19,7 @@ from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
-from .choosing import Choice, Chooser, noise_of
+from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
 from .layer_inputs import sample_inputs
 from .option_times import time_options
@@ -39,6 +39,7 @@ _MARGIN_DB = 2  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
+_MOST_CORRECTIONS = 2
 _NO_SLOWER = 0.98  # than the float model after the speed passes
 
 
@@ -86,6 +87,8 @@ def tune(
     """
     search = _Search(problem, ranges, judge, sample, timed)
     clock = Clock(judge.open, timed, problem.config.threads)
+    if baseline is not None:
+        search.check_regions(clock)
     while True:
         trial, scores = search.climb()
         timing = None if baseline is None else clock.time(baseline, trial.model)
@@ -93,6 +96,7 @@ def tune(
         if timing is None or not is_free or timing.speedup >= max(_NO_SLOWER * float_speedup, 1):
             skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
             return Tuned(trial.plan, trial.model, timing, scores, skipped, seen)
+        logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
         search.chooser.integers = False
 
 
@@ -110,15 +114,32 @@ class _Search:
         seen = sample_inputs(problem, feeds.feeds)
         self.repair = Repairer(problem, seen)
         units = Lister(problem, by_rules, work, seen).units()
+        hoped_gain = best_gain(problem, units, work)
         border = time_options(problem, units, work) if problem.config.timing else BORDER
-        self.chooser = Chooser(problem, units, work, border)
+        self.chooser = Chooser(problem, units, work, border, hoped_gain)
         float_time = self.chooser.float_time
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
         measure_options(problem, by_rules, units, self.repair, judge, feeds, float_time)
+        logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help
         self.fair_price = self.price = self.chooser.fair_price()
         self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
+
+    def check_regions(self, clock: Clock) -> None:
+        """Times the first choice against one without float Convs, and corrects their times."""
+        for _ in range(_MOST_CORRECTIONS):
+            choice = self.chooser.choose(self.fair_price)
+            if (filled := self.chooser.made_whole(choice)) == choice:
+                return
+            speed = clock.time(self._draft(filled), self._draft(choice)).speedup
+            logger.debug("its float Convs leave the choice %.2f times the speed", speed)
+            if not self.chooser.learn(choice, speed):
+                return
+            self.fair_price = self.chooser.fair_price()
+
+    def _draft(self, choice: Choice) -> ir.Model:
+        return emit(self.problem.model, self._plan(choice, {ROUNDED, CORRECTED}))
 
     def _prices(self) -> Sequence[float]:
         prefer = self.problem.config.prefer

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.choices import Form
 from ..core.graphs import Array, name_of
 from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of
+from ..judge.sqnr import to_decibels
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
 from ..planning import Problem, plan_layer
@@ -50,6 +51,12 @@ class Unit:
     options: list[Option]
     settled: str = ""
     limit: str = ""  # why it has no faster option
+
+    def __str__(self) -> str:
+        options = (
+            f"{o.form} {o.time / 1e3:.0f} us {to_decibels(o.noise):.0f} dB" for o in self.options
+        )
+        return f"{self.ops[0].name}: {', '.join(options)}"
 
     @property
     def smooths_for_free(self) -> bool:

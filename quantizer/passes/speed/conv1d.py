@@ -16,7 +16,6 @@ from .speed_pass import SpeedPass
 
 _MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
 _MOST_INDICES = 1024  # in the file
-_SHORT = 1024  # positions. Unfolding longer inputs may cost more than it gains
 
 
 class _Window(NamedTuple):
@@ -112,5 +111,5 @@ CONV1D_AS_MATMUL = SpeedPass(
     "1-D Convs as one MatMul over all frames",
     [_as_product],
     retypes=True,
-    batch=lambda shape: shape[-1] > _SHORT,
+    batch=lambda shape: shape[-1].bit_length() // 5,  # what unfolding gains depends on the length
 )

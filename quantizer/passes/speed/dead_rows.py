@@ -97,7 +97,7 @@ def _hoist(selector: Site) -> Edit | None:
         for node, axis in region.items():
             if is_op(node, "Reshape"):
                 target = np.array(selector.at(node).constant_input(1))
-                target[axis] = 1
+                target[axis] = min(abs(target[axis]), 1)  # a 0 copies the input's size
                 selector.at(node).set_parameter(1, target)
 
     return Edit([*region, selector.node], make)

@@ -39,7 +39,7 @@ def fix_reshape_target(site: Site) -> Edit | None:
 
 
 def fix_known_size(site: Site) -> Edit | None:
-    """Shape(x)[i]  ->  the number, where that size is fixed. The runtime then folds what follows."""
+    """Shape(x)[i]  ->  the number, where that size is fixed. The runtime folds what follows."""
     shape = site.input(0).producer() if is_op(site.node, "Gather") else None
     if shape is None or not is_op(shape, "Shape") or shape.attributes:
         return None

@@ -1,0 +1,46 @@
+"""The sections on what made the model faster, and on the trade between speed and fidelity."""
+
+from .charts import trade_chart
+from .findings import Findings
+from .markup import Markup, aside, join, name_tag, section, table
+from .verdict import Verdict
+
+
+def passes_section(verdict: Verdict) -> Markup:
+    rows = [
+        (
+            join([name_tag(each.name), f" {each.meaning}"]),
+            f"{each.edits:,}",
+            "not timed" if each.gain is None else f"{each.gain:.2f}\u00d7",
+            "kept" if each.kept else f"undone: {each.reason}",
+        )
+        for each in verdict.speed_passes
+    ]
+    if not rows:
+        return Markup()
+    return section(
+        "Speed passes",
+        aside(
+            "Each computes the same function in a cheaper way. A gain is that of a draft INT8 "
+            "model, over the same with the passes above it."
+        ),
+        table({"Pass": 50, "Edits": 10, "Gain": 12, "Outcome": 28}, rows),
+    )
+
+
+def trade_section(findings: Findings) -> Markup:
+    if not findings.plans_seen:
+        return Markup()
+    speeds = (
+        "Speeds are estimated from shapes."
+        if findings.timing is None
+        else "The chosen plan's speed was timed; the others follow from their ops' times."
+    )
+    return section(
+        "Speed against fidelity",
+        aside(
+            "Each dot is a plan that the search judged, on the batches that it tuned on. "
+            f"{speeds} The options prefer and min_sqnr_db move the choice."
+        ),
+        trade_chart(findings.plans_seen, findings.problem.config.min_sqnr_db),
+    )
