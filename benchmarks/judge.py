@@ -75,10 +75,12 @@ class Judge:
         return first_outputs(model, self.workload.feeds, self.workload.task.state)
 
 
-def open_session(model: str | Path) -> ort.InferenceSession:
-    """One thread, with the default graph optimizations."""
+def open_session(model: str | Path, threads: int = 1) -> ort.InferenceSession:
+    """With the default graph optimizations."""
     options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    # An idle session's threads would spin on the cores of the one being timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 3
     return ort.InferenceSession(str(model), options, ["CPUExecutionProvider"])
 
@@ -125,10 +127,16 @@ def sqnr_db(wanted: Outputs, got: Outputs) -> float:
 
 
 def time_in_turn(
-    baseline: str | Path, model: str | Path, feed: Feed, seconds_per_pair: float = SECONDS_PER_PAIR
+    baseline: str | Path,
+    model: str | Path,
+    feed: Feed,
+    seconds_per_pair: float = SECONDS_PER_PAIR,
+    threads: int = 1,
 ) -> Timing:
     """The median over fresh pairs of sessions: where its memory lands can bias any one session."""
-    pairs = [_time_pair(baseline, model, feed, seconds_per_pair) for _ in range(SESSION_PAIRS)]
+    pairs = [
+        _time_pair(baseline, model, feed, seconds_per_pair, threads) for _ in range(SESSION_PAIRS)
+    ]
     return Timing(*map(median, zip(*pairs, strict=True)))
 
 
@@ -142,9 +150,11 @@ def _split_streams(feeds: list[Feed], state: dict[str, int]) -> list[list[Feed]]
     return streams
 
 
-def _time_pair(baseline: str | Path, model: str | Path, feed: Feed, seconds: float) -> Timing:
+def _time_pair(
+    baseline: str | Path, model: str | Path, feed: Feed, seconds: float, threads: int
+) -> Timing:
     """Short alternating turns, so that a change in the machine's load hits both models alike."""
-    sessions = open_session(baseline), open_session(model)
+    sessions = open_session(baseline, threads), open_session(model, threads)
     for session in sessions:
         session.run(None, feed)
     turns: list[list[float]] = []

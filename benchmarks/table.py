@@ -12,6 +12,7 @@ FIGURES = {
     "agreement": ("agreement", "{:.1f}%"),
     "SQNR": ("sqnr_db", "{:z.1f} dB"),
     "speed": ("speedup", "{:.2f}x"),
+    "passes alone, in float": ("float_speedup", "{:.2f}x"),
     "against a peer": ("rival_speedup", "{:.2f}x {rival}"),
     "size": ("size", "{:.3f}"),
     "time": ("seconds", "{:.1f} s"),

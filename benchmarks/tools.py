@@ -21,7 +21,7 @@ PER_CHANNEL_OPSET = 13
 class Tool(NamedTuple):
     #: Imported before the clock starts.
     library: str
-    quantize: Callable[[Path, list[Feed], Path], None]
+    quantize: Callable[[Path, list[Feed], Path], dict[str, Any] | None]
 
     @property
     def is_ours(self) -> bool:
@@ -32,10 +32,13 @@ class Tool(NamedTuple):
         return find_spec(self.library.partition(".")[0]) is not None
 
 
-def ours(model: Path, feeds: Iterable[Feed], out: Path, **options: Any) -> None:
+def ours(model: Path, feeds: Iterable[Feed], out: Path, **options: Any) -> dict[str, Any]:
+    """Returns what the passes alone give the float model, by the product's own clock."""
     from quantizer import QuantizerConfig, quantize
 
-    quantize(model, QuantizerConfig(progress=False, **options), feeds).save(out)
+    result = quantize(model, QuantizerConfig(progress=False, **options), feeds)
+    result.save(out)
+    return {"float_speedup": result.report.to_dict()["float_speedup"]}
 
 
 def ort_static(

@@ -50,9 +50,9 @@ def measure_process(module: str, *arguments: str) -> dict[str, float]:
 
 def record_cost(work: Callable[[], object]) -> None:
     start = time.perf_counter()
-    work()
+    figures = work()
     cost = {"seconds": time.perf_counter() - start, "peak_memory_gb": _peak_memory_gb()}
-    Path(COST_FILE).write_text(json.dumps(cost))
+    Path(COST_FILE).write_text(json.dumps(cost | figures if isinstance(figures, dict) else cost))
 
 
 def _peak_memory_gb() -> float:

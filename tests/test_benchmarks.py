@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import pytest
 from helpers import build, normal, weights
 
 from benchmarks import build as build_command
-from benchmarks import cost, generated, judge, metric, publish, run, scores
+from benchmarks import cost, generated, judge, metric, publish, run, scaling, scores
 from benchmarks.workloads import Workload
 
 LINEAR = "g (float[4, 64] x) => (float[4, 64] y) { y = MatMul(x, w) }"
@@ -83,9 +84,13 @@ def test_peers_get_a_row_each_and_leave_the_workload_alone(tmp_path, capsys):
     assert len(list(workload.folder.iterdir())) == 3
 
 
-def test_ours_is_timed_against_the_rival_of_a_known_workload(tmp_path):
+def test_ours_is_timed_against_the_rival_of_a_known_workload(tmp_path, capsys):
     write_workload(tmp_path / "vit_base")
-    (row,) = benchmark(tmp_path, "--tools", "ours-fast")
+    (row,) = benchmark(tmp_path, "--tools", "ours-fast", "--keep", str(tmp_path / "kept"))
+    (tmp_path / "kept/vit_base/ours-fast.onnx").rename(tmp_path / "kept/vit_base/ours.onnx")
+    capsys.readouterr()
+    scaling.main([str(tmp_path), str(tmp_path / "kept"), "--seconds", "0"])
+    assert re.search(r"vit_base \| ort-dynamic \| [\d.]+x", capsys.readouterr().out)
     assert row["sqnr_db"] > 20
     assert row["rival"] == "ort-dynamic"
     assert "rival_speedup" in row

@@ -45,6 +45,8 @@ BODIES = {
     "Relu": "t = Relu (a)",
     "Relu beside another reader": "r = Relu (a) t = Add (a, r)",
     "Clip": "t = Clip (a, low, high)",
+    "HardSigmoid": "t = HardSigmoid <alpha = 0.3, beta = 0.4> (a)",
+    "HardSigmoid as a gate": "t = HardSwish (a)",
     "Add": "t = Add (a, b)",
     "Add constant": "r = Add (a, b) t = Add (r, channels)",
     "Mul": "t = Mul (a, b)",

@@ -88,6 +88,7 @@ SURFACE = {
         "outputs",
         "overrides",
         "percentile",
+        "prefer",
         "progress",
         "rewrite_files",
         "rewrites",

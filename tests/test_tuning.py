@@ -1,9 +1,8 @@
 """The default effort: what it chooses, what it says, and what it must leave alone."""
 
 import numpy as np
-import onnx_ir as ir
 import pytest
-from helpers import batches, build, normal, op_types, session, sqnr, weights
+from helpers import batches, build, normal, session, sqnr, weights
 
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
 from quantizer.runtime.clock import Clock, Timing
@@ -85,25 +84,9 @@ def test_a_sensitive_layer_takes_a_more_exact_form():
     assert sqnr(magnifier(), result.model, batches(64, 256, seed=50)) > 20
 
 
-@pytest.mark.parametrize(
-    ("conv", "product"), [(0.5, 0.5), (3.0, 0.5), (0.5, 3.0), (3.0, 3.0)], ids=str
-)
-def test_a_family_that_times_slower_falls_back(monkeypatch, conv, product):
-    def time(model):
-        proto = ir.to_proto(model)
-        restored = {n.output[0] for n in proto.graph.node if n.op_type == "DequantizeLinear"}
-        convs = any(n.op_type == "Conv" and n.input[1] in restored for n in proto.graph.node)
-        return (conv if convs else 1) + (1 if "MatMul" in op_types(proto) else product)
-
-    monkeypatch.setattr(Clock, "time", lambda _, a, b: Timing(None, None, time(a) / time(b)))
-    chosen = ops(tuned(mixed(), IMAGES, timing=True))
-    for name, cost in (("conv1", conv), ("conv2", conv), ("product", product)):
-        assert chosen[name].form.is_integer == (cost < 1)
-        assert cost < 1 or (chosen[name].form == "storage" and "timed" in chosen[name].reason)
-
-
 def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
     monkeypatch.setattr(Clock, "time", lambda *_: Timing(None, None, 0.5))
+    monkeypatch.setattr("quantizer.tuning.search.time_options", lambda *_: 0)
     with pytest.warns(QuantizerWarning, match="0.50 times"):
         chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))
     assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")

@@ -22,6 +22,8 @@ from .values import as_array, is_broken, plain_numbers, real_places
 _CENTRED_ALLOWANCE = 4
 # The worst tenth of the rows may be 10 dB worse. Narrow rows differ by that much by chance.
 _WORST_ROWS, _WORST_ROWS_ALLOWANCE, _WIDE_ROW = 90, 10, 8
+# 3 dB, for a row that spans several axes: a centre for each value leaves less than its columns' do.
+_TYPICAL_ROW_ALLOWANCE = 2
 _EMPTY_ROW = 1e-4  # of the median row's energy
 _FEWEST_VALUES = 16  # of a kind of call, to judge it apart
 _MOST_ROWS = 4096  # kept of each call
@@ -184,7 +186,9 @@ class _Sums:
             error, signal = error / count, signal / count
             median = np.median(signal[signal > 0])
             calls = f" in calls like batch {kind}" if len(self._rows) > 1 else ""
-            yield float(np.mean(error / np.maximum(signal, median))), f"the typical rows{calls}"
+            typical = float(np.mean(error / np.maximum(signal, median)))
+            allowance = _TYPICAL_ROW_ALLOWANCE if self._layout.row_axes > 1 else 1
+            yield typical / allowance, f"the typical rows{calls}"
             filled = (signal > _EMPTY_ROW * median) & (count >= _WIDE_ROW)
             if filled.any():
                 worst = np.percentile(error[filled] / signal[filled], _WORST_ROWS)

@@ -35,7 +35,7 @@ _DEARER = (*(1.5**n for n in range(24)), 1e12)
 _CHEAPER = (1e-4, *(2.0**n for n in range(-6, 0)))  # where a threshold alone says what is enough
 _FOR_ACCURACY = 16
 _WORTH_TRYING = 0.7  # of the last trial's expected noise
-_MARGIN_DB = 2  # data that the search has not seen usually fares worse
+_MARGIN_DB, _THIN_MARGIN_DB = 3, 1.5  # data that the search has not seen usually fares worse
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
@@ -151,6 +151,8 @@ class _Search:
     def climb(self) -> tuple[_Trial, tuple[float, float] | None]:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
         best, last_noise, prices = None, math.inf, self._prices()
+        config = self.problem.config
+        margin = _THIN_MARGIN_DB if config.prefer is Prefer.SPEED else _MARGIN_DB
         for price in prices:
             choice = self.chooser.choose(price)
             noise = noise_of(choice)
@@ -164,10 +166,10 @@ class _Search:
             logger.debug("noise price %g gives %.1f dB", price, trial.fidelity.sqnr_db)
             if self.metric is not None:
                 score = self._score(trial.model)
-                if self.float_score - score <= (self.problem.config.max_drop or 0):
+                if self.float_score - score <= (config.max_drop or 0):
                     return trial, (self.float_score, score)
                 best = trial
-            elif trial.fidelity.sqnr_db >= self.problem.config.min_sqnr_db + _MARGIN_DB:
+            elif trial.fidelity.sqnr_db >= config.min_sqnr_db + margin:
                 return trial, None
             elif best is None or self._total_cost(trial) < self._total_cost(best):
                 best = trial

@@ -26,7 +26,7 @@ from .work import Work
 logger = logging.getLogger(__name__)
 
 # Either is about the noise of a timing.
-_CLEAR_GAIN, _CLEAR_LOSS = 1.005, 0.97
+_CLEAR_GAIN, _CLEAR_LOSS = 1.01, 0.97
 _FLOAT_GAIN = 1.1
 
 
