@@ -166,7 +166,7 @@ def test_a_gru_that_cannot_be_integer_says_why(extra, reason):
     ("body", "form", "options", "reason"),
     [
         ("MatMul(w, x)", "dynamic", {}, "left operand"),
-        ("MatMul(x, x)", "storage", {}, "no constant weight"),
+        ("MatMul(x, x)", "storage", {}, "Use: dynamic, float"),
         ("Gemm<transA=1>(x, w)", "static", {}, "transA"),
         ("Gemm(x, w, x)", "dynamic_row", {}, "bias"),
         ("MatMul(x, w)", "blockwise", {"target": "portable"}, "onnxruntime alone"),

@@ -49,7 +49,10 @@ def test_a_calibration_gives_the_same_scales(folder, name, tmp_path):
     Calibration.load(file).save(tmp_path / "saved again")
     for path in (file, tmp_path / "saved again"):
         model = quantize(make_model(), config, Calibration.load(path)).model
-        assert digests(model) == made_from(file)
+        if name == "rewritten":  # its HardSigmoid has gained an integer form
+            assert sqnr(make_model(), model, feeds) > 25
+        else:
+            assert digests(model) == made_from(file)
     merged = Calibration.load(file).merge(calibrate(make_model(), config, feeds))
     assert merged.batches == 2 * len(feeds)
 

@@ -9,7 +9,7 @@ from ..core.graphs import MICROSOFT
 from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
 from ..runtime.targets import TargetSpec
-from .attention import INTEGER_ATTENTION
+from .activation_product import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
 from .dynamic import DYNAMIC
 from .dynamic_row import DYNAMIC_ROW

@@ -3,7 +3,7 @@
 from ..speed_pass import SpeedPass
 from .factors import fold_factor
 from .idle_ops import drop_blank_mask, drop_idle_slice, drop_nan_guard
-from .reshapes import fix_known_size, fix_reshape_target, merge_transposes, unbatch_transpose
+from .shape_ops import fix_known_size, fix_reshape_target, merge_transposes, unbatch_transpose
 
 LEFTOVERS = SpeedPass(
     "leftovers",
