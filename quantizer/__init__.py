@@ -4,11 +4,13 @@ from .api.calibrating import calibrate
 from .api.comparing import compare
 from .api.listing import list_ops
 from .api.quantizing import quantize
+from .api.recording_calls import record
 from .api.result import QuantizedModel
 from .api.saved_calibration import Calibration
 from .config import QuantizerConfig
 from .core.choices import Form, ScaleAlgo
 from .core.errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .data.recording import Recording
 from .ops.op_spec import OpSpec
 from .plan import Plan
 from .propagation import QuantParams
@@ -28,9 +30,11 @@ __all__ = [
     "QuantizerConfig",
     "QuantizerError",
     "QuantizerWarning",
+    "Recording",
     "ScaleAlgo",
     "calibrate",
     "compare",
     "list_ops",
     "quantize",
+    "record",
 ]

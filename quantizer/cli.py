@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import warnings
-from argparse import ArgumentParser, Namespace
+from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import NoReturn
@@ -13,17 +13,21 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from .api import commands
+from .api.scripts import record_script
 from .core.errors import QuantizerError, QuantizerWarning
 from .core.text import printable
 
 _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
-_DATA = "an .npy or .npz file, or a folder of them"
+_DATA = "an .npy or .npz file, a folder of them, or a recording"
+_RECORD = "run a Python script, and save the calls that its models get"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parser().parse_args(argv)
+        if arguments.run is None:  # the script owns standard output and its own warnings
+            return record_script(arguments.script, arguments.arguments, arguments.output, _tell)
         with warnings.catch_warnings():
             warnings.simplefilter("always", QuantizerWarning)
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
@@ -88,6 +92,9 @@ def _parser() -> ArgumentParser:
 
     _quantize_arguments(command("quantize", commands.run_quantize, "make an INT8 model"))
     _compare_arguments(command("compare", commands.run_compare, "measure two models side by side"))
+    _record_arguments(
+        subcommands.add_parser("record", help=_RECORD, description=_RECORD, allow_abbrev=False)
+    )
     ops = command("ops", commands.run_ops, "list a model's ops with their IDs")
     ops.add_argument("model", metavar="MODEL", help="an ONNX file")
     command("options", commands.run_options, "list the options for --set and --config")
@@ -104,6 +111,14 @@ def _quantize_arguments(parser: ArgumentParser) -> None:
     add("--report", metavar="PAGE.html", help="where to write the report")
     add("--plan", metavar="FILE", help="make a saved plan's model again, without data")
     add("--save-plan", metavar="FILE", help="where to write the plan")
+
+
+def _record_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", "--output", metavar="FILE", required=True, help="where to write the recording")
+    add("script", metavar="SCRIPT", help="a Python file, which runs unchanged")
+    add("arguments", metavar="ARGS", nargs=REMAINDER, help="the script's own arguments")
+    parser.set_defaults(run=None)
 
 
 def _compare_arguments(parser: ArgumentParser) -> None:

@@ -64,8 +64,8 @@ class OpPlan:
 class Plan:
     """`ops` is in running order. `scales` holds the grid of each activation, by name.
 
-    Internal: `custom_ops`, `steps`, `fingerprint`, `weight_marks`, `rewrites`, `equalization` and
-    the constructor.
+    Internal: `custom_ops`, `steps`, `fingerprint`, `weight_marks`, `writer`, `rewrites`,
+    `equalization` and the constructor.
     """
 
     ops: tuple[OpPlan, ...]
@@ -75,6 +75,7 @@ class Plan:
     steps: tuple[Step, ...] = field(repr=False)  # from the user's model to the one with these ops
     fingerprint: str = field(repr=False)  # of the user's model
     weight_marks: dict[str, float] = field(repr=False)  # by layer, after the steps
+    writer: int = field(default=2, repr=False)  # the version of the last edits to the file
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:
@@ -102,6 +103,7 @@ class Plan:
                 "custom_ops": [_pick(vars(spec), _SPEC_KEYS) for spec in self.custom_ops],
                 "steps": steps,
                 "weight_marks": self.weight_marks,
+                "writer": self.writer,
                 "scales": {name: _grid_to_json(params) for name, params in self.scales.items()},
                 "ops": [_op_to_json(op) for op in self.ops],
             }
@@ -210,4 +212,5 @@ def _plan_from_json(document: dict[str, Any], arrays: dict[str, Array]) -> Plan:
         steps,
         document["fingerprint"],
         marks,
+        1 if document["version"] == 1 else document["writer"],
     )

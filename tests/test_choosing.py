@@ -134,7 +134,7 @@ def test_a_product_of_activations_cannot_saturate():
 
 def noisy_products():
     """A few large rows make the fast forms rough."""
-    sizes = np.where(np.arange(128) % 16, 1, 3).astype(np.float32)[:, None]
+    sizes = np.where(np.arange(128) % 16, 1, 5).astype(np.float32)[:, None]
     model = build(
         """g (float[n,256] x) => (float[n,256] y) {
             a = MatMul(x, u)  b = Tanh(a)  c = MatMul(x, v)  d = Mul(b, c)  y = MatMul(d, w) }""",

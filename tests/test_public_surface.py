@@ -19,6 +19,7 @@ SURFACE = {
     "Comparison": {
         "accuracy",
         "batches",
+        "calls",
         "cpu",
         "float_model",
         "int8_model",
@@ -49,6 +50,7 @@ SURFACE = {
         "role",
     },
     "Plan": {"load(path)", "ops", "save(path)", "scales", "target"},
+    "Recording": {"load(path)", "save(path)"},
     "QuantParams": {
         "QuantParams(scale, zero_point=0, dtype='uint8', axis=None, origin='given')",
         "axis",
@@ -120,6 +122,7 @@ SURFACE = {
     },
     "list_ops": {"list_ops(model)"},
     "quantize": {"quantize(model, config=None, warmup_batches=None)"},
+    "record": {"record(*, memory_mb=512)"},
     "OpPlan": {"batch_dependent", "form", "ids", "name", "op_type", "reason"},
     "Report": {"html", "save(path)", "to_dict()", "warnings"},
 }

@@ -24,6 +24,7 @@ from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
 from ..tuning import apply_sure_passes
+from .recording_calls import calls_for
 from .saved_calibration import Calibration
 from .workers import Job, collect_on
 
@@ -70,6 +71,7 @@ def calibrate(
 def open_warmup(batches: Any, source: Source, config: QuantizerConfig) -> Warmup:
     """The batches, or else the config's data."""
     data = config.warmup_data if batches is None else batches
+    data = calls_for(data, [source.model], config, [source.fingerprint])
     return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -19,7 +19,9 @@ from ..data.feeds.specs import specs_of, without_defaults
 from ..data.labels import Labels
 from ..data.padding import Mask, find_masks
 from ..data.sample import Sampler
+from ..data.sequences import links_of
 from ..judge.fidelity import Fidelity, FidelityScorer, Score, Subject
+from ..judge.next_token import Divergence, next_token_outputs
 from ..judge.scorers import Metric, choose_scorer
 from ..judge.scoring import Call, Scorer, score
 from ..judge.sqnr import to_decibels
@@ -33,11 +35,13 @@ from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.kernels import Kernel, measure_kernels, share_of, why_slower
 from ..runtime.sessions import Session, session_options
-from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
+from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
+from .recording_calls import calls_for
 from .result import QuantizedModel
 
 _TIMING_SECONDS = 1.0
 _TIMING_FEEDS = 16
+_NAMED = 4  # state links
 
 
 def compare(
@@ -66,7 +70,7 @@ def compare(
     check_links(models[0].graph, config.state_links or {})
     opener = opener_for(config)
     sessions = [opener(with_fixed_draws(model), threads) for model in models]
-    scored = _score(models, sessions, batches, labels, scorer, config)
+    scored = _score(models, sessions, calls_for(batches, models, config), labels, scorer, config)
     if any(map(draws_numbers, models)):
         sessions[:] = [opener(model, threads) for model in models]
     accuracy, note = scorer.verdict(sessions)
@@ -77,10 +81,14 @@ def compare(
     before, after = map(_cost, map(model_size, models), (timing.baseline, timing.other), kernels)
     return Comparison(
         accuracy=accuracy,
-        outputs={name: _fidelity(each) for name, each in scored.fidelity.scores.items()},
+        outputs={
+            name: _fidelity(each, scored.divergences.get(name))
+            for name, each in scored.fidelity.scores.items()
+        },
         float_model=before,
         int8_model=after,
         speedup=timing.speedup,
+        calls=timing.kinds,
         size_ratio=before.size_bytes / after.size_bytes,
         why_slower=why_slower(timing, *kernels),
         batches=scored.sampler.seen,
@@ -115,6 +123,7 @@ def _config(
 
 class _Scored(NamedTuple):
     fidelity: Fidelity
+    divergences: dict[str, float]
     sampler: Sampler
     links: dict[str, str]
     notes: list[str]
@@ -132,22 +141,28 @@ def _score(
     graph, size = models[0].graph, config.warmup_batch_size
     total = count_feeds(batches, graph.inputs, size)
     labelled = track(read_labelled(batches, graph.inputs, size), "compare", config.progress, total)
-    first = list(islice(labelled, EVIDENCE_FEEDS))
+    inputs, outputs = _shared_inputs(graph, sessions), [name_of(value) for value in graph.outputs]
+    run, (raw, beside) = Stream(outputs).start(sessions[0]), tee(labelled)
+    marked = in_sequences((fit_feed(f, inputs) for f, _ in raw), graph, config.state_links, run)
+    fitted = ((feed, *own) for feed, own in zip(marked, beside, strict=True))
+    first = list(islice(fitted, EVIDENCE_FEEDS))
     if not first:
         raise DataError("There are no batches to compare the models on. Pass at least one.")
-    inputs, outputs = _shared_inputs(graph, sessions), [name_of(value) for value in graph.outputs]
-    feeds = [fit_feed(feed, inputs) for feed, _ in first]
-    run = Stream(outputs).start(sessions[0])
+    feeds = [feed for feed, *_ in first]
     links, masks = settle_links(graph, config.state_links, feeds, run), find_masks(feeds[:2], run)
-    driver, draws = Stream(outputs, links), all(map(draws_numbers, models))
+    driver = Stream(outputs, {} if links_of(feeds) else links)
+    draws = all(map(draws_numbers, models))
     examples = zip(feeds, driver.run(sessions[0], feeds), strict=True)
     judged = FidelityScorer(_subjects(models[0], masks, examples), masks)
+    divergence = Divergence(next_token_outputs(models[0], links), masks)
     sampler = Sampler(_TIMING_FEEDS, Branches(models[0], opener_for(config)))
-    fitted = ((fit_feed(feed, inputs), label) for feed, label in chain(first, labelled))
     given = None if labels is None else Labels(labels, total)
-    score([judged, scorer], _runs(fitted, [*map(driver.start, sessions)], given, sampler, draws))
-    unfed = sorted(first[0][0].keys() - feeds[0].keys())
-    return _Scored(judged.fidelity(), sampler, links, list(_notes(links, masks, draws, unfed)))
+    calls = ((feed, label) for feed, _, label in chain(first, fitted))
+    runs = _runs(calls, [*map(driver.start, sessions)], given, sampler, draws)
+    score([judged, divergence, scorer], runs)
+    unfed = sorted(first[0][1].keys() - feeds[0].keys())
+    notes = list(_notes(links, bool(driver.links), masks, draws, unfed))
+    return _Scored(judged.fidelity(), divergence.means(), sampler, links, notes)
 
 
 def _shared_inputs(graph: ir.Graph, sessions: Sequence[Session]) -> list[ir.Value]:
@@ -208,19 +223,27 @@ def _cost(size: int, latency: Latency, kernels: tuple[Kernel, ...]) -> ModelCost
     return ModelCost(size, latency.median_ms, latency.p95_ms, *shares, kernels)
 
 
-def _fidelity(score: Score) -> OutputFidelity:
+def _fidelity(score: Score, divergence: float | None) -> OutputFidelity:
     tally = score.tally
     if not tally.is_float or score.noise is None:
         return OutputFidelity(None, tally.agreement, None, "")
-    return OutputFidelity(tally.sqnr_db, tally.agreement, to_decibels(score.noise), score.part)
+    return OutputFidelity(
+        tally.sqnr_db, tally.agreement, to_decibels(score.noise), score.part, divergence
+    )
 
 
 def _notes(
-    links: Mapping[str, str], masks: Sequence[Mask], draws: bool, unfed: Sequence[str]
+    links: Mapping[str, str],
+    is_one_stream: bool,
+    masks: Sequence[Mask],
+    draws: bool,
+    unfed: Sequence[str],
 ) -> Iterator[str]:
     if links:
-        pairs = ", ".join(f"{output} -> {name}" for name, output in links.items())
-        yield f"The batches ran as one stream, each model on its own state ({pairs})."
+        pairs = ", ".join(f"{output} -> {name}" for name, output in islice(links.items(), _NAMED))
+        more = f" and {len(links) - _NAMED} more" * (len(links) > _NAMED)
+        how = "as one stream" if is_one_stream else "in their sequences"
+        yield f"The batches ran {how}, each model on its own state ({pairs}{more})."
     for mask in masks:
         yield f"Positions that {mask.name!r} marks as padding do not count."
     if draws:

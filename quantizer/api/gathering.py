@@ -1,7 +1,7 @@
 """The stages that read the data: from the user's model to a problem, histograms and a sample."""
 
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Effort
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import name_of
+from ..core.graphs import Feed, name_of
 from ..core.loading import ModelSource
 from ..data.padding import find_masks
 from ..data.pieces import Cutter
 from ..data.sample import Sample, Sampler
 from ..data.warmup import Warmup
+from ..data.windows import WindowSampler
 from ..judge.judging import Evidence, sound_feeds
 from ..passes.prepare import PREPARE
 from ..passes.source import Source, apply_steps, open_source, prepare_source, run_passes
@@ -31,13 +32,14 @@ from ..planning import (
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
 from ..runtime.sessions import core_count
-from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
+from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
 from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
 
 _CHECKING_FEEDS, _TUNING_FEEDS = 16, 128
+_CHECKING_CALLS, _TUNING_CALLS = 64, 320  # in sequences, where a call is often a single token
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,26 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathere
     problem = pose_problem(source, config, Evidence(find_masks(warmup.first, run)))
     cutter = Cutter(source.model.graph.inputs, run)
     sampler = Sampler(_TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter)
+    windows = WindowSampler(_TUNING_CALLS if tunes else _CHECKING_CALLS)
+    watched = _watch(
+        in_sequences(warmup, source.model.graph, config.state_links, run), sampler, windows
+    )
     if calibration is None:
-        histograms = _calibrate(problem, warmup, sampler)
+        histograms = _calibrate(problem, warmup, watched)
     else:
         histograms = calibration.histograms
-        deque(sampler.watch(warmup), maxlen=0)
-
+        deque(watched, maxlen=0)
     notes, sample = [], sound_feeds(sampler.sample(), run)
-    if len(sample) < len(sampler.sample()):
+    if windows.is_needed:
+        sample = windows.sample(sample)
+    elif len(sample) < len(sampler.sample()):
         notes.append("Batches with NaN or infinities were left out of tuning and of the check.")
-    feeds = [*warmup.first, *sample.spread(EVIDENCE_FEEDS).feeds]
+    feeds = [
+        *warmup.first,
+        *sample.spread(len(sample) if windows.is_needed else EVIDENCE_FEEDS).feeds,
+    ]
     links = settle_links(source.model.graph, config.state_links, feeds, run) if feeds else {}
-    evidence = replace(problem.evidence, links=links, one_sided_ifs=branches.one_sided())
+    evidence = Evidence(problem.evidence.masks, links, branches.one_sided(), windows.is_needed)
     if evidence.one_sided_ifs:
         problem = pose_problem(source, config, evidence)
     uncut = sound_feeds(sampler.uncut(), run)
@@ -113,12 +123,19 @@ def _through_passes(
     return source
 
 
-def _calibrate(problem: Problem, warmup: Warmup, sampler: Sampler) -> dict[str, Histogram]:
+def _watch(feeds: Iterable[Feed], sampler: Sampler, windows: WindowSampler) -> Iterator[Feed]:
+    """Pass the feeds on, keeping some."""
+    for feed in feeds:
+        windows.add(feed, sampler.add(feed))
+        yield feed
+
+
+def _calibrate(problem: Problem, warmup: Warmup, feeds: Iterable[Feed]) -> dict[str, Histogram]:
     layers = first_forms(problem)
     if not warmup.first and needs_data(problem, layers):
         warmup.require()
     observer = problem.observer(tensors_to_observe(problem, layers))
-    return collect(sampler.watch(warmup), observer, core_count())
+    return collect(feeds, observer, core_count())
 
 
 def is_timed(config: QuantizerConfig) -> bool:

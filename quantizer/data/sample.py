@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..core.graphs import Feed, feed_bytes
+from ..core.graphs import Array, Feed, feed_bytes
+from .sequences import Continued, chains_of
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ _FEWEST_FEEDS = 4  # of a kind, however large they are
 _MOST_KINDS, _MOST_FLAG_VALUES = 12, 4
 _HELD_OUT = 4  # one feed in so many is kept from the search
 _TIMED_FEEDS = 3
+_FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 3  # in a part of a sample of sequences
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,24 +36,49 @@ class Sample:
         return len(self.feeds)
 
     def take(self, indices: Iterable[int]) -> "Sample":
-        chosen = sorted(set(indices))
-        return Sample([self.feeds[i] for i in chosen], [self.kinds[i] for i in chosen], self.counts)
+        """A feed whose forerunner is left out starts a sequence, from its recorded state."""
+        chosen = dict.fromkeys(sorted(set(indices)))
+        starts = {i for i in chosen if i - 1 not in chosen and isinstance(self.feeds[i], Continued)}
+        feeds = [dict(self.feeds[i]) if i in starts else self.feeds[i] for i in chosen]
+        return Sample(feeds, [self.kinds[i] for i in chosen], self.counts)
 
     def spread(self, count: int) -> "Sample":
         """So many feeds, evenly spaced, and one more for each kind that those miss."""
-        chosen = spread(range(len(self)), count)
+        chains = chains_of(self.feeds)
+        if len(chains) < len(self) and count < len(self):  # the starts of sequences
+            length = min(max(count // _FEWEST_CHAINS, _SHORTEST_CHAIN), max(map(len, chains)))
+            chosen = [
+                i for chain in spread(chains, max(count // length, 1)) for i in chain[:length]
+            ]
+        else:
+            chosen = spread(range(len(self)), count)
         covered = {self.kinds[i] for i in chosen}
         missed = (own[len(own) // 2] for kind, own in self._by_kind() if kind not in covered)
         return self.take([*chosen, *missed])
 
     def split(self) -> tuple["Sample", "Sample"]:
         """The feeds to tune on, and those to check on. A kind with a single feed is in both."""
+        chains = chains_of(self.feeds)
+        if len(chains) < len(self):
+            return self._split_sequences(chains)
         tuning, checking = [], []
         for _, own in self._by_kind():
             held_out = own[_HELD_OUT - 1 :: _HELD_OUT] or own[-1:]
             tuning += [i for i in own if i not in held_out] or own
             checking += held_out
         return self.take(tuning), self.take(checking)
+
+    def _split_sequences(self, chains: Sequence[range]) -> tuple["Sample", "Sample"]:
+        """Of a single sequence, the end is held out."""
+        long = [chain for chain in chains if len(chain) > 1]
+        ends = long[-1:] if len(long) > 1 else [long[0][-max(len(long[0]) // _HELD_OUT, 1) :]]
+        held_out = {i for chain in long[_HELD_OUT - 1 :: _HELD_OUT] or ends for i in chain}
+        rest = set(range(len(self))) - held_out
+        firsts = [
+            [own[0] for _, own in self._by_kind() if side.isdisjoint(own)]
+            for side in (rest, held_out)
+        ]
+        return self.take([*rest, *firsts[0]]), self.take([*held_out, *firsts[1]])
 
     def plus(self, other: "Sample") -> "Sample":
         return Sample([*self.feeds, *other.feeds], [*self.kinds, *other.kinds], self.counts)
@@ -63,9 +90,34 @@ class Sample:
         total = sum(self.counts[kind] for kind in sizes)
         return [self.counts[kind] / total / sizes[kind] for kind in self.kinds]
 
+    def describe_kinds(self) -> dict[int, str]:
+        """By the first inputs whose shape, or whose value as a flag, differs between them."""
+        looks = {
+            kind: {name: _described(value) for name, value in self.feeds[own[0]].items()}
+            for kind, own in self._by_kind()
+        }
+        names = dict.fromkeys(name for look in looks.values() for name in look)
+        telling = [name for name in names if len({look.get(name) for look in looks.values()}) > 1]
+        return {
+            kind: ", ".join(f"{name} {look.get(name, 'absent')}" for name in telling[:2])
+            or f"inputs like batch {kind}"
+            for kind, look in looks.items()
+        }
+
     def _by_kind(self) -> Iterator[tuple[int, list[int]]]:
         for kind in dict.fromkeys(self.kinds):
             yield kind, [i for i, each in enumerate(self.kinds) if each == kind]
+
+
+def _described(value: object) -> str:
+    if not isinstance(value, np.ndarray):
+        return "given"
+    return f"= {value.item()}" if _is_flag(value) else str(list(value.shape))
+
+
+def _is_flag(value: Array) -> bool:
+    is_discrete = value.dtype.kind == "b" or (value.dtype.kind in "iu" and value.ndim < 2)
+    return is_discrete and value.size == 1
 
 
 class _Kept(NamedTuple):
@@ -106,6 +158,7 @@ class Sampler:
 
     def add(self, feed: Feed) -> int:
         """Returns the feed's kind."""
+        feed = dict(feed) if isinstance(feed, Continued) else feed  # it is kept by itself
         kind = self._kind_of(feed)
         pieces = self._cut(feed) if feed_bytes(feed) > PIECE_BYTES else [feed]
         kind.uncut = feed if len(pieces) > 1 else kind.uncut
@@ -118,12 +171,6 @@ class Sampler:
             kind.offered, self._order = kind.offered + 1, self._order + 1
         kind.batches, self.seen = kind.batches + 1, self.seen + 1
         return kind.first_batch
-
-    def watch(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
-        """Pass the feeds on, keeping some."""
-        for feed in feeds:
-            self.add(feed)
-            yield feed
 
     def sample(self) -> Sample:
         kinds = self._kinds.values()
@@ -156,8 +203,7 @@ class Sampler:
         """A flag's value, or else which axes are empty or single."""
         if not isinstance(value, np.ndarray):
             return None
-        is_flag = value.dtype.kind == "b" or (value.dtype.kind in "iu" and value.ndim < 2)
-        if value.size != 1 or not is_flag:
+        if not _is_flag(value):
             return tuple(min(size, 2) for size in value.shape)
         known = self._flag_values.setdefault(name, [])
         if value.item() not in known and len(known) < _MOST_FLAG_VALUES:

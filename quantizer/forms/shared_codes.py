@@ -3,10 +3,16 @@
 The product gets them through a Transpose, which the runtime folds when it loads the model.
 """
 
-import numpy as np
+from collections import defaultdict
 
-from ..core.graphs import all_nodes, constant_of, name_of
+import numpy as np
+import onnx_ir as ir
+
+from ..core.dead_code import remove_dead_code
+from ..core.graphs import Array, all_nodes, constant_of, name_of
 from .builder import Builder
+
+_LARGE = 1024  # values
 
 
 def share_tables(b: Builder) -> None:
@@ -21,3 +27,27 @@ def share_tables(b: Builder) -> None:
             b.scope = name_of(table)
             copy.replace_all_uses_with(b.op("Transpose", table, perm=[1, 0]))
             graph.insert_before(graph[0], b.take())
+
+
+def share_transposes(b: Builder) -> None:
+    """The same for any two large matrices, such as a small table's codes or a float table."""
+    remove_dead_code(b.model)
+    graph, matrices = b.model.graph, defaultdict[tuple[object, ...], list[ir.Value]](list)
+    for value in list(graph.initializers.values()):
+        array = constant_of(value)
+        if array is None or array.ndim != 2 or array.size < _LARGE or value.is_graph_output():
+            continue
+        turned = matrices[array.dtype, *array.shape[::-1]]
+        twin = next((v for v in turned if _are_transposes(array, constant_of(v))), None)
+        if twin is None:
+            matrices[array.dtype, *array.shape].append(value)
+        else:
+            b.scope = name_of(value)
+            value.replace_all_uses_with(b.op("Transpose", twin, perm=[1, 0]))
+            graph.insert_before(graph[0], b.take())
+
+
+def _are_transposes(one: Array, other: Array | None) -> bool:
+    return (
+        other is not None and np.array_equal(one[0], other[:, 0]) and np.array_equal(one, other.T)
+    )

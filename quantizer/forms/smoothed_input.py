@@ -28,19 +28,27 @@ def folds_into_norm(ops: Sequence[Op]) -> bool:
     x = ops[0].data[0]
     norm = x.producer()
     is_theirs = set(x.consumers()) == {op.node for op in ops} and not x.is_graph_output()
-    return norm is not None and is_op(norm, *_NORMS) and is_theirs
+    return norm is not None and (is_op(norm, *_NORMS) or _gain_of(norm) is not None) and is_theirs
 
 
-def fold_smoothing_into_norms(b: Builder) -> None:
+def _gain_of(node: ir.Node) -> int | None:
+    """Which input of a Mul is a constant vector, as at the end of a norm that is spelled out."""
+    arrays = list(map(constant_of, node.inputs)) if is_op(node, "Mul") else []
+    return next((i for i, a in enumerate(arrays) if a is not None and a.ndim == 1 < a.size), None)
+
+
+def fold_smoothing_into_norms(b: Builder, gains: bool) -> None:
     for norm in b.model.graph:
-        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *_NORMS) else None
+        gain = _gain_of(norm) if gains else None
+        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *_NORMS) or gain is not None else None
         if mul is None or not mul.outputs[0].meta.get(_SMOOTHS):
             continue
         factors = constant_of(mul.inputs[1])
-        terms = [constant_of(value) for value in norm.inputs[1:] if value is not None]
+        places = [i for i, v in enumerate(norm.inputs) if i and v] if gain is None else [gain]
+        terms = [constant_of(norm.inputs[i]) for i in places]
         if factors is None or any(term is None or term.shape != factors.shape for term in terms):
             continue
-        for i, term in enumerate(terms, 1):
+        for i, term in zip(places, terms, strict=True):
             norm.replace_input_with(i, b.constant(factors * term, f"{name_of(norm)}_smoothed"))
         # The user's name would now promise other values.
         norm.outputs[0].name = b.name(f"{name_of(norm.outputs[0])}_smoothed")

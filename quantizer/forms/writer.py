@@ -16,7 +16,7 @@ from ..runtime.targets import TARGETS
 from .builder import Builder
 from .form_table import spec_of
 from .reshapes import merge_reshapes
-from .shared_codes import share_tables
+from .shared_codes import share_tables, share_transposes
 from .smoothed_input import fold_smoothing_into_norms
 from .tidy import tidy
 from .unquantized import keep_float
@@ -44,9 +44,11 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         outputs = spec_of(op, decision.form).write(b, op, decision)
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
-    fold_smoothing_into_norms(b)
+    fold_smoothing_into_norms(b, gains=plan.writer > 1)
     merge_reshapes(b)
     share_tables(b)
+    if plan.writer > 1:
+        share_transposes(b)
     tidy(b)
     restore_interface(model)
     return model

@@ -28,6 +28,7 @@ class Evidence:
     masks: tuple[Mask, ...] = ()
     links: Mapping[str, str] | None = None  # None until they are looked for
     one_sided_ifs: tuple[str, ...] = ()
+    in_sequences: bool = False  # the feeds say themselves where a state is carried
 
 
 class Judge:
@@ -45,14 +46,16 @@ class Judge:
         evidence: Evidence,
         sample: Sample,
     ) -> None:
-        self.open, self.links = open_model, dict(evidence.links or {})
+        self.open, states = open_model, dict(evidence.links or {})
+        self.links = {} if evidence.in_sequences else states  # the sample is then one stream
         self.decisions, self.draws = find_decisions(model, layers), draws_numbers(model)
         self._model, self._masks = model, evidence.masks
         # Tuning judges the same few samples many times.
         self._wanted: dict[Sample, list[Outputs]] = {}
         own = [name_of(value) for value in model.graph.outputs]
-        self._shown = own + [d.score_name(i) for d in self.decisions for i in d.scores]
-        results = outputs or [name for name in own if name not in self.links.values()] or own
+        results = outputs or [name for name in own if name not in states.values()] or own
+        scores = [d.score_name(i) for d in self.decisions for i in d.scores]
+        self._shown = [name for name in own if name in results] + scores
         first = sample.spread(LEARNING_FEEDS)
         runs = zip(first.feeds, self._run_float(first), strict=True)
         self._subjects = learn_subjects(model.graph, results, self.decisions, self._masks, runs)

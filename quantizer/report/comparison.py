@@ -1,17 +1,19 @@
 """What `compare` returns, laid out once for a terminal and for a notebook."""
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
 
 from ..core.text import format_table, printable
 from ..judge.scorers import Accuracy
+from ..runtime.clock import KindTiming
 from ..runtime.kernels import Kernel
 
 Table = list[tuple[str, ...]]  # the first row is the head
 
-_MOST_KERNELS = 8
+_MOST_KERNELS, _MOST_STATES = 8, 4
 
 
 @dataclass(frozen=True)
@@ -19,12 +21,14 @@ class OutputFidelity:
     """`sqnr_db` is None for an output that is not float, `agreement` for one with no argmax.
 
     `judged_db` is the figure that `quantize` goes by: that of `worst_part`, around its mean.
+    `kl` is the mean KL divergence of an output that scores the next token.
     """
 
     sqnr_db: float | None
     agreement: float | None
     judged_db: float | None
     worst_part: str
+    kl: float | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Comparison:
     float_model: ModelCost
     int8_model: ModelCost
     speedup: float
+    calls: tuple[KindTiming, ...]
     size_ratio: float
     why_slower: str | None
     batches: int
@@ -96,6 +101,7 @@ def _html_row(tag: str, row: tuple[str, ...]) -> str:
 def _tables(comparison: Comparison) -> list[Table]:
     return [
         _summary(comparison),
+        *([_calls(comparison.calls)] if len(comparison.calls) > 1 else []),
         _outputs(comparison),
         _kernels("Float", comparison.float_model),
         _kernels("INT8", comparison.int8_model),
@@ -135,16 +141,34 @@ def _accuracy(accuracy: Accuracy) -> tuple[str, ...]:
     return (accuracy.name.capitalize(), *scores, change)
 
 
+def _calls(kinds: tuple[KindTiming, ...]) -> Table:
+    rows = [
+        (
+            kind.inputs,
+            f"{kind.share:.0%}",
+            *(f"{_figure(ms)} ms" for ms in (kind.float_ms, kind.float_ms / kind.speedup)),
+            _ratio(kind.speedup, "faster", "slower"),
+        )
+        for kind in kinds
+    ]
+    return [("Calls with", "Share", "Float", "INT8", "Change"), *rows]
+
+
 def _outputs(comparison: Comparison) -> Table:
     states = set(comparison.state_links.values())
     table: Table = [("Output", "SQNR", "Agreement", "Worst part")]
+    worst_first = sorted(states, key=lambda name: comparison.outputs[name].judged_db or math.inf)
+    hidden = set(worst_first[_MOST_STATES:])
     for name, output in comparison.outputs.items():
+        if name in hidden:
+            continue
         sqnr = "-" if output.sqnr_db is None else f"{output.sqnr_db:.1f} dB"
         agreement = "-" if output.agreement is None else f"{output.agreement:.2%}"
+        agreement += "" if output.kl is None else f", KL {output.kl:.2g}"
         worst = "-" if output.judged_db is None else f"{output.judged_db:.1f} dB"
         worst += f" in {output.worst_part}" * bool(output.worst_part)
         table.append((f"{name} (state)" if name in states else name, sqnr, agreement, worst))
-    return table
+    return table + [(f"{len(hidden)} more states", "", "", "none worse")] * bool(hidden)
 
 
 def _kernels(side: str, cost: ModelCost) -> Table:

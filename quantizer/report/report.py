@@ -1,18 +1,22 @@
 """The report on one result. Only its page needs each layer to be measured."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from html import escape
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from ..core.atomic import PathLike, replacing
 from ..core.text import printable
+from ..runtime.memory import session_bytes
 from .findings import Findings
 from .page import render_page
 from .verdict import Verdict, reach_verdict
 from .wording import headline, verdict_lines
+
+_WORTH_WEIGHING = 8 << 20  # bytes of the float model; below it, the runtime's own memory is all
 
 
 class Report:
@@ -23,11 +27,22 @@ class Report:
 
     def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
         self._model, self._findings = model, findings
-        self._verdict: Verdict = reach_verdict(model, findings)
+        self._brief = reach_verdict(model, findings)
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        """With the memory, which takes a process for each model to measure."""
+        problem = self._findings.problem
+        if problem.source.size < _WORTH_WEIGHING:
+            return self._brief
+        models = {"float": problem.model, "int8": ir.from_proto(self._model)}
+        libraries = problem.config.custom_op_libraries
+        sizes = {name: size for name, m in models.items() if (size := session_bytes(m, libraries))}
+        return replace(self._brief, memory=sizes if len(sizes) == len(models) else None)
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._verdict.warnings)
+        return list(self._brief.warnings)
 
     @cached_property
     def html(self) -> str:
@@ -58,7 +73,7 @@ class Report:
 
     def headline(self) -> str:
         """Size, speed and fidelity in one line."""
-        return headline(self._verdict)
+        return headline(self._brief)
 
     def __str__(self) -> str:
         lines = verdict_lines(self._verdict)

@@ -15,6 +15,7 @@ from ..judge.fidelity import Score
 from ..judge.sqnr import to_decibels
 from ..passes.speed import SPEED_PASSES
 from ..plan import OpPlan
+from ..runtime.clock import KindTiming
 from ..runtime.cpu import describe_cpu
 from .findings import Findings
 from .remarks import find_notes, find_warnings
@@ -49,8 +50,10 @@ class Verdict:
 
     float_bytes: int
     int8_bytes: int
+    memory: dict[str, int] | None  # bytes that the float and the INT8 session take
     speedup: float | None
     float_speedup: float | None  # what the passes give the float model, which is in `speedup` too
+    calls: list[KindTiming]  # the speed of each kind
     speed_passes: list[PassVerdict]
     threads: int
     cpu: str
@@ -76,8 +79,10 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
     return Verdict(
         float_bytes=findings.problem.source.size,
         int8_bytes=model_size(model),
+        memory=None,
         speedup=_number(findings.timing.speedup) if findings.timing else None,
         float_speedup=_number(findings.float_speedup),
+        calls=list(findings.timing.kinds) if findings.timing else [],
         speed_passes=list(_speed_passes(findings)),
         threads=findings.problem.config.threads,
         cpu=describe_cpu(),

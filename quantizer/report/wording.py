@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ..runtime.clock import KindTiming
 from .verdict import OutputVerdict, Verdict
 
 _NAMED_OUTPUTS = 8
@@ -46,7 +47,9 @@ def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[
     unnamed = len(outputs) - most_outputs
     lines = [
         ("Size", f"{sizes}, {size_share(verdict)} of the float model"),
+        ("Memory", _memory(verdict)),
         ("Speed", _speed(verdict)),
+        *(("Calls", _calls(kind)) for kind in verdict.calls if len(verdict.calls) > 1),
         ("Passes", _passes(verdict)),
         ("Fidelity", _fidelity(verdict)),
         *(("Output", _output(output)) for output in outputs[:most_outputs]),
@@ -60,6 +63,13 @@ def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[
     return [(label, text) for label, text in lines if text]
 
 
+def _memory(verdict: Verdict) -> str:
+    if verdict.memory is None:
+        return ""
+    before, after = map(in_bytes, verdict.memory.values())
+    return f"{before} to {after}, for a loaded session"
+
+
 def _speed(verdict: Verdict) -> str:
     if verdict.speedup is None:
         return "not timed; compare(float_model, int8_model, batches) measures it"
@@ -70,6 +80,13 @@ def _speed(verdict: Verdict) -> str:
     return (
         f"{whole}: {verdict.float_speedup:.2f} from passes that help in float too, and "
         f"{verdict.speedup / verdict.float_speedup:.2f} from INT8"
+    )
+
+
+def _calls(kind: KindTiming) -> str:
+    return (
+        f"with {kind.inputs}: {kind.share:.0%} of the calls, {kind.speedup:.2f} times the speed "
+        f"of {kind.float_ms:.3g} ms"
     )
 
 

@@ -29,6 +29,16 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class KindTiming:
+    """One kind of call. `inputs` tells it from the others, and `share` is that of all calls."""
+
+    inputs: str
+    share: float
+    float_ms: float
+    speedup: float
+
+
+@dataclass(frozen=True)
 class Timing:
     """`speedup` is the baseline's time over the other's, for the data's mix of calls."""
 
@@ -36,6 +46,7 @@ class Timing:
     other: Latency
     speedup: float
     is_clear: bool = True
+    kinds: tuple[KindTiming, ...] = ()
 
     @property
     def doubt(self) -> str:
@@ -87,7 +98,7 @@ def time_in_turn(
         if is_clear := max(halves) < _CLEAR * min(halves):
             break
     first, second = (_latency(own, calls.weights) for own in latencies)
-    return Timing(first, second, _speedup(times, calls.weights), is_clear)
+    return Timing(first, second, _speedup(times, calls.weights), is_clear, _by_kind(times, calls))
 
 
 def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:
@@ -130,6 +141,17 @@ def _speedup(times: Array, weights: Sequence[float]) -> float:
     baseline = np.percentile(times[..., 0], _QUANTILE, axis=0) * weights
     ratios = np.median(times[..., 1] / times[..., 0], axis=0)
     return float(baseline.sum() / (baseline @ ratios))
+
+
+def _by_kind(times: Array, calls: Sample) -> tuple[KindTiming, ...]:
+    found = []
+    for kind, inputs in calls.describe_kinds().items():
+        own = np.equal(calls.kinds, kind)
+        weights = np.array(calls.weights)[own]
+        usual = np.percentile(times[:, own, 0], _QUANTILE, axis=0).mean()
+        speedup = _speedup(times[:, own], weights.tolist())
+        found.append(KindTiming(inputs, float(weights.sum()), 1000 * float(usual), speedup))
+    return tuple(found)
 
 
 def _latency(by_feed: Sequence[Sequence[float]], weights: Sequence[float]) -> Latency:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
+from ..data.sequences import Continued, chains_of
 from .draws import with_fixed_draws
 from .sessions import Session, core_count, run
 from .targets import Opener
@@ -23,18 +24,27 @@ class Driver(Protocol):
 
 @dataclass(frozen=True)
 class Parallel:
-    """Independent calls, one to a core. It reads all the feeds at once."""
+    """Sequences and single calls, one to a core. It reads all the feeds at once."""
 
     outputs: Sequence[str]
 
     def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]:
+        listed = list(feeds)
+
+        def run_chain(chain: range) -> list[Outputs]:
+            return list(Stream(self.outputs).run(session, (listed[i] for i in chain)))
+
         with ThreadPoolExecutor(core_count()) as pool:
-            yield from pool.map(lambda feed: _call(session, feed, self.outputs), feeds)
+            for results in pool.map(run_chain, chains_of(listed)):
+                yield from results
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Calls in order. `links` maps an input to the output that feeds it next, where that fits."""
+    """Calls in order. A `Continued` feed gets the model's own state in place of the recorded one.
+
+    For other feeds, `links` maps an input to the output that feeds it next, where that fits.
+    """
 
     outputs: Sequence[str]
     links: Mapping[str, str] = field(default_factory=dict)
@@ -44,20 +54,24 @@ class Stream:
 
     def start(self, session: Session) -> Callable[[Feed], Outputs]:
         """A function that makes the stream's next call."""
+        names = [output.name for output in session.get_outputs()]
         state: Feed = {}
+        made: Outputs = {}
 
         def call(feed: Feed) -> Outputs:
-            carried = {name: v for name, v in state.items() if can_feed(v, feed.get(name))}
-            results = _call(session, feed | carried, self.outputs)
-            state.update({name: results[output] for name, output in self.links.items()})
-            return results
+            nonlocal state, made
+            sources = feed.carried if isinstance(feed, Continued) else self.links
+            own = {name: made.get(o) if o else state.get(name) for name, o in sources.items()}
+            state = {n: v for n, v in own.items() if v is not None and can_feed(v, feed.get(n))}
+            made = _call(session, feed | state, names)
+            return {name: made[name] for name in self.outputs}
 
         return call
 
 
-def lazy_runner(model: ir.Model, open_model: Opener) -> Callable[[Feed], Outputs]:
+def lazy_runner(model: ir.Model, open_model: Opener, threads: int = 1) -> Callable[[Feed], Outputs]:
     """Runs single feeds, always with the same random draws. The first call opens its session."""
-    session = cache(lambda: open_model(with_fixed_draws(model), 1))
+    session = cache(lambda: open_model(with_fixed_draws(model), threads))
     return lambda feed: _call(session(), feed, [name_of(value) for value in model.graph.outputs])
 
 

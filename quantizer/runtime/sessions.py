@@ -19,6 +19,7 @@ Session = Any  # onnxruntime ships no types
 
 # Past this, a serialized copy in memory costs more than a detour over the disk.
 _IN_MEMORY_BYTES = 1 << 30
+OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the user's
 
 
 def core_count() -> int:
@@ -30,7 +31,7 @@ def session_options(
 ) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4  # failures reach the caller as exceptions
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads, options.logid = threads, OWN_LOG_ID
     # Spinning threads of an idle session would take the cores from the one being run.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimize:

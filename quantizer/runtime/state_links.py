@@ -1,7 +1,7 @@
 """Finds the state links of a streaming model: which output feeds which input on the next call."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Array, Feed, name_of, upstream
 from ..data.padding import Run
+from ..data.sequences import link_feeds, links_of
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 from .drivers import can_feed
@@ -35,19 +36,29 @@ def check_links(graph: ir.Graph, links: Mapping[str, str]) -> None:
                 )
 
 
+def in_sequences(
+    feeds: Iterable[Feed], graph: ir.Graph, given: Mapping[str, str] | None, run: Run
+) -> Iterator[Feed]:
+    """Marks the feeds that continue the one before. A stream also gives out a result."""
+    return iter(feeds) if given == {} or len(graph.outputs) < 2 else link_feeds(feeds, run, given)
+
+
 def settle_links(
     graph: ir.Graph, given: Mapping[str, str] | None, feeds: Sequence[Feed], run: Run
 ) -> dict[str, str]:
     """The user's links, if they can be used; or else those that the float model bears out."""
     if given is None:
-        return _find_links(graph, feeds, run)
-    results = [run(feed) for feed in feeds] if given else []
-    for name, output in given.items():
+        return links_of(feeds) or _find_links(graph, feeds, run)
+    unproven = {name: output for name, output in given.items() if name not in links_of(feeds)}
+    feeds = feeds[: 2 * EVIDENCE_FEEDS]
+    results = [run(feed) for feed in feeds] if unproven else []
+    for name, output in unproven.items():
         if not any(can_feed(made[output], feed.get(name)) for made in results for feed in feeds):
             raise ConfigError(
                 f"state_links: the output {output!r} ({_described(results[0][output])}) cannot "
                 f"feed the input {name!r} ({_described(feeds[0].get(name))}). A state must keep "
-                "its shape and type; leave this link out."
+                "its type, and its shape too unless the batches are consecutive calls. "
+                "Leave this link out."
             )
     return dict(given)
 
@@ -57,29 +68,25 @@ def _described(value: Any) -> str:
 
 
 def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, str]:
+    """For batches that are no consecutive calls."""
     # A stream also takes in data, and gives out a result.
     if len(feeds[0]) < 2 or len(graph.outputs) < 2:
         return {}
     sources = {name_of(value): _inputs_behind(value) for value in graph.outputs}
-    results = [run(feed) for feed in feeds[:2]]
+    results = run(feeds[0])
     inputs = {name_of(value): value for value in graph.inputs}
     pairs = [
-        (
-            _is_handed_on(name, output, feeds, results),
-            SequenceMatcher(None, name, output).ratio(),
-            name,
-            output,
-        )
+        (SequenceMatcher(None, name, output).ratio(), name, output)
         for name in inputs
         for output in sources
-        if name in sources[output] and can_feed(results[0][output], feeds[0].get(name))
+        if name in sources[output] and can_feed(results[output], feeds[0].get(name))
     ]
     links: dict[str, str] = {}
     doubtful = set()
     # Of equally near names the later output wins, since the model's result usually comes first.
-    pairs.sort(key=lambda pair: pair[:2])
-    for is_proven, _, name, output in reversed(pairs):
-        is_proven = is_proven or _starts_recurrence(inputs[name])
+    pairs.sort(key=lambda pair: pair[0])
+    for _, name, output in reversed(pairs):
+        is_proven = _starts_recurrence(inputs[name])
         is_free = name not in links and output not in links.values()
         if is_free and (is_proven or _STATE_NAME.search(name.lower())):
             links[name] = output
@@ -97,16 +104,6 @@ def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, s
 def _inputs_behind(value: ir.Value) -> set[str]:
     read = (each for node in upstream([value]) for each in node.inputs if each is not None)
     return {name_of(each) for each in read if each.is_graph_input()}
-
-
-def _is_handed_on(
-    name: str, output: str, feeds: Sequence[Feed], results: Sequence[Mapping[str, Any]]
-) -> bool:
-    """Whether the second call was fed what the first one gave."""
-    made = results[0][output]
-    if len(feeds) < 2 or not can_feed(made, feeds[1].get(name)) or made.dtype.kind != "f":
-        return False
-    return _norm(made - feeds[1][name]) < 1e-3 * _norm(made - feeds[0][name])
 
 
 def _refuted(

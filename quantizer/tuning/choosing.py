@@ -56,6 +56,12 @@ class Chooser:
         gain = best_gain(problem, units, work)
         weight = np.clip(hoped_gain / max(gain, 1e-3), 1, _MOST_WEIGHT)
         self._time_unit = float(self.float_time / (1 + gain) / weight)
+        self._rebates = {  # the differences between integer forms count as they are
+            option: (option.time - min(o.time for o in integer)) * (1 - 1 / float(weight))
+            for unit in units
+            for integer in [[option for option in unit.options if option.form.is_integer]]
+            for option in integer
+        }
 
     def fair_price(self) -> float:
         """The price whose choice is best when noise counts by its logarithm."""
@@ -114,7 +120,8 @@ class Chooser:
 
     def cost(self, choice: Choice) -> float:
         size = sum(option.size for option in choice.values())
-        return self.time(choice) / self._time_unit + _SIZE_PRICE * size / self._float_size
+        time = self.time(choice) - sum(self._rebates.get(option, 0) for option in choice.values())
+        return time / self._time_unit + _SIZE_PRICE * size / self._float_size
 
     def reason(self, unit: Unit, chosen: Option, price: float) -> str:
         if unit.settled:
@@ -145,7 +152,11 @@ class Chooser:
 
     def _price_of(self, option: Option, price: float) -> float:
         size = _SIZE_PRICE * option.size / self._float_size
-        return option.time / self._time_unit + size + price * option.noise
+        return (
+            (option.time - self._rebates.get(option, 0)) / self._time_unit
+            + size
+            + price * option.noise
+        )
 
     def _cheapest(self, options: Sequence[Option], price: float) -> Option:
         return min(options, key=lambda option: self._price_of(option, price))

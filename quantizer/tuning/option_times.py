@@ -41,8 +41,6 @@ def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Wor
     scale = estimated / in_float if in_float else 1
     for option, time in times.items():
         option.time = time * scale
-    for unit in (unit for group in alike.values() for unit in group):
-        _drop_slow_forms(unit)
     return borders * scale / crossing if crossing else BORDER
 
 
@@ -72,9 +70,10 @@ def _measure_variants(
     return dict(zip(variants, found, strict=True))
 
 
-def _drop_slow_forms(unit: Unit) -> None:
-    """A slow Conv may still pay, by keeping a region whole."""
-    if unit.ops[0].family is not Family.CONV:
+def drop_slow_forms(unit: Unit) -> None:
+    """Their noise then needs no measuring. A slow Conv may still pay, by keeping a region whole."""
+    has_choice = not unit.settled and any(option.form.is_integer for option in unit.options)
+    if has_choice and unit.ops[0].family is not Family.CONV:
         slowest = _NO_GAIN * unit.options[-1].time
         unit.options = [o for o in unit.options if not o.form.is_integer or o.time < slowest]
         if not any(option.form.is_integer for option in unit.options):

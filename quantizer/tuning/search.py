@@ -22,9 +22,10 @@ from ..runtime.clock import Clock, Timing
 from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
 from .layer_inputs import sample_inputs
-from .option_times import time_options
+from .option_times import drop_slow_forms, time_options
 from .repairs import CORRECTED, ROUNDED, SMOOTHED, Repairer, repairs_of
 from .sensitivity import measure_options
+from .twins import join_twins
 from .units import Lister
 from .work import measure_work
 
@@ -116,6 +117,9 @@ class _Search:
         units = Lister(problem, by_rules, work, seen).units()
         hoped_gain = best_gain(problem, units, work)
         border = time_options(problem, units, work) if problem.config.timing else BORDER
+        units = join_twins(units)
+        for unit in units if problem.config.timing else ():
+            drop_slow_forms(unit)
         self.chooser = Chooser(problem, units, work, border, hoped_gain)
         float_time = self.chooser.float_time
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))

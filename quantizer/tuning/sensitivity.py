@@ -74,8 +74,7 @@ def measure_options(
     for unit in units:
         for option in _quantized(unit):
             if option not in measured:
-                same = (o for o in unit.options if o in measured and o.form is option.form)
-                known = next(same, None) or _roughest(unit)
+                known = _roughest(unit)
                 option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
 
 
@@ -96,7 +95,7 @@ def _quantized(unit: Unit) -> list[Option]:
 
 def _roughest(unit: Unit) -> Option:
     """The likeliest of the rough forms: errors of the others scale from it the least."""
-    options = [option for option in _quantized(unit) if not option.derived] or _quantized(unit)
+    options = _quantized(unit)
     return next((option for option in options if option.form is Form.DYNAMIC), options[0])
 
 
@@ -105,8 +104,7 @@ def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
     for number, part in enumerate(parts):
         for unit in part:
             for option in _quantized(unit):
-                is_wanted = every_form and not option.derived
-                if is_wanted or option.local_error is None or option is _roughest(unit):
+                if every_form or option.local_error is None or option is _roughest(unit):
                     groups.setdefault((number, option.form), []).append(option)
     return list(groups.values())
 

@@ -23,8 +23,6 @@ from .work import Work
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
 
-_ROUGHEST_UNSMOOTHED = 4  # times the error; a wider gap is not estimated well
-
 
 @dataclass(eq=False)
 class Option:
@@ -35,7 +33,6 @@ class Option:
     size: float
     local_error: float | None = None
     noise: float = 0.0
-    derived: bool = False  # its noise is not measured, but follows from its local error
     unsmoothed: Callable[[], list[OpPlan]] | None = None  # the same form without that repair
 
     @property
@@ -163,11 +160,6 @@ class Lister:
             if smoothing is not None:
                 option.unsmoothed = partial(self._product_layers, ops, product, form, None)
             options.append(option)
-            if option.unsmoothed and not folds_into_norm(ops):  # which saves a pass over the input
-                error = product_error(product, spec, None)
-                if error < _ROUGHEST_UNSMOOTHED * option.local_error:
-                    plain = self._option(ops, option.unsmoothed())
-                    options.append(replace(plain, local_error=error, derived=True))
         return options
 
     def _product_layers(

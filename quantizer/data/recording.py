@@ -1,0 +1,145 @@
+"""The calls that an application made, for each model, and the file that holds them."""
+
+import json
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.atomic import PathLike, replacing
+from ..core.errors import DataError
+from ..core.graphs import Array, Feed
+from ..core.versions import DAMAGE, check_version
+
+_FORMAT, _VERSION, _HEADER = "onnx-int8-quantizer recording", 1, "quantizer.recording"
+
+# Where an input's value is: ["array", key], ["arrays", keys] for a sequence input, ["output", name]
+# for a result of the call before, or ["state", None] for a state that is as it was in that call.
+Place = tuple[str, Any]
+Call = dict[str, Place]
+
+
+@dataclass
+class Track:
+    """One model's calls, in sequences. `fingerprint` is None if its file could not be read."""
+
+    name: str
+    fingerprint: str | None
+    inputs: list[str]
+    outputs: list[str]
+    sequences: list[list[Call]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        calls = sum(map(len, self.sequences))
+        return f"{self.name} ({calls} call{'s' * (calls != 1)})"
+
+
+class Recording:
+    """Pass it to `quantize`, `calibrate` or `compare` as the data. Each picks its model's calls.
+
+    Internal: `tracks`, `arrays`, `track_of` and the constructor.
+    """
+
+    def __init__(self) -> None:
+        self.tracks: list[Track] = []
+        self.arrays: dict[str, Array] = {}
+
+    def __repr__(self) -> str:
+        return f"<Recording: {', '.join(map(str, self.tracks)) or 'no calls'}>"
+
+    def track_of(
+        self, fingerprints: Collection[str], inputs: Collection[str], outputs: Collection[str]
+    ) -> Track:
+        """That of the first of the models that it has, which all have these inputs and outputs."""
+        tracks = [track for track in self.tracks if track.sequences]
+        alike = [
+            t for t in tracks if set(t.inputs) <= set(inputs) and set(t.outputs) == set(outputs)
+        ]
+        for fingerprint in (*fingerprints, None):
+            if track := next((t for t in alike if t.fingerprint == fingerprint), None):
+                return track
+        if not tracks:
+            raise DataError(
+                "The recording holds no call of any model. Run the application inside "
+                "`with record()`, through InferenceSession.run."
+            )
+        near = "".join(f"{t.name} has its inputs, but other ops or weights. " for t in alike[:1])
+        raise DataError(
+            f"The recording holds no call of this model, only of {', '.join(map(str, tracks))}. "
+            f"{near}Pass the file that the application loads, or record this one."
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write a zip of .npy arrays, atomically. It holds your data as it is."""
+        header = {"format": _FORMAT, "version": _VERSION, "tracks": list(map(asdict, self.tracks))}
+        arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **self.arrays}
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Recording":
+        try:
+            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                return _from_arrays(arrays, path)
+        except OSError as error:
+            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
+        except DAMAGE as error:
+            raise DataError(
+                f"{path} is no recording, or is damaged. Pass a file that Recording.save wrote."
+            ) from error
+
+
+def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Recording:
+    header = json.loads(arrays[_HEADER].tobytes())
+    if header["format"] != _FORMAT:
+        raise ValueError("it has another format")
+    check_version(header["version"], _VERSION, path, "recording", DataError)
+    recording = Recording()
+    recording.tracks = [Track(**entry) for entry in header["tracks"]]
+    calls = (call for track in recording.tracks for each in track.sequences for call in each)
+    recording.arrays = {key: arrays[key] for key in {k for call in calls for k in keys_of(call)}}
+    return recording
+
+
+def is_recording_file(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{_HEADER}.npy" in archive.namelist()
+    except (OSError, ValueError, zipfile.BadZipFile):  # reading it as data names the cause
+        return False
+
+
+def keys_of(call: Call) -> Iterator[str]:
+    for kind, what in call.values():
+        yield from [what] if kind == "array" else what if kind == "arrays" else ()
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A track's feeds. No state is stored: `start` gives a function that runs the float model."""
+
+    track: Track
+    arrays: Mapping[str, Array]
+    start: Callable[[], Callable[[Feed], Mapping[str, Any]]]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.track.sequences))
+
+    def __iter__(self) -> Iterator[Feed]:
+        run = self.start()
+        for calls in list(self.track.sequences):
+            feed: Feed = {}
+            for call in list(calls):
+                made = run(feed) if any(kind == "output" for kind, _ in call.values()) else {}
+                feed = {name: self._value(name, *place, feed, made) for name, place in call.items()}
+                yield feed
+
+    def _value(self, name: str, kind: str, what: Any, last: Feed, made: Mapping[str, Any]) -> Any:
+        if kind == "arrays":
+            return [self.arrays[key] for key in what]
+        return (
+            self.arrays[what] if kind == "array" else made[what] if kind == "output" else last[name]
+        )

@@ -1,0 +1,99 @@
+"""Finds the calls that continue the one before: they are fed what it gave, whatever the names.
+
+A cache that grows is found that way too. Tokens and other whole numbers are data, never state.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.graphs import Array, Feed
+from .padding import Run
+
+_PATIENCE = 8  # calls without a state, after which the data is taken to have none
+_TOLERANCE = 1e-3  # the user's session may round otherwise than ours
+_GLIMPSE = 64  # values that are compared first
+
+
+class Continued(dict[str, Any]):
+    """A whole feed. `carried` has, for each state, the output of the call before that it came from.
+
+    It has None for a state that is as it was in that call.
+    """
+
+    def __init__(self, feed: Mapping[str, Any], carried: Mapping[str, str | None]) -> None:
+        super().__init__(feed)
+        self.carried = carried
+
+    def __or__(self, other: Any) -> "Continued":  # type: ignore[override]
+        return Continued({**self, **other}, self.carried)
+
+
+def chains_of(feeds: Sequence[Feed]) -> list[range]:
+    """The positions of each sequence. A feed that continues nothing is one by itself."""
+    starts = [i for i, feed in enumerate(feeds) if not (i and isinstance(feed, Continued))]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], len(feeds)], strict=False)]
+
+
+def links_of(feeds: Iterable[Feed]) -> dict[str, str]:
+    """The output that feeds each state."""
+    carried = (feed.carried for feed in feeds if isinstance(feed, Continued))
+    return {name: output for each in carried for name, output in each.items() if output}
+
+
+def may_be_state(value: object) -> bool:
+    """A blank array would equal any other."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.size:
+        return False
+    return bool(value.any() if value.size == 1 else value.min() != value.max())
+
+
+def link_feeds(feeds: Iterable[Feed], run: Run, inputs: Container[str] | None) -> Iterator[Feed]:
+    """The same feeds, as `Continued` where they are. If given, only `inputs` may be states."""
+    last: Feed = {}
+    made: Mapping[str, Any] = {}
+    links: dict[str, str] = {}
+    for number, feed in enumerate(feeds):
+        if not links and (number >= _PATIENCE or len(feed) < 2):
+            yield feed
+            continue
+        # What stays the same is then held once, however many calls are kept.
+        feed = {name: last[name] if _is_same(v, last.get(name)) else v for name, v in feed.items()}
+        carried: dict[str, str | None] = {}
+        for name, value in feed.items():
+            if (inputs is None or name in inputs) and may_be_state(value):
+                if value is last.get(name):
+                    carried |= {name: None} if name in getattr(last, "carried", ()) else {}
+                elif output := _source(value, made, links.get(name), carried.values()):
+                    carried[name] = links[name] = output
+        last = Continued(feed, carried) if carried else feed
+        made = run(feed)
+        yield last
+
+
+def _source(
+    value: Array, made: Mapping[str, Any], likely: str | None, taken: Container[str | None]
+) -> str | None:
+    names = sorted(made, key=lambda name: (name != likely, name in taken))
+    return next((name for name in names if _is_near(value, made[name])), None)
+
+
+def _is_alike(value: object, other: object) -> bool:
+    if not (isinstance(value, np.ndarray) and isinstance(other, np.ndarray)):
+        return False
+    return bool(value.shape == other.shape and value.dtype == other.dtype)
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    return _is_alike(value, other) and np.array_equal(value, other)
+
+
+def _is_near(value: Array, other: Any) -> bool:
+    if not _is_alike(value, other):
+        return False
+    for stride in (value.size // _GLIMPSE | 1, 1):
+        ours, theirs = (side.ravel()[::stride].astype(np.float32) for side in (value, other))
+        if not np.linalg.norm(ours - theirs) <= _TOLERANCE * np.linalg.norm(ours):
+            return False
+    return True

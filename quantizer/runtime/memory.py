@@ -1,0 +1,36 @@
+"""The memory that a loaded session takes. In a fresh process, no freed memory can hide it."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ..core.atomic import save_model
+
+_PROGRAM = """
+import sys, onnxruntime as ort, psutil
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+for library in sys.argv[2:]:
+    options.register_custom_ops_library(library)
+before = psutil.Process().memory_info().rss
+session = ort.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
+print(psutil.Process().memory_info().rss - before)
+"""
+
+
+def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
+    """By how much loading makes the process grow; or None if no process can be started for that."""
+    if not sys.executable or getattr(sys, "frozen", False):
+        return None
+    with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
+        path = Path(folder, "model.onnx")
+        save_model(model, path)
+        command = [sys.executable, "-P", "-c", _PROGRAM, str(path), *map(str, libraries)]
+        try:
+            return int(subprocess.run(command, capture_output=True, check=True).stdout)
+        except (OSError, ValueError, subprocess.SubprocessError):
+            return None
