@@ -82,6 +82,7 @@ def ort_dynamic(model: Path, feeds: list[Feed], out: Path) -> None:
         per_channel=True,
         reduce_range=_needs_7_bits(),
         weight_type=quantization.QuantType.QInt8,
+        extra_options={"EnableSubgraph": True},
     )
 
 

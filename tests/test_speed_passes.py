@@ -282,6 +282,48 @@ def test_keys_that_were_turned_in_steps_and_a_blank_mask():
     assert op_types(changed) == {"Transpose": 1, "Tanh": 1}
 
 
+def cached_attention():
+    """As Whisper's and Llama's exports: heads merged with the batch, and repeated for the cache."""
+    return build(
+        """g (float[batch,t,32] x, float[batch,2,old,8] past, float[batch,1,t,all] mask)
+             => (float[batch,t,32] y) {
+           square = Pow(x, two)  mean = ReduceMean<axes=[-1]>(square)  root = Sqrt(mean)
+           inverse = Div(unit, root)  normed = Mul(x, inverse)
+           size = Shape(normed)  b = Gather(size, i0)  t = Gather(size, i1)  bh = Mul(b, four)
+           qm = MatMul(normed, qw)  qr = Reshape(qm, in_four)  q = Transpose<perm=[0,2,1,3]>(qr)
+           km = MatMul(normed, kw)  kr = Reshape(km, in_two)  kt = Transpose<perm=[0,2,1,3]>(kr)
+           cache = Concat<axis=2>(past, kt)  held = Shape(cache)  l = Gather(held, i2)
+           wide = Concat<axis=0>(b, i2, i2, l, eight)  count = Shape(wide)
+           ones = ConstantOfShape<value=int64[1] {1}>(count)  minus = Mul(ones, rest)
+           is_free = Equal(wide, minus)  target = Where(is_free, ones, wide)
+           u = Unsqueeze(cache, i2)  e = Expand(u, target)
+           all = Concat<axis=0>(b, four, l, eight)  k = Reshape(e, all)
+           merged = Concat<axis=0>(bh, rest, eight)
+           q3 = Reshape(q, merged)  k3 = Reshape(k, merged)  v3 = Reshape(k, merged)
+           k3s = Shape(k3)  n = Gather(k3s, i1)  turned = Transpose<perm=[0,2,1]>(k3)
+           s3 = MatMul(q3, turned)  apart = Concat<axis=0>(b, four, t, n)  s = Reshape(s3, apart)
+           masked = Add(s, mask)  again = Concat<axis=0>(bh, t, n)  m3 = Reshape(masked, again)
+           p = Softmax<axis=2>(m3)  c3 = MatMul(p, v3)
+           out = Concat<axis=0>(b, four, t, eight)  c = Reshape(c3, out)
+           back = Transpose<perm=[0,2,1,3]>(c)  y = Reshape(back, joined) }""",
+        **{"qw": weights(32, 32), "kw": weights(32, 16), "two": 2.0, "unit": 1.0, "rest": [-1]},
+        **{"i0": [0], "i1": [1], "i2": [2], "four": [4], "eight": [8], "joined": [0, 0, 32]},
+        **{"in_four": [0, 0, 4, 8], "in_two": [0, 0, 2, 8]},
+    )
+
+
+def test_attention_on_a_cache_needs_no_computed_shape():
+    feeds = [
+        {"x": normal(b, t, 32), "past": normal(b, 2, old, 8), "mask": normal(b, 1, t, old + t)}
+        for b, t, old in ((1, 5, 0), (3, 1, 6), (4, 4, 4))
+    ]
+    found = op_types(rewritten(cached_attention(), "leftovers", *feeds))
+    assert not {"Shape", "Expand", "Mul"} & set(found)
+    assert (
+        op_types(rewritten(cached_attention(), "leftovers fuse_attention", *feeds))["Softmax"] == 0
+    )
+
+
 def padded_convs():
     return build(
         """g (float[n,3,16,16] x) => (float[n,16,?,?] y) {

@@ -20,8 +20,8 @@ def symbolic_shapes(model: ir.Model) -> dict[str, Dims]:
     graph.node.extend(nodes)
     for info in graph.input:
         for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-            # Exporters reuse a name for sizes that differ, and nothing checks it.
-            if not dim.HasField("dim_value"):
+            # Exporters reuse a name for lengths that differ, and nothing checks it.
+            if not (dim.HasField("dim_value") or (axis == 0 and "batch" in dim.dim_param.lower())):
                 dim.dim_param = f"{info.name}[{axis}]"
     shapes: dict[str, Dims] = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     try:
@@ -58,12 +58,13 @@ def _ignore_masks(nodes: list[onnx.NodeProto]) -> None:
 
     def is_scores(name: str) -> bool:
         maker = makers.get(name)
-        if maker is not None and maker.op_type in ("Mul", "Div"):
+        if maker is not None and maker.op_type in ("Mul", "Div", "Reshape"):
             return any(n in makers and makers[n].op_type == "MatMul" for n in maker.input)
         return maker is not None and maker.op_type == "MatMul"
 
     for node in nodes:
         add = makers.get(node.input[0]) if node.op_type == "Softmax" else None
+        add = makers.get(add.input[0]) if add and add.op_type == "Reshape" else add
         scores = [name for name in add.input if is_scores(name)] if add else []
         if add is not None and add.op_type == "Add" and len(scores) == 1:
             add.op_type = "Identity"

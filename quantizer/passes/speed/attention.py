@@ -14,6 +14,9 @@ from .speed_pass import SpeedPass
 _HEADS_FIRST, _KEYS_TURNED = [0, 2, 1, 3], [0, 2, 3, 1]
 
 
+_Read = tuple[Site, int]  # a node and one of its inputs
+
+
 class _Heads(NamedTuple):
     """[batch, position, number * size], and the nodes that split it into heads."""
 
@@ -35,6 +38,21 @@ def _heads(product: Site, index: int, order: list[int]) -> _Heads | None:
     count, size = after[2:]
     is_known = isinstance(count, int) and isinstance(size, int)
     return _Heads(split, turn, before[0], int(count), int(size)) if is_known else None
+
+
+def _keys_and_values(
+    product: Site, mixing: Site, q: _Heads
+) -> tuple[list[Site], list[_Read]] | None:
+    """The nodes that the kernel replaces, and where it reads. A cache is in heads already."""
+    k, v = _heads(product, 1, _KEYS_TURNED), _heads(mixing, 1, _HEADS_FIRST)
+    if k and v and q[2:] == k[2:] == v[2:]:
+        return [*k[:2], *v[:2]], [(k.split, 0), (v.split, 0)]
+    turn = product.before(1, "Transpose")
+    if turn is None or turn.ints("perm") != [0, 1, 3, 2]:
+        return None
+    reads = [(turn, 0), (mixing, 1)]
+    shapes = [site.dims(site.input(index)) or () for site, index in reads]
+    return ([turn], reads) if all((*dims[:2], *dims[3:]) == q[2:] for dims in shapes) else None
 
 
 def _scores(site: Site, index: int) -> tuple[list[Site], float] | None:
@@ -62,15 +80,15 @@ def _fuse(last: Site) -> Edit | None:
     if scores is None:
         return None
     (product, *scaling), scale = scores
-    q, k = _heads(product, 0, _HEADS_FIRST), _heads(product, 1, _KEYS_TURNED)
-    v = _heads(mixing, 1, _HEADS_FIRST)
-    if not (q and k and v and q[2:] == k[2:] == v[2:]):
+    q = _heads(product, 0, _HEADS_FIRST)
+    others = q and _keys_and_values(product, mixing, q)
+    if not q or not others:
         return None
-    replaced = [*q[:2], *k[:2], *v[:2], product, *scaling, masking, softmax, mixing]
+    replaced = [*q[:2], *others[0], product, *scaling, masking, softmax, mixing]
     nodes = [site.node for site in replaced if site is not None]
 
     def make() -> None:
-        inputs = [heads.split.input(0) for heads in (q, k, v)]
+        inputs = [site.input(index) for site, index in ((q.split, 0), *others[1])]
         mask = masking and _as_bias(last, masking.input(1 - at), *inputs[:2])
         extras = [] if mask is None else [None, None, mask]
         y = last.op("MultiHeadAttention", *inputs, *extras, num_heads=q.number, scale=scale)
@@ -84,7 +102,7 @@ def _fuse(last: Site) -> Edit | None:
 
 def _as_bias(site: Site, mask: ir.Value, queries: ir.Value, keys: ir.Value) -> ir.Value:
     """The kernel broadcasts a mask over the batch and the heads, but not over positions."""
-    lengths = [site.op("Gather", site.op("Shape", value), [1]) for value in (queries, keys)]
+    lengths = [site.op("Gather", site.op("Shape", value), [-2]) for value in (queries, keys)]
     return site.op("Expand", mask, site.op("Concat", [1, 1], *lengths, axis=0))
 
 

@@ -11,6 +11,7 @@ from ...core.graphs import all_nodes, name_of
 from ...core.op_ids import positions
 from ...core.schemas import OLDEST_OPSET
 from ...core.shapes import infer_shapes
+from ..prepare.constant_folding import fold_constants
 from ..step import Pass, Step
 from .site import Edit, Site, Workshop
 
@@ -87,6 +88,8 @@ class SpeedPass:
                 edit.make()
                 done.append(name)
         if done:
+            remove_dead_code(model)
+            fold_constants(model)
             remove_dead_code(model)
             if self.domain:
                 model.opset_imports.setdefault(self.domain, 1)

@@ -1,5 +1,7 @@
 """moved(x @ w + b) * c  ->  moved(x @ (c w) + c b), as for the scale of attention's queries."""
 
+from functools import partial
+
 import numpy as np
 
 from ....core.graphs import is_constant, is_op, name_of
@@ -50,3 +52,18 @@ def _linear_chain(site: Site, index: int) -> tuple[list[Site], list[tuple[Site, 
         elif is_op(step.node, "MatMul") and constants[1]:
             return chain, [*scaled, (step, 1)]
     return [], []
+
+
+def divide_by_root(site: Site) -> Edit | None:
+    """x * (1 / Sqrt(v))  ->  x / Sqrt(v), which the runtime knows as a part of an RMS norm."""
+    for at in (0, 1) if is_op(site.node, "Mul") else ():
+        inverse = site.before(at, "Div", "Reciprocal")
+        if inverse is None or not inverse.before(len(inverse.node.inputs) - 1, "Sqrt"):
+            continue
+        if is_op(inverse.node, "Reciprocal") or scalar_of(inverse.input(0)) == 1:
+            return Edit([inverse.node, site.node], partial(_divide, site, 1 - at, inverse))
+    return None
+
+
+def _divide(site: Site, index: int, inverse: Site) -> None:
+    site.replace_by(site.op("Div", site.input(index), inverse.input(-1)), inverse.node)

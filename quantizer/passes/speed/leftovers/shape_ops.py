@@ -72,6 +72,15 @@ def unbatch_transpose(last: Site) -> Edit | None:
     return Edit([first.node, turn.node, last.node], make)
 
 
+def drop_idle_reshape(site: Site) -> Edit | None:
+    if not is_op(site.node, "Reshape") or site.node.outputs[0].is_graph_output():
+        return None
+    dims = site.dims(site.input(0))
+    if dims is None or dims != site.dims(site.node.outputs[0]):
+        return None
+    return Edit([site.node], lambda: site.bypass(site.input(0)))
+
+
 def merge_transposes(last: Site) -> Edit | None:
     first = last.before(0, "Transpose") if is_op(last.node, "Transpose") else None
     if first is None or not first.ints("perm") or not last.ints("perm"):

@@ -1,0 +1,88 @@
+"""Two detours that attention's heads are exported with. Each computes its shapes in many ops."""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from ....core.graphs import is_op
+from ..site import Edit, Site
+from ..sizes import Size, sizes_in, times
+
+Build = Callable[[], ir.Value]
+
+
+def repeat_heads(last: Site) -> Edit | None:
+    """Reshape(Expand(Unsqueeze(x[b, h, t, d], 2), n), [b, h n, t, d])  ->  Gather(x)."""
+    expand = last.before(0, "Expand") if is_op(last.node, "Reshape") else None
+    first = expand.before(0, "Unsqueeze") if expand else None
+    if expand is None or first is None or sizes_in(first, first.input(1)) != [2]:
+        return None
+    dims, wide = list(first.dims(first.input(0)) or ()), sizes_in(expand, expand.input(1)) or []
+    if len(dims) != 4 or wide[:2] + wide[3:] != dims:
+        return None
+    heads, copies = wide[1:3]
+    if not (isinstance(heads, int) and isinstance(copies, int)):
+        return None
+    if sizes_in(last, last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
+        return None
+
+    def make() -> None:
+        repeated = last.op("Gather", first.input(0), np.arange(heads).repeat(copies), axis=1)
+        last.replace_by(repeated, first.node, expand.node)
+
+    return Edit([first.node, expand.node, last.node], make)
+
+
+def keep_heads_apart(last: Site) -> Edit | None:
+    """Products over [b h, t, d], between Reshapes from and to [b, h, t, d]  ->  the same in 4-D."""
+    if not is_op(last.node, "Reshape") or last.before(0, "MatMul", "Softmax") is None:
+        return None
+    target, before = sizes_in(last, last.input(1)) or [], last.dims(last.input(0)) or ()
+    if len(target) != 4 or len(before) != 3 or target[3] != before[2] or 0 in target:
+        return None
+    nodes = [last.node]
+    build = _in_4d(last, 0, target[:2], nodes)
+    if build is None:
+        return None
+    return Edit(nodes, lambda: last.replace_by(build()))
+
+
+def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+    """What makes an input with its first axis split into `lead`."""
+    maker = reader.input(index).producer()
+    if maker is None or maker.graph is not reader.node.graph:
+        return None
+    site = reader.at(maker)
+    if is_op(maker, "Reshape"):
+        return _before_merging(site, lead, nodes)
+    # The ops are copied, so others may read them only for their shapes.
+    if any(not is_op(n, "Shape") and n is not reader.node for n in maker.outputs[0].consumers()):
+        return None
+    if is_op(maker, "Transpose") and site.ints("perm") == [0, 2, 1]:
+        attributes: dict[str, object] = {"perm": [0, 1, 3, 2]}
+    elif is_op(maker, "Softmax") and maker.attributes.get_int("axis", -1) in (-1, 2):
+        attributes = {"axis": -1}
+    elif is_op(maker, "MatMul"):
+        attributes = {}
+    else:
+        return None
+    nodes.append(maker)
+    parts = [part for i in range(len(maker.inputs)) if (part := _in_4d(site, i, lead, nodes))]
+    if len(parts) < len(maker.inputs):
+        return None
+    return lambda: site.op(maker.op_type, *(part() for part in parts), **attributes)
+
+
+def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+    dims, target = merge.dims(merge.input(0)) or (), sizes_in(merge, merge.input(1)) or []
+    if len(dims) != 4 or list(dims[:2]) != lead or target[::2] != [times(*lead), dims[3]]:
+        return None
+    nodes.append(merge.node)
+    split = merge.before(0, "Reshape")
+    if split and split.before(0, "MatMul", "Softmax"):  # split only to be merged again
+        inner, more = split.dims(split.input(0)) or (), [split.node]
+        if len(inner) == 3 and inner[2] == dims[3] and (build := _in_4d(split, 0, lead, more)):
+            nodes += more
+            return build
+    return lambda: merge.input(0)
