@@ -204,3 +204,19 @@ def test_both_models_get_the_same_draws(noise):
     assert 30 < compare(model, result, ROWS, progress=False).outputs["y"].judged_db < 60
     running = result.session()
     assert not np.array_equal(*(running.run(None, ROWS[0])[0] for _ in range(2)))
+
+
+@pytest.mark.parametrize(("change", "is_good"), [("Neg(wave)", True), ("Add(wave, hiss)", False)])
+def test_made_up_sound_is_judged_as_it_is_heard(change, is_good):
+    def voice(last):
+        tones = np.sin(np.outer(np.linspace(0.05, 0.3, 8), np.arange(8192)))
+        return build(
+            f"g (float[1,8] x) => (float[1,8192] y) {{ wave = MatMul(x, tones)  y = {last} }}",
+            tones=tones * (np.arange(8192) < 4096),  # and then a pause
+            hiss=normal(8192, std=0.03),
+        )
+
+    feeds = [{"x": normal(1, 8, seed=i)} for i in range(4)]
+    output = compare(voice("Identity(wave)"), voice(change), feeds, progress=False).outputs["y"]
+    assert (output.judged_db > 20) == is_good == (output.sqnr_db < 20)
+    assert output.worst_part == "the sound's spectrum"

@@ -63,6 +63,19 @@ def test_a_1d_conv_becomes_one_product(length, taps, stride, dilation, pads):
     assert (found["Conv"], found["MatMul"]) == (0, 1)
 
 
+def test_1d_convs_become_2d_ones_as_a_whole_region():
+    model = build(
+        """g (float[n,4,t] x) => (float[n,4,?] y, float[n,?] z) {
+           a = Conv<pads=[2,0], strides=[2]>(x, w)  r = LeakyRelu(a)
+           b = Conv<pads=[2,2], dilations=[2]>(r, w)  s = Add(b, a)  y = Div(s, three)
+           z = ReduceMax<axes=[1], keepdims=0>(r) }""",
+        w=weights(4, 4, 3),
+        three=3.0,
+    )
+    found = op_types(rewritten(model, "conv1d_as_conv2d", x_of(2, 4, 9), x_of(1, 4, 20)))
+    assert (found["Unsqueeze"], found["Squeeze"]) == (1, 2)
+
+
 def test_taps_that_meet_only_padding_are_dropped():
     model = build(
         "g (float[n,8,1] x) => (float[n,8,1] y) { y = Conv<pads=[1,1]>(x, w) }", w=weights(8, 8, 3)

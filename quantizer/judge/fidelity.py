@@ -15,6 +15,7 @@ from ..data.padding import Mask
 from ..runtime.drivers import Outputs
 from .parts import Layout, along, describe_columns, sum_columns
 from .scoring import Call
+from .sound import level_differences, noise_of_levels
 from .sqnr import Tally, to_decibels
 from .values import as_array, is_broken, plain_numbers, real_places
 
@@ -41,6 +42,7 @@ class Subject:
     layout: Layout
     choice_axis: int | None = None
     sign: int = 1  # -1 if it takes the smallest
+    is_sound: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class _Sums:
         self._tally = Tally(-1 if subject.choice_axis is None else subject.choice_axis)
         self._columns = [np.zeros((3, len(each.mean))) for each in self._layout.columns]
         self._rows: dict[int, list[Array]] = defaultdict(list)  # by kind: [error, signal, count]
-        self._centred = np.zeros(2)
+        self._centred, self._levels = np.zeros(2), np.zeros(2)
         self._calls = self._broken = self._rank = 0
 
     def add(self, want: Array, have: Array, real: Array, kind: int) -> None:
@@ -102,6 +104,9 @@ class _Sums:
         self._calls, self._rank = self._calls + 1, want.ndim
         if is_broken(want, have, real):
             self._broken += 1
+        elif self._subject.is_sound:
+            differences = level_differences(want, have)
+            self._levels += differences.sum(), differences.size
         elif want.dtype.kind == "f" and want.size:
             counts = np.broadcast_to(real & plain_numbers(want), want.shape)
             values = np.where(counts, want, 0).astype(np.float64)
@@ -156,6 +161,8 @@ class _Sums:
             yield self._broken / self._calls, "the shape or the infinities"
         if not tally.signal:
             return
+        if self._levels[1]:
+            yield noise_of_levels(float(self._levels[0] / self._levels[1])), "the sound's spectrum"
         yield from self._by_columns()
         yield from self._by_rows()
         if self._centred[1]:

@@ -1,6 +1,6 @@
 """Judges versions of a model by their outputs, against the float model on the same feeds."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from .decisions import find_decisions, with_decisions_given, with_decisions_show
 from .fidelity import Fidelity, FidelityScorer
 from .scoring import Call, score
 from .subjects import LEARNING_FEEDS, learn_subjects
+from .values import thinned
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Judge:
             for feed, results in zip(self._feeds(sample), wanted, strict=True)
         ]
         calls = (Call(feed, kind=kind) for feed, kind in zip(feeds, sample.kinds, strict=True))
-        got = self._driver(self._shown).run(session, feeds)
+        got = self._thinned(self._driver(self._shown).run(session, feeds))
         scorer = FidelityScorer(self._subjects, self._masks)
         score([scorer], zip(calls, wanted, got, strict=True))
         return scorer.fidelity()
@@ -96,7 +97,10 @@ class Judge:
 
     def _run_float(self, sample: Sample) -> Iterable[Outputs]:
         shown = self._shown + [decision.result_name for decision in self.decisions]
-        return self._driver(shown).run(self._float_session, self._feeds(sample))
+        return self._thinned(self._driver(shown).run(self._float_session, self._feeds(sample)))
+
+    def _thinned(self, runs: Iterable[Outputs]) -> Iterator[Outputs]:
+        return ({n: thinned(v) if n in self._shown else v for n, v in r.items()} for r in runs)
 
     def _driver(self, outputs: Sequence[str]) -> Driver:
         return Stream(outputs, self.links) if self.links else Parallel(outputs)

@@ -10,6 +10,7 @@ from ..runtime.drivers import Outputs
 from .decisions import Decision, choice_of
 from .fidelity import Subject
 from .parts import Seen, find_layout
+from .sound import is_made_up_sound
 from .structure import structure_of
 from .values import as_array, plain_numbers, real_places
 
@@ -39,19 +40,26 @@ def learn_subjects(
                 name = decision.score_name(index)
                 values[name] = scores
                 details[name] = (f"{name_of(scores)}, behind {named}", *choice_of(node))
-    seen = _gather(values, masks, runs)
+    seen, feeds = _gather(values, masks, runs)
     return {
-        name: Subject(label, find_layout(seen[name], structure_of(values[name])), axis, sign)
+        name: Subject(
+            label,
+            find_layout(seen[name], structure_of(values[name])),
+            axis,
+            sign,
+            name in chosen and is_made_up_sound([each for each, _ in seen[name]], feeds),
+        )
         for name, (label, axis, sign) in details.items()
     }
 
 
 def _gather(
     names: Mapping[str, object], masks: Sequence[Mask], runs: Iterable[tuple[Feed, Outputs]]
-) -> dict[str, list[Seen]]:
+) -> tuple[dict[str, list[Seen]], list[Feed]]:
     seen: dict[str, list[Seen]] = {name: [] for name in names}
-    size = 0
+    size, feeds = 0, []
     for feed, results in runs:
+        feeds.append(feed)
         for name in names:
             values = as_array(results[name])
             if values.dtype.kind == "f":
@@ -60,4 +68,4 @@ def _gather(
                 size += values.nbytes
         if size > _MOST_BYTES:
             break
-    return seen
+    return seen, feeds

@@ -11,6 +11,7 @@ from ..data.padding import Mask
 # Masks write minus infinity as -1e4 or less, far below the values that they leave.
 _FILL, _BESIDE_A_FILL = -9e3, 1e3
 _HUGE = 1e30
+_HUGE_MAP, _THINNED_MAP = 1 << 22, 1 << 18  # values
 
 
 def as_array(output: Any) -> Array:
@@ -20,6 +21,13 @@ def as_array(output: Any) -> Array:
     if isinstance(output, list):
         return np.concatenate([as_array(part).ravel() for part in output] or [np.zeros(0)])
     return np.zeros(0) if output is None else np.asarray(output)
+
+
+def thinned(output: Any) -> Any:
+    """Evenly spaced rows of a huge map, such as attention's. Scoring all would take seconds."""
+    if not isinstance(output, np.ndarray) or output.ndim < 4 or output.size <= _HUGE_MAP:
+        return output
+    return output[..., :: output.size // _THINNED_MAP | 1, :].copy()
 
 
 def real_places(name: str, output: Array, masks: Iterable[Mask], feed: Feed) -> Array:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..core.graphs import Array, Feed
 from ..data.sample import Sample
+from .draws import with_fixed_draws
 from .sessions import Session, run
 from .targets import Opener
 
@@ -17,6 +18,7 @@ _SECONDS, _TURN_SECONDS = 0.3, 0.004
 _FEWEST_TURNS = 4
 _SHORT_ROUNDS, _SHORT_TURN = 7, 0.001
 _MOST_ATTEMPTS = 4
+_SLOW_ROUND = 2.0  # seconds; such long calls even out the load by themselves
 _CLEAR = 1.04  # two halves of the turns agree within this
 _QUANTILE = 25  # disturbances only ever add time
 _FINEST_TICK = 1e-4
@@ -63,9 +65,9 @@ class Clock:
 
     def time(self, baseline: ir.Model, other: ir.Model) -> Timing:
         self._sessions = {m: s for m, s in self._sessions.items() if m in (baseline, other)}
-        for model in (baseline, other):
+        for model in (baseline, other):  # draws may set how much work a call is
             if model not in self._sessions:
-                self._sessions[model] = self._open(model, self._threads)
+                self._sessions[model] = self._open(with_fixed_draws(model), self._threads)
         sessions = [self._sessions[baseline], self._sessions[other]]
         return time_in_turn(sessions, self._calls, self._threads, _SECONDS)
 
@@ -75,13 +77,15 @@ def time_in_turn(
 ) -> Timing:
     """Goes on for longer while the answer is unclear."""
     clock = _cpu_clock(threads)
+    start = perf_counter()
     for session in sessions:
-        for feed in (calls.feeds[0], *calls.feeds):  # the first runs plan the memory
+        for feed in calls.feeds:  # the first run plans the memory
             run(session, feed)
+    is_slow = perf_counter() - start > _SLOW_ROUND
     rounds: list[list[list[float]]] = []  # [round, feed, session]
     latencies: list[list[list[float]]] = [[[] for _ in calls.feeds] for _ in sessions]
-    fewest = max(-(-_FEWEST_TURNS // len(calls)), 2)
-    for attempt in range(1, _MOST_ATTEMPTS + 1):
+    fewest = 2 if is_slow else max(-(-_FEWEST_TURNS // len(calls)), 2)
+    for attempt in range(1, (2 if is_slow else _MOST_ATTEMPTS) + 1):
         deadline = perf_counter() + seconds
         while len(rounds) < attempt * fewest or perf_counter() < deadline:
             rounds.append(

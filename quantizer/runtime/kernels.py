@@ -13,7 +13,7 @@ from .clock import Timing
 from .profiling import KernelCall, profile
 
 # Their time is that of their subgraphs' kernels, which the profiler lists as well.
-_PARENTS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling")
+PARENTS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling")
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 # Known by name, because the profiler leaves out the weights that a kernel has packed.
 _INTEGER = re.compile(r"^Q[A-Z]|Integer|Quantize|NBits")
@@ -45,7 +45,7 @@ def measure_kernels(model: ir.Model, options: Any, calls: Sample) -> tuple[Kerne
         # Each call from its best round: the first plans memory, and any may be interrupted.
         for rounds in zip(*runs[i :: len(calls)], strict=False):
             call = min(rounds, key=lambda call: call.microseconds)
-            if call.op_type not in _PARENTS:
+            if call.op_type not in PARENTS:
                 key = call.op_type, "float" if call.name in in_float else _kind(call)
                 counts[key] += weight
                 times[key] += weight * max(call.microseconds, 1)

@@ -1,6 +1,6 @@
 """A rough INT8 model, made quickly. It is about as fast as the tuned one, to time passes on."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..calibration import Histogram, collect
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Feed, all_values, is_op, name_of
+from ..core.op_ids import positions
 from ..data.sample import Sample
 from ..forms import emit, layer_codes
 from ..ops.op import Family, Op
@@ -27,7 +28,7 @@ from .op_times import can_measure, measure, signature
 from .work import Work, measure_work
 
 # Their results have the values of their first input, or some of them, and zeros.
-_MOVES = ("Gather", "Pad", "Reshape", "Slice", "SpaceToDepth", "Transpose")
+_MOVES = ("Gather", "Pad", "Reshape", "Slice", "SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze")
 
 
 class Drafter:
@@ -42,6 +43,13 @@ class Drafter:
     @cached_property
     def work(self) -> dict[str, Work]:
         return measure_work(self._problem, self._calls, self._calls)
+
+    def share_of(self, nodes: Iterable[ir.Node]) -> float:
+        """Of the first model's time, in the user's ops that these stand for."""
+        ids, ops = {at for node in nodes for at in positions(node)}, self._problem.ops
+        times = {name: work.microseconds for name, work in self.work.items() if name in ops}
+        own = (time for name, time in times.items() if ids.intersection(positions(ops[name].node)))
+        return sum(own) / (sum(times.values()) or 1)
 
     def draft(self, problem: Problem) -> ir.Model:
         """The last two are kept."""
@@ -93,6 +101,9 @@ def with_new_tensors(
 
 
 def _inherited(value: ir.Value | None, ranges: Ranges) -> Histogram | None:
+    for reader in value.consumers() if value is not None else ():
+        if is_op(reader, "Squeeze") and reader.outputs[0].name in ranges.histograms:
+            value = reader.outputs[0]  # which took its name
     while value is not None and value.name not in ranges.histograms:
         maker = value.producer()
         is_move = maker is not None and is_op(maker, *_MOVES)

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 # Either is about the noise of a timing.
 _CLEAR_GAIN, _CLEAR_LOSS = 1.01, 0.97
 _FLOAT_GAIN = 1.1
+_WORTH_TIMING = 0.01  # of the float model's time, in the ops that a pass changes
 
 
 def apply_sure_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
@@ -53,35 +54,37 @@ def try_speed_passes(
     )
     passes = [each for each in _open_passes(config) if each.name not in done]
     for each in track(passes, "speed passes", config.progress):
-        for held in _batches(problem, each, drafter):
+        for held, share in _batches(problem, each, drafter):
             if proposal := each.propose(problem.model, held):
-                source = _judged(problem, each, *proposal, checker, drafter, clock)
+                model, step = proposal
+                if share < _WORTH_TIMING and not each.always_pays:
+                    refusal = f"its ops take only {share:.1%} of the time"
+                else:
+                    refusal = checker.refusal(lambda: model)  # noqa: B023
+                if not refusal and share >= _WORTH_TIMING:
+                    step, refusal = _timed(problem, each, model, step, drafter, clock)
+                source = _after(problem.source, model, step, refusal)
                 problem = pose_problem(source, config, problem.evidence)
     return problem, with_new_tensors(problem, ranges, sample.feeds)
 
 
-def _judged(
-    problem: Problem,
-    each: SpeedPass,
-    model: ir.Model,
-    step: Step,
-    checker: Checker,
-    drafter: Drafter,
-    clock: Clock,
-) -> Source:
-    if refusal := checker.refusal(lambda: model):
-        return _after(problem.source, model, step, refusal)
+def _timed(
+    problem: Problem, each: SpeedPass, model: ir.Model, step: Step, drafter: Drafter, clock: Clock
+) -> tuple[Step, str]:
+    """The step with its gain, and any refusal."""
     changed = pose_problem(
         _after(problem.source, model, step, ""), problem.config, problem.evidence
     )
-    gain = clock.time(drafter.draft(problem), drafter.draft(changed)).speedup
-    pays = gain > (_CLEAR_LOSS if each.always_pays else _CLEAR_GAIN)
+    timing = clock.time(drafter.draft(problem), drafter.draft(changed))
+    gain = timing.speedup
+    pays = gain > _CLEAR_LOSS or not timing.is_clear if each.always_pays else gain > _CLEAR_GAIN
     if not pays and each.retypes:  # some layers will stay float, and these gain other forms
         in_float = clock.time(problem.model, model).speedup
         pays = in_float > _FLOAT_GAIN and in_float * gain > 1
     logger.debug("%s: %.3f times the speed", each.name, gain)
-    step = replace(step, args=step.args | {"gain": round(gain, 3)})
-    return _after(problem.source, model, step, "" if pays else "it is no faster")
+    return replace(
+        step, args=step.args | {"gain": round(gain, 3)}
+    ), "" if pays else "it is no faster"
 
 
 def _after(source: Source, model: ir.Model, step: Step, refusal: str) -> Source:
@@ -108,13 +111,17 @@ def _held(problem: Problem, each: SpeedPass) -> set[int]:
     return held
 
 
-def _batches(problem: Problem, each: SpeedPass, drafter: Drafter) -> Iterator[set[int]]:
-    """For each batch of the pass's edits, the ops to leave alone."""
+def _batches(
+    problem: Problem, each: SpeedPass, drafter: Drafter
+) -> Iterator[tuple[set[int], float]]:
+    """For each batch of the pass's edits, the ops to leave alone, and its share of the time."""
     anchors = each.anchors(problem.model)
     held = _held(problem, each) if anchors else set()
     keys = {node: _batch_of(node, each, drafter.work) if each.batch else None for node in anchors}
     for key in dict.fromkeys(keys.values()):
-        yield held.union(*(positions(node) for node in anchors if keys[node] != key))
+        nodes = {node for anchor in anchors if keys[anchor] == key for node in anchors[anchor]}
+        others = (positions(anchor) for anchor in anchors if keys[anchor] != key)
+        yield held.union(*others), drafter.share_of(nodes)
 
 
 def _batch_of(node: ir.Node, each: SpeedPass, work: Mapping[str, Work]) -> object:

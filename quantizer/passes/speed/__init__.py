@@ -3,6 +3,7 @@
 from .attention import FUSE_ATTENTION
 from .channel_alignment import ALIGN_CHANNELS
 from .conv1d import CONV1D_AS_MATMUL
+from .conv2d import CONV1D_AS_CONV2D
 from .dead_rows import DEAD_ROWS
 from .input_affine import FOLD_INPUT_AFFINE
 from .left_weights import LEFT_WEIGHTS
@@ -21,6 +22,7 @@ SPEED_PASSES = [
     DEAD_ROWS,
     LEFT_WEIGHTS,
     CONV1D_AS_MATMUL,
+    CONV1D_AS_CONV2D,
     STEM,
     ALIGN_CHANNELS,
     UPSAMPLING,

@@ -33,11 +33,13 @@ def _heads(product: Site, index: int, order: list[int]) -> _Heads | None:
     if turn is None or split is None or split.input(0).dtype != ir.DataType.FLOAT:
         return None
     before, after = split.dims(split.input(0)) or (), split.dims(split.node.outputs[0]) or ()
-    if len(before) != 3 or len(after) != 4 or before[:2] != after[:2]:
+    if len(before) != 3 or len(after) != 4 or before[0] != after[0]:
         return None
     count, size = after[2:]
-    is_known = isinstance(count, int) and isinstance(size, int)
-    return _Heads(split, turn, before[0], int(count), int(size)) if is_known else None
+    if not (isinstance(count, int) and isinstance(size, int)):
+        return None
+    keeps_positions = before[1] == after[1] or before[2] == count * size
+    return _Heads(split, turn, before[0], count, size) if keeps_positions else None
 
 
 def _keys_and_values(

@@ -15,6 +15,7 @@ from .site import END, Edit, Site, plain_conv_weight
 from .speed_pass import SpeedPass
 
 _MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
+_SHORT, _LONG = 16, 2048  # positions
 _MOST_INDICES = 1024  # in the file
 
 
@@ -111,5 +112,6 @@ CONV1D_AS_MATMUL = SpeedPass(
     "1-D Convs as one MatMul over all frames",
     [_as_product],
     retypes=True,
-    batch=lambda shape: shape[-1].bit_length() // 5,  # what unfolding gains depends on the length
+    # What unfolding gains depends on the length.
+    batch=lambda shape: (shape[-1] > _SHORT) + (shape[-1] > _LONG),
 )

@@ -47,17 +47,18 @@ class SpeedPass:
         def is_free(edit: Edit) -> bool:
             return not any(at in held for node in edit.nodes for at in positions(node))
 
-        if model.opset_imports[""] < OLDEST_OPSET or not self.anchors(model):
+        if model.opset_imports[""] < OLDEST_OPSET:
             return None
         model, rounds = model.clone(), list[list[str]]()
         while len(rounds) < _MOST_ROUNDS and (done := self._round(model, None, is_free)):
             rounds.append(done)
         return (model, Step(self.name, self.version, {"edits": rounds})) if rounds else None
 
-    def anchors(self, model: ir.Model) -> list[ir.Node]:
-        """The nodes at which a rule matches."""
+    def anchors(self, model: ir.Model) -> dict[ir.Node, Sequence[ir.Node]]:
+        """The nodes at which a rule matches, each with those that its edit would change."""
         shop = Workshop(model)
-        return [node for node in all_nodes(model) if self._match(Site(node, shop))]
+        edits = ((node, self._match(Site(node, shop))) for node in all_nodes(model))
+        return {node: edit.nodes for node, edit in edits if edit}
 
     def _replay(self, model: ir.Model, step: Step) -> None:
         for names in step.args["edits"]:

@@ -75,8 +75,11 @@ def unbatch_transpose(last: Site) -> Edit | None:
 def drop_idle_reshape(site: Site) -> Edit | None:
     if not is_op(site.node, "Reshape") or site.node.outputs[0].is_graph_output():
         return None
-    dims = site.dims(site.input(0))
-    if dims is None or dims != site.dims(site.node.outputs[0]):
+    before, after = site.dims(site.input(0)), site.dims(site.node.outputs[0])
+    if before is None or after is None or len(before) != len(after):
+        return None
+    # The number of values stays, so the last unknown size does too.
+    if sum(old != new for old, new in zip(before, after, strict=True)) > 1:
         return None
     return Edit([site.node], lambda: site.bypass(site.input(0)))
 
