@@ -10,7 +10,7 @@ import pytest
 from helpers import build, normal, weights
 
 from benchmarks import build as build_command
-from benchmarks import cost, generated, judge, metric, publish, run, scaling, scores
+from benchmarks import cost, generated, judge, metric, publish, run, run_apps, scaling, scores
 from benchmarks.workloads import Workload
 
 LINEAR = "g (float[4, 64] x) => (float[4, 64] y) { y = MatMul(x, w) }"
@@ -199,3 +199,26 @@ def test_building_an_unknown_workload_lists_the_known_ones(tmp_path, capsys):
     with pytest.raises(SystemExit):
         build_command.main([str(tmp_path), "resnet50"])
     assert "choose from g2p_gru, ppocr_rec" in capsys.readouterr().err
+
+
+def test_an_application_is_recorded_quantized_and_judged(tmp_path, capsys):
+    (folder := tmp_path / "smollm2").mkdir()
+    model = build(
+        """g (int64[1,t] input_ids, int64[1,t] position_ids, int64[1,all] attention_mask,
+              float[1,1,old,64] past_key_values)
+           => (float[1,t,200] logits, float[1,1,all,64] present) {
+           e = Gather(table, input_ids)  k = MatMul(e, w)  u = Unsqueeze(k, one)
+           present = Concat<axis=2>(past_key_values, u)
+           m = ReduceMean<axes=[2], keepdims=0>(present)
+           h = Add(k, m)  logits = MatMul(h, head) }""",
+        **{"table": normal(200, 64), "w": W, "head": 4 * weights(64, 200), "one": [1]},
+    )
+    onnx.save(model, folder / "model.onnx")
+    for seed, name in enumerate(("warmup", "eval")):
+        np.save(folder / f"{name}.npy", np.random.default_rng(seed).integers(200, size=(8, 40)))
+    run_apps.main([str(tmp_path), "--turns", "1"])
+    peer, ours = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:4])
+    assert (peer[1], ours[1]) == ("ort-dynamic", "ours")
+    assert float(ours[2].rstrip("%")) > 85
+    assert 0 < float(ours[3]) < 0.02
+    assert ours[6].endswith("x ort-dynamic")

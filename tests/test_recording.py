@@ -327,3 +327,17 @@ def test_the_command_records_an_unchanged_script(tmp_path, ending, code):
     assert ("ZeroDivisionError" in done.stderr) == (ending == "1 / 0")
     with warnings.catch_warnings(action="error"):
         assert untimed(linear(), tmp_path / "calls").report.to_dict()["sqnr_db"] > 25
+
+
+def test_a_result_that_is_fed_back_is_still_judged():
+    model = build(
+        "g (float[1,64] x, float[1,64] t) => (float[1,64] y, float[1,64] z)"
+        "{ m = MatMul(x, w)  y = Add(m, t)  z = Neg(t) }",
+        w=weights(64, 64),
+    )
+    running, feeds = session(model), [{"x": normal(1, 64), "t": normal(1, 64, seed=1)}]
+    for step in range(15):
+        feeds.append({"x": running.run(None, feeds[-1])[0], "t": normal(1, 64, seed=step + 2)})
+    facts = untimed(model, feeds, effort="fast").report.to_dict()
+    assert facts["state_links"] == {"x": "y"}
+    assert [output["name"] for output in facts["outputs"]] == ["y", "z"]

@@ -115,6 +115,14 @@ def _described(value: object) -> str:
     return f"= {value.item()}" if _is_flag(value) else str(list(value.shape))
 
 
+def outline_of(value: object) -> Hashable:
+    """A switch's value, or else which axes are empty or single."""
+    if not isinstance(value, np.ndarray):
+        return None
+    is_switch = value.dtype == bool and value.size == 1
+    return value.item() if is_switch else tuple(min(size, 2) for size in value.shape)
+
+
 def _is_flag(value: Array) -> bool:
     is_discrete = value.dtype.kind == "b" or (value.dtype.kind in "iu" and value.ndim < 2)
     return is_discrete and value.size == 1
@@ -204,7 +212,7 @@ class Sampler:
         if not isinstance(value, np.ndarray):
             return None
         if not _is_flag(value):
-            return tuple(min(size, 2) for size in value.shape)
+            return outline_of(value)
         known = self._flag_values.setdefault(name, [])
         if value.item() not in known and len(known) < _MOST_FLAG_VALUES:
             known.append(value.item())

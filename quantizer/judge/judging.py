@@ -14,6 +14,7 @@ from ..data.sample import Sample
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
 from ..runtime.sessions import Session
+from ..runtime.state_links import results_of
 from ..runtime.targets import Opener
 from .decisions import find_decisions, with_decisions_given, with_decisions_shown
 from .fidelity import Fidelity, FidelityScorer
@@ -54,7 +55,7 @@ class Judge:
         # Tuning judges the same few samples many times.
         self._wanted: dict[Sample, list[Outputs]] = {}
         own = [name_of(value) for value in model.graph.outputs]
-        results = outputs or [name for name in own if name not in states.values()] or own
+        results = outputs or results_of(model.graph, states)
         scores = [d.score_name(i) for d in self.decisions for i in d.scores]
         self._shown = [name for name in own if name in results] + scores
         first = sample.spread(LEARNING_FEEDS)

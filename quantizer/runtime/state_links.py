@@ -101,6 +101,14 @@ def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, s
     return links if links.keys() < seen else {}
 
 
+def results_of(graph: ir.Graph, links: Mapping[str, str]) -> list[str]:
+    """The outputs, but for the states whose error shows in another one."""
+    others = [value for value in graph.outputs if value.name not in links.values()]
+    felt = set[str]().union(*map(_inputs_behind, others)) if links else set()
+    hidden = {output for name, output in links.items() if name in felt}
+    return [name_of(value) for value in graph.outputs if value.name not in hidden]
+
+
 def _inputs_behind(value: ir.Value) -> set[str]:
     read = (each for node in upstream([value]) for each in node.inputs if each is not None)
     return {name_of(each) for each in read if each.is_graph_input()}

@@ -1,6 +1,7 @@
 """Tries the speed passes. One stays if it computes the same, and the clock finds it faster."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,10 +9,10 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.choices import Form
-from ..core.graphs import Feed, name_of
+from ..core.graphs import Feed, feed_bytes, name_of
 from ..core.op_ids import positions
 from ..core.progress import track
-from ..data.sample import Sample
+from ..data.sample import Sample, outline_of
 from ..passes.checker import Checker
 from ..passes.source import Source
 from ..passes.speed import SPEED_PASSES, SpeedPass
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 # Either is about the noise of a timing.
 _CLEAR_GAIN, _CLEAR_LOSS = 1.01, 0.97
-_FLOAT_GAIN = 1.1
+_FLOAT_GAIN, _HOPELESS = 1.1, 0.75
 _WORTH_TIMING = 0.01  # of the float model's time, in the ops that a pass changes
 
 
@@ -46,8 +47,9 @@ def try_speed_passes(
     problem: Problem, ranges: Ranges, sample: Sample, timed: Sample
 ) -> tuple[Problem, Ranges]:
     """Tensors that the passes add are observed on `sample`."""
-    config, calls = problem.config, timed.spread(1)
-    checker, drafter = Checker(problem.model, config, calls.feeds), Drafter(problem, ranges, calls)
+    config, calls = problem.config, _few_calls(timed)
+    checker = Checker(problem.model, config, timed.spread(1).feeds)
+    drafter = Drafter(problem, ranges, calls)
     clock, done = (
         Clock(problem.opener, calls, config.threads),
         {s.name for s in problem.source.steps},
@@ -68,6 +70,17 @@ def try_speed_passes(
     return problem, with_new_tensors(problem, ranges, sample.feeds)
 
 
+def _few_calls(timed: Sample) -> Sample:
+    """One of each kind. Kinds that differ only in their lengths need no more than the shortest."""
+    calls, shortest = timed.spread(1), dict[object, int]()
+    for i in sorted(range(len(calls)), key=lambda i: feed_bytes(calls.feeds[i])):
+        shortest.setdefault(tuple(map(outline_of, calls.feeds[i].values())), i)
+    counts = Counter[int]()
+    for feed, kind in zip(calls.feeds, calls.kinds, strict=True):
+        counts[calls.kinds[shortest[tuple(map(outline_of, feed.values()))]]] += calls.counts[kind]
+    return replace(calls.take(shortest.values()), counts=counts)
+
+
 def _timed(
     problem: Problem, each: SpeedPass, model: ir.Model, step: Step, drafter: Drafter, clock: Clock
 ) -> tuple[Step, str]:
@@ -78,7 +91,7 @@ def _timed(
     timing = clock.time(drafter.draft(problem), drafter.draft(changed))
     gain = timing.speedup
     pays = gain > _CLEAR_LOSS or not timing.is_clear if each.always_pays else gain > _CLEAR_GAIN
-    if not pays and each.retypes:  # some layers will stay float, and these gain other forms
+    if not pays and each.helps_float and gain > _HOPELESS:  # tuning leaves some layers float
         in_float = clock.time(problem.model, model).speedup
         pays = in_float > _FLOAT_GAIN and in_float * gain > 1
     logger.debug("%s: %.3f times the speed", each.name, gain)

@@ -112,6 +112,7 @@ CONV1D_AS_MATMUL = SpeedPass(
     "1-D Convs as one MatMul over all frames",
     [_as_product],
     retypes=True,
+    helps_float=True,
     # What unfolding gains depends on the length.
     batch=lambda shape: (shape[-1] > _SHORT) + (shape[-1] > _LONG),
 )

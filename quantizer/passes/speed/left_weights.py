@@ -56,4 +56,5 @@ LEFT_WEIGHTS = SpeedPass(
     "Products turned so that the weight is on the right",
     [_turn_mat_mul, _turn_gemm],
     retypes=True,
+    helps_float=True,
 )

@@ -34,6 +34,7 @@ class SpeedPass:
     rules: Sequence[Rule]
     always_pays: bool = False
     retypes: bool = False
+    helps_float: bool = False  # so it may stay even if the draft INT8 model is no faster
     domain: str = ""
     batch: Callable[[Sequence[int]], Hashable] | None = None
 
