@@ -208,15 +208,17 @@ def test_both_models_get_the_same_draws(noise):
 
 @pytest.mark.parametrize(("change", "is_good"), [("Neg(wave)", True), ("Add(wave, hiss)", False)])
 def test_made_up_sound_is_judged_as_it_is_heard(change, is_good):
-    def voice(last):
+    def voice(last, loudness=0.08):
         tones = np.sin(np.outer(np.linspace(0.05, 0.3, 8), np.arange(8192)))
         return build(
             f"g (float[1,8] x) => (float[1,8192] y) {{ wave = MatMul(x, tones)  y = {last} }}",
-            tones=tones * (np.arange(8192) < 4096),  # and then a pause
-            hiss=normal(8192, std=0.03),
+            tones=loudness * tones * (np.arange(8192) < 4096),  # and then a pause
+            hiss=normal(8192, std=0.03 * loudness),
         )
 
     feeds = [{"x": normal(1, 8, seed=i)} for i in range(4)]
     output = compare(voice("Identity(wave)"), voice(change), feeds, progress=False).outputs["y"]
     assert (output.judged_db > 20) == is_good == (output.sqnr_db < 20)
     assert output.worst_part == "the sound's spectrum"
+    logits = compare(voice("Identity(wave)", 5), voice(change, 5), feeds, progress=False)
+    assert "spectrum" not in logits.outputs["y"].worst_part

@@ -15,16 +15,19 @@ _FRAME, _HOP, _BANDS = 1024, 512, 32
 _EDGES = np.unique(np.geomspace(1, _FRAME // 2, _BANDS + 1)[:-1].astype(int))
 _FLOOR = 1e-6  # of the loudest band's power
 _FEWEST_SAMPLES, _MOST_CHANNELS, _LEAST_GROWTH = 4 * _FRAME, 8, 8
+_LOUDEST = 1.2
 _AUDIBLE_DB = 1.0  # a mean difference in level that can just be heard. It counts as 20 dB
 
 
 def is_made_up_sound(values: Sequence[Array], feeds: Sequence[Feed]) -> bool:
-    """A long, smooth wave around zero, from far shorter inputs. A filtered one keeps its phase."""
+    """A long, smooth wave between -1 and 1, from far shorter inputs. A filter keeps the phase."""
     if not values or any(v.ndim == 0 or v.shape[-1] < _FEWEST_SAMPLES for v in values):
         return False
     wave = values[0].reshape(-1, values[0].shape[-1]).astype(np.float64)
     lengths = [size for value in feeds[0].values() for size in getattr(value, "shape", ())]
     if len(wave) > _MOST_CHANNELS or _LEAST_GROWTH * max(lengths, default=0) > wave.shape[1]:
+        return False
+    if np.abs(wave).max() > _LOUDEST:  # as logits are, which may be smooth too
         return False
     power, crossings = np.mean(wave**2), np.mean(wave[:, 1:] * wave[:, :-1] < 0)
     is_smooth = np.mean(wave[:, 1:] * wave[:, :-1]) > power / 2
