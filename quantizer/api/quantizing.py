@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
-from ..core.choices import Effort
+from ..core.choices import Effort, Form
 from ..core.errors import ConfigError, DataError, ModelError, QuantizerWarning
 from ..core.graphs import name_of
 from ..core.loading import ModelSource, load_model
@@ -19,6 +19,7 @@ from ..planning import (
     Problem,
     Ranges,
     first_forms,
+    plan_layer,
     plan_model,
     pose_problem,
 )
@@ -125,9 +126,9 @@ def _baseline(
         baseline = data.problem.model
     if all(step.refusal or pass_of(step).keep == "always" for step in problem.source.steps):
         return baseline, None
-    return baseline, Clock(problem.opener, data.timed, threads).time(
-        baseline, problem.model
-    ).speedup
+    floats = {op.name: plan_layer(problem, op, Form.FLOAT, "") for op in problem.choosers}
+    twin = emit(problem.model, plan_model(problem, Ranges({}, problem.config.percentile), floats))
+    return baseline, Clock(problem.opener, data.timed, threads).time(baseline, twin).speedup
 
 
 def _by_rules(problem: Problem, ranges: Ranges) -> Tuned:

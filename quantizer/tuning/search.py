@@ -36,7 +36,8 @@ _DEARER = (*(1.5**n for n in range(24)), 1e12)
 _CHEAPER = (1e-4, *(2.0**n for n in range(-6, 0)))  # where a threshold alone says what is enough
 _FOR_ACCURACY = 16
 _WORTH_TRYING = 0.7  # of the last trial's expected noise
-_MARGIN_DB, _THIN_MARGIN_DB = 3, 1.5  # data that the search has not seen usually fares worse
+# Data that the search has not seen usually fares worse. The full margin is worth 3% of the time.
+_MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME = 3, 0.5, 1.03
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
@@ -156,12 +157,13 @@ class _Search:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
         best, last_noise, prices = None, math.inf, self._prices()
         config = self.problem.config
-        margin = _THIN_MARGIN_DB if config.prefer is Prefer.SPEED else _MARGIN_DB
         for price in prices:
             choice = self.chooser.choose(price)
             noise = noise_of(choice)
             if best is not None and noise >= _WORTH_TRYING * last_noise and price != prices[-1]:
                 continue
+            if best is not None and self._is_enough(best, choice):
+                break
             self.price = price
             trial, last_noise = self._try(choice), noise
             if best is None:
@@ -173,9 +175,9 @@ class _Search:
                 if self.float_score - score <= (config.max_drop or 0):
                     return trial, (self.float_score, score)
                 best = trial
-            elif trial.fidelity.sqnr_db >= config.min_sqnr_db + margin:
+            elif trial.fidelity.sqnr_db >= config.min_sqnr_db + _MARGIN_DB:
                 return trial, None
-            elif best is None or self._total_cost(trial) < self._total_cost(best):
+            elif best is None or self._rank(trial) < self._rank(best):
                 best = trial
         assert best is not None
         return best, (self.float_score, self._score(best.model)) if self.metric else None
@@ -194,8 +196,18 @@ class _Search:
         threads = self.problem.config.threads
         return self.metric.of(self.judge.open(model, threads)) if self.metric else 0.0
 
-    def _total_cost(self, trial: _Trial) -> float:
-        return self.chooser.cost(trial.choice) + self.fair_price * trial.fidelity.noise
+    def _reaches_aim(self, trial: _Trial) -> bool:
+        aim = self.problem.config.min_sqnr_db + _THIN_MARGIN_DB
+        return self.metric is None and trial.fidelity.sqnr_db >= aim
+
+    def _is_enough(self, best: _Trial, dearer: Choice) -> bool:
+        """Whether more margin would cost too much."""
+        allowed = _MARGIN_TIME * self.chooser.time(best.choice)
+        return self._reaches_aim(best) and self.chooser.time(dearer) > allowed
+
+    def _rank(self, trial: _Trial) -> tuple[bool, float]:
+        cost = self.chooser.cost(trial.choice) + self.fair_price * trial.fidelity.noise
+        return not self._reaches_aim(trial), cost
 
     def _try(self, choice: Choice, *without: str) -> _Trial:
         plan = self._plan(choice, {*self.skipped, *without})

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..config import QuantizerConfig
 from ..core.choices import Form
 from ..core.graphs import Feed, feed_bytes, name_of
+from ..core.loading import model_size
 from ..core.op_ids import positions
 from ..core.progress import track
 from ..data.sample import Sample, outline_of
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 # Either is about the noise of a timing.
 _CLEAR_GAIN, _CLEAR_LOSS = 1.01, 0.97
 _FLOAT_GAIN, _HOPELESS = 1.1, 0.75
+_MOST_GROWTH, _SLIGHT_GROWTH = 0.015, 4096  # of the float file's size; bytes
 _WORTH_TIMING = 0.01  # of the float model's time, in the ops that a pass changes
 
 
@@ -88,7 +90,11 @@ def _timed(
     changed = pose_problem(
         _after(problem.source, model, step, ""), problem.config, problem.evidence
     )
-    timing = clock.time(drafter.draft(problem), drafter.draft(changed))
+    drafts = drafter.draft(problem), drafter.draft(changed)
+    before, after = (model_size(ir.to_proto(draft)) for draft in drafts)
+    if after - before > max(_MOST_GROWTH * problem.source.size, _SLIGHT_GROWTH):
+        return step, f"it adds {(after - before) / problem.source.size:.0%} of the float size"
+    timing = clock.time(*drafts)
     gain = timing.speedup
     pays = gain > _CLEAR_LOSS or not timing.is_clear if each.always_pays else gain > _CLEAR_GAIN
     if not pays and each.helps_float and gain > _HOPELESS:  # tuning leaves some layers float
