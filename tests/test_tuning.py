@@ -274,3 +274,13 @@ def test_logits_with_a_large_shared_offset_keep_their_ranking():
     want, got, untuned = (session(m).run(None, feeds[8])[0].argmax(-1) for m in models)
     assert np.mean(want == got) > 0.8 > 0.6 > np.mean(want == untuned)
     assert result.model.ByteSize() < 0.35 * model.ByteSize()
+
+
+def test_channels_that_few_rows_leave_silent_are_not_spoiled():
+    """As in a classifier's last block, which sees one row for each picture."""
+    model = build(
+        "g (float[1,1024] x) => (float[1,256] y) { y = MatMul(x, w) }", w=weights(1024, 256)
+    )
+    rows = [normal(1, 1024, seed=i) for i in range(192)]
+    feeds = [{"x": np.where(row > 2.5, 4 * row, 0.01 * row)} for row in rows]
+    assert sqnr(model, tuned(model, feeds[:128]).model, feeds[128:]) > 33

@@ -51,8 +51,10 @@ def _feedback(inputs: Array) -> Array:
     moments = inputs.swapaxes(1, 2) @ inputs
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.
+    # With fewer rows than weights, an input that was silent may not be so on the next one.
+    unseen = 1e-4 + 0.25 * max(1 - rows / length, 0)
     diagonal += (
-        (0.01 + 0.25 * length / rows) * diagonal + 1e-4 * diagonal.mean(1, keepdims=True) + 1e-12
+        (0.01 + 0.25 * length / rows) * diagonal + unseen * diagonal.mean(1, keepdims=True) + 1e-12
     )
     upper = np.linalg.cholesky(moments[:, ::-1, ::-1])[:, ::-1, ::-1]
     return np.ascontiguousarray((upper / np.einsum("bii->bi", upper)[:, None]).swapaxes(1, 2))

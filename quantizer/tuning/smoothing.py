@@ -8,6 +8,7 @@ from .local_error import Product, product_error
 
 _STRENGTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _MUST_LEAVE = 0.8  # of the error, to be worth a pass over the input
+_ENOUGH_ROWS, _SURPRISING = 1000, 4
 _QUIETEST = 1e-3  # of the largest channel: one that was silent at warm-up may not stay so
 
 
@@ -17,7 +18,16 @@ def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
     if not all(peak.any() for peak in peaks):
         return None
     inputs, weights = (np.maximum(peak / peak.max(), _QUIETEST) for peak in peaks)
+    if len(product.seen.stored) < _ENOUGH_ROWS:
+        inputs = np.maximum(inputs, _surprise(product.seen.real) / peaks[0].max())
     candidates = [(inputs**a / weights ** (1 - a)).astype(np.float32) for a in _STRENGTHS]
     errors = [product_error(product, spec, factors) for factors in candidates]
     pays = min(errors) < _MUST_LEAVE * product_error(product, spec, None)
     return candidates[int(np.argmin(errors))] if pays else None
+
+
+def _surprise(extremes: Array) -> float:
+    """How loud a quiet channel may get, going by what each half of the feeds did not foresee."""
+    halves = [np.abs(half).max((0, 1), initial=0) for half in (extremes[::2], extremes[1::2])]
+    low, high = np.minimum(*halves), np.maximum(*halves)
+    return float(high[high > _SURPRISING * low].max(initial=0) / _SURPRISING) * (len(extremes) > 1)
