@@ -97,8 +97,8 @@ class Machine:
 
 def test_calls_weigh_as_often_as_the_data_has_them(monkeypatch):
     Machine(monkeypatch)
-    calls = Sample(["prompt", "token"], [0, 1], {0: 1, 1: 99})
-    sessions = [lambda feed, t=t: {"prompt": t, "token": 0.01}[feed] for t in (0.2, 0.05)]
+    calls = Sample([{"prompt": 1}, {"token": 1}], [0, 1], {0: 1, 1: 99})
+    sessions = [lambda feed, t=t: {"prompt": t, "token": 0.01}[min(feed)] for t in (0.2, 0.05)]
     assert clock.time_in_turn(sessions, calls, 1, 1).speedup == pytest.approx(1.19 / 1.04)
 
 

@@ -37,15 +37,15 @@ class Track:
         return f"{self.name} ({calls} call{'s' * (calls != 1)})"
 
 
+@dataclass(eq=False, repr=False)
 class Recording:
     """Pass it to `quantize`, `calibrate` or `compare` as the data. Each picks its model's calls.
 
     Internal: `tracks`, `arrays`, `track_of` and the constructor.
     """
 
-    def __init__(self) -> None:
-        self.tracks: list[Track] = []
-        self.arrays: dict[str, Array] = {}
+    tracks: list[Track] = field(default_factory=list)
+    arrays: dict[str, Array] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Recording: {', '.join(map(str, self.tracks)) or 'no calls'}>"
