@@ -39,8 +39,10 @@ def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Wor
             borders += sum(each.border for each in found.values())
             crossing += own.inputs + own.outputs
     scale = estimated / in_float if in_float else 1
+    # Alone, a recurrent op lacks its lengths and any table before it, so its estimate counts too.
+    recurrent = {o for u in units if u.ops[0].family is Family.RECURRENT for o in u.options}
     for option, time in times.items():
-        option.time = time * scale
+        option.time = (time * scale * option.time) ** 0.5 if option in recurrent else time * scale
     return borders * scale / crossing if crossing else BORDER
 
 
