@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ..core.choices import Form
 from ..core.progress import track
+from ..forms import spec_of
 from ..ops.op import Family
 from ..plan import SMOOTHING, OpPlan
 from ..planning import Problem
@@ -39,11 +40,23 @@ def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Wor
             borders += sum(each.border for each in found.values())
             crossing += own.inputs + own.outputs
     scale = estimated / in_float if in_float else 1
+    for unit in (unit for group in alike.values() for unit in group):
+        times |= _evened(unit, times)
     # Alone, a recurrent op lacks its lengths and any table before it, so its estimate counts too.
     recurrent = {o for u in units if u.ops[0].family is Family.RECURRENT for o in u.options}
     for option, time in times.items():
         option.time = (time * scale * option.time) ** 0.5 if option in recurrent else time * scale
     return borders * scale / crossing if crossing else BORDER
+
+
+def _evened(unit: Unit, times: Mapping[Option, float]) -> dict[Option, float]:
+    """Forms on one kernel differ by less than a timing can tell, so their estimates rank them.
+
+    Chance must not choose between them: a rare input can be far worse in one than in another.
+    """
+    alike = [option for option in unit.options if spec_of(unit.ops[0], option.form).pair_safe]
+    factor = sum(times[o] for o in alike) / (sum(option.time for option in alike) or 1)
+    return {option: factor * option.time for option in alike}
 
 
 def _variant(unit: Unit, option: Option) -> Hashable:
