@@ -12,24 +12,29 @@ from .histogram import Histogram
 
 T = TypeVar("T")
 NamedTensors = Iterable[tuple[str, NDArray[Any]]]
+Axes = Mapping[str, int | None]
 
 
 def collect(
-    batches: Iterable[T], observe: Callable[[T], NamedTensors], workers: int = 1
+    batches: Iterable[T],
+    observe: Callable[[T], NamedTensors],
+    workers: int = 1,
+    axes: Axes | None = None,
 ) -> dict[str, Histogram]:
     """Return a histogram of each tensor that `observe` yields, sorted by name.
 
     `batches` is read once, from the calling thread. Up to `workers` batches are observed at a
     time, so `observe` must be thread-safe if that is above 1. The result does not depend on it.
+    `axes` names the tensors whose channels' extremes are wanted too.
     """
     if workers < 1:
         raise ValueError(f"workers must be at least 1, not {workers}.")
     if workers > 1:
-        return _collect_in_threads(batches, observe, workers)
+        return _collect_in_threads(batches, observe, workers, axes or {})
     histograms: defaultdict[str, Histogram] = defaultdict(Histogram)
     never = Event()
     for batch in batches:
-        _fold(observe(batch), histograms, never)
+        _fold(observe(batch), histograms, axes or {}, never)
     return dict(sorted(histograms.items()))
 
 
@@ -41,21 +46,23 @@ def merge_histograms(
     return {name: a.get(name, empty).merge(b.get(name, empty)) for name in sorted({*a, *b})}
 
 
-def _fold(tensors: NamedTensors, histograms: defaultdict[str, Histogram], stop: Event) -> None:
+def _fold(
+    tensors: NamedTensors, histograms: defaultdict[str, Histogram], axes: Axes, stop: Event
+) -> None:
     for name, values in tensors:
         if stop.is_set():
             return
-        histograms[name].add(values)
+        histograms[name].add(values, axes.get(name))
         del values  # Free this tensor before the next one is made.
 
 
 def _collect_in_threads(
-    batches: Iterable[T], observe: Callable[[T], NamedTensors], workers: int
+    batches: Iterable[T], observe: Callable[[T], NamedTensors], workers: int, axes: Axes
 ) -> dict[str, Histogram]:
     stop = Event()
 
     def fold_batch(batch: T, part: defaultdict[str, Histogram]) -> defaultdict[str, Histogram]:
-        _fold(observe(batch), part, stop)
+        _fold(observe(batch), part, axes, stop)
         return part
 
     # A batch in flight has one part of the result to itself, so the threads need no lock.

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .channels import ChannelRanges
+
 _INDEX_BITS = 12  # The largest magnitude falls in a bin from 2,048 to 4,095.
 _CHUNK = 1 << 16  # Elements binned at once: the temporaries stay in the cache.
 _HEADER = 5  # Entries of `to_array` before the counts.
@@ -29,6 +31,7 @@ class Histogram:
             has the narrowest unsigned type that fits, which keeps thousands of histograms small.
         zeros: How many values were exactly zero.
         non_finite: How many values were NaN or infinite.
+        channels: The extremes of each channel, if all values were added with an axis.
     """
 
     minimum: float = math.inf
@@ -36,6 +39,7 @@ class Histogram:
     counts: NDArray[Any] = field(default_factory=lambda: np.zeros(0, np.uint8), repr=False)
     zeros: int = 0
     non_finite: int = 0
+    channels: ChannelRanges | None = field(default=None, repr=False)
 
     @property
     def count(self) -> int:
@@ -55,8 +59,11 @@ class Histogram:
         shift = -self.exponent
         return range(int(math.ldexp(self.minimum, shift)), int(math.ldexp(self.maximum, shift)) + 1)
 
-    def add(self, values: ArrayLike) -> None:
-        """Count every element of `values`."""
+    def add(self, values: ArrayLike, axis: int | None = None) -> None:
+        """Count every element of `values`, whose channels lie along `axis`."""
+        if np.size(values):
+            own = None if axis is None else ChannelRanges.of(np.asarray(values), axis)
+            self.channels = self._channels_with(own)
         flat = np.asarray(values).ravel(order="K")
         flat = flat.astype(np.float32 if np.can_cast(flat.dtype, np.float32) else float, copy=False)
         with np.errstate(under="ignore", invalid="ignore"):
@@ -67,13 +74,15 @@ class Histogram:
         merged = replace(
             self, zeros=self.zeros + other.zeros, non_finite=self.non_finite + other.non_finite
         )
+        if not other._is_empty():
+            merged.channels = self._channels_with(other.channels)
         counts = merged._widen(other.minimum, other.maximum)
         other._add_counts_to(counts, merged)
         merged.counts = _narrowed(counts)
         return merged
 
     def to_array(self) -> NDArray[np.float64]:
-        """Return the whole state as one flat array."""
+        """Return all but the channels as one flat array."""
         header = [self.minimum, self.maximum, self.exponent, self.zeros, self.non_finite]
         return np.concatenate([header, self.counts], dtype=np.float64)
 
@@ -106,6 +115,12 @@ class Histogram:
         if not isinstance(other, Histogram):
             return NotImplemented
         return np.array_equal(self.to_array(), other.to_array())
+
+    def _is_empty(self) -> bool:
+        return self.minimum > self.maximum and not self.non_finite
+
+    def _channels_with(self, other: ChannelRanges | None) -> ChannelRanges | None:
+        return other if self._is_empty() else self.channels and other and self.channels.merge(other)
 
     def _add_floats(self, flat: NDArray[Any]) -> None:
         if not flat.size:

@@ -15,7 +15,7 @@ from quantizer.planning import pose_problem
 from quantizer.propagation import is_pair_safe, to_rows
 from quantizer.tuning.bias_correction import corrected_bias, mean_error
 from quantizer.tuning.layer_inputs import sample_inputs
-from quantizer.tuning.rounding import round_with_feedback
+from quantizer.tuning.rounding import learn_feedback, round_with_feedback
 
 
 def tuned(model, feeds, **options):
@@ -37,7 +37,7 @@ def check_rounding(groups, channels, taps, pair_safe, seed):
     sums = np.abs(targets[..., :-1:2] + targets[..., 1::2]).max(-1, keepdims=True, initial=0)
     targets *= 127 / np.maximum(np.abs(targets).max(-1, keepdims=True), sums * pair_safe)
     before = inputs.copy()
-    codes = round_with_feedback(targets, inputs, channels, pair_safe)
+    codes = round_with_feedback(targets, learn_feedback(inputs, channels), channels, pair_safe)
     assert (codes.dtype, codes.shape) == (np.int8, targets.shape)
     assert np.array_equal(inputs, before)
     assert codes.min() >= -127
@@ -62,7 +62,9 @@ def test_rounding_in_several_blocks(groups, channels, taps):
 @pytest.mark.parametrize("size", [0, 1e-30, 1, 1e30])
 def test_rounding_at_the_bound_with_degenerate_inputs(size):
     targets = np.full((1, 4, 65), 63.9, np.float32)
-    codes = round_with_feedback(targets, np.full((64, 1, 65), size, np.float32), 65, True)
+    codes = round_with_feedback(
+        targets, learn_feedback(np.full((64, 1, 65), size, np.float32), 65), 65, True
+    )
     assert is_pair_safe(codes)
     assert np.abs(codes - targets).max() < 3
 

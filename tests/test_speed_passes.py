@@ -76,6 +76,31 @@ def test_1d_convs_become_2d_ones_as_a_whole_region():
     assert (found["Unsqueeze"], found["Squeeze"]) == (1, 2)
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize(
+    ("taps", "stride", "pads", "extra"),
+    [
+        (16, 8, (4, 4), 0),
+        (2, 2, (0, 0), 0),
+        (4, 2, (1, 3), 1),
+        (4, 2, (2, 2), 0),
+        (7, 2, (0, 1), 1),
+    ],
+)
+def test_a_transposed_conv_becomes_a_plain_one(rank, taps, stride, pads, extra):
+    free = ",?" * rank
+    model = build(
+        f"""g (float[n,3{free}] x) => (float[n,5{free}] y) {{
+            y = ConvTranspose<strides={[stride] * rank}, pads={np.repeat(pads, rank).tolist()},
+                              output_padding={[extra] * rank}>(x, w, b) }}""",
+        w=weights(3, 5, *[taps] * rank),
+        b=normal(5),
+    )
+    feeds = x_of(2, 3, *(3, 6)[:rank]), x_of(1, 3, *(9, 2)[:rank])
+    found = op_types(rewritten(model, "transposed_convs", *feeds))
+    assert (found["ConvTranspose"], found["Conv"]) == (0, 1)
+
+
 def test_taps_that_meet_only_padding_are_dropped():
     model = build(
         "g (float[n,8,1] x) => (float[n,8,1] y) { y = Conv<pads=[1,1]>(x, w) }", w=weights(8, 8, 3)

@@ -14,12 +14,12 @@ from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
-from ..data.padding import Mask, find_masks
+from ..data.padding import find_masks
 from ..data.warmup import Warmup
 from ..judge.judging import Evidence
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
-from ..planning import first_forms, opener_for, pose_problem, tensors_to_observe
+from ..planning import Problem, opener_for, pose_problem, tensors_to_observe
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
@@ -54,11 +54,12 @@ def calibrate(
     source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
     masks = find_masks(warmup.first, lazy_runner(source.model, opener_for(config)))
     tensors = _every_useful_tensor(source, config)
+    problem = pose_problem(source, config, Evidence(masks))
     if executor is None:
-        observer = pose_problem(source, config, Evidence(masks)).observer(tensors)
-        histograms, count = collect_from(warmup, observer, core_count())
+        observer = problem.observer(tensors)
+        histograms, count = collect_from(warmup, observer, core_count(), problem.channel_axes)
     else:
-        job = _job(model, source, tensors, masks, config)
+        job = _job(model, problem, tensors)
         files = list_shards(warmup.data)
         shards = track(files, "calibrate", config.progress) if len(files) > 1 else warmup
         histograms, count = dict[str, Histogram](), 0
@@ -80,17 +81,12 @@ def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
     tensors: set[str] = set()
     for each in (config, QuantizerConfig(custom_ops=config.custom_ops)):
         problem = pose_problem(source, each)
-        tensors.update(tensors_to_observe(problem, first_forms(problem), before_clamps=True))
+        tensors.update(tensors_to_observe(problem, before_clamps=True))
     return sorted(tensors)
 
 
-def _job(
-    model: ModelSource,
-    source: Source,
-    tensors: list[str],
-    masks: tuple[Mask, ...],
-    config: QuantizerConfig,
-) -> Job:
+def _job(model: ModelSource, problem: Problem, tensors: list[str]) -> Job:
+    source, config, masks = problem.source, problem.config, problem.evidence.masks
     if isinstance(model, onnx.ModelProto):
         model = model.SerializeToString()
     elif not isinstance(model, bytes):
@@ -98,7 +94,7 @@ def _job(
         path = Path(model).absolute()
         model = path.read_bytes() if path.stat().st_size == source.size else path
     plain = replace(config, warmup_data=None, metric=None, progress=False)
-    return Job(uuid.uuid4().hex, model, source.steps, tensors, masks, plain)
+    return Job(uuid.uuid4().hex, model, source.steps, tensors, problem.channel_axes, masks, plain)
 
 
 def check_calibration(calibration: Calibration, source: Source, config: QuantizerConfig) -> None:

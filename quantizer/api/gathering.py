@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..calibration import Histogram, collect
+from ..calibration import Histogram
 from ..config import QuantizerConfig
 from ..core.choices import Effort
 from ..core.errors import ConfigError, suggest
@@ -31,7 +31,6 @@ from ..planning import (
 )
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
-from ..runtime.sessions import core_count
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
 from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, open_warmup
@@ -46,7 +45,6 @@ _CHECKING_CALLS, _TUNING_CALLS = 64, 320  # in sequences, where a call is often 
 class Gathered:
     """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut."""
 
-    problem: Problem
     histograms: dict[str, Histogram]
     sample: Sample
     uncut: Sample
@@ -54,7 +52,7 @@ class Gathered:
     notes: tuple[str, ...]
 
 
-def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathered:
+def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[Problem, Gathered]:
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
         raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
@@ -95,7 +93,7 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> Gathere
         problem = pose_problem(source, config, evidence)
     uncut = sound_feeds(sampler.uncut(), run)
     problem = replace(problem, evidence=evidence)
-    return Gathered(problem, histograms, sample, uncut, sampler.timed(), tuple(notes))
+    return problem, Gathered(histograms, sample, uncut, sampler.timed(), tuple(notes))
 
 
 def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
@@ -131,11 +129,9 @@ def _watch(feeds: Iterable[Feed], sampler: Sampler, windows: WindowSampler) -> I
 
 
 def _calibrate(problem: Problem, warmup: Warmup, feeds: Iterable[Feed]) -> dict[str, Histogram]:
-    layers = first_forms(problem)
-    if not warmup.first and needs_data(problem, layers):
+    if not warmup.first and needs_data(problem, first_forms(problem)):
         warmup.require()
-    observer = problem.observer(tensors_to_observe(problem, layers))
-    return collect(feeds, observer, core_count())
+    return problem.collect(feeds, tensors_to_observe(problem))
 
 
 def is_timed(config: QuantizerConfig) -> bool:

@@ -7,29 +7,27 @@ from typing import Any
 import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
-from ..core.choices import Effort, Form
-from ..core.errors import ConfigError, DataError, ModelError, QuantizerWarning
+from ..core.choices import Effort
+from ..core.errors import ConfigError, DataError, QuantizerWarning
 from ..core.graphs import name_of
-from ..core.loading import ModelSource, load_model
+from ..core.loading import ModelSource
 from ..forms import emit
-from ..passes.pass_table import pass_of
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
 from ..planning import (
     Problem,
     Ranges,
     first_forms,
-    plan_layer,
     plan_model,
     pose_problem,
 )
 from ..propagation import QuantParams
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
-from ..runtime.clock import Clock
 from ..tuning import Tuned, equalize, try_speed_passes, tune
+from .baseline import Baseline
 from .dump import dump
-from .gathering import Gathered, gather, is_timed
+from .gathering import gather, is_timed
 from .result import QuantizedModel
 from .saved_calibration import Calibration
 
@@ -47,7 +45,7 @@ def quantize(
     if isinstance(config, Plan):
         return _replay(model, config)
     config = own_config(config)
-    quantized, findings = _finish(model, gather(model, config, warmup_batches))
+    quantized, findings = _finish(model, config, warmup_batches)
     dump(quantized, "3-quantized", config)
     if (
         isinstance(warmup_batches, Calibration)
@@ -65,9 +63,10 @@ def quantize(
     return _result(quantized, findings)
 
 
-def _finish(model: ModelSource, data: Gathered) -> tuple[ir.Model, Findings]:
+def _finish(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, emit, and check the result."""
-    problem, notes = data.problem, list(data.notes)
+    problem, data = gather(model, config, batches)
+    notes = list(data.notes)
     ranges = Ranges(data.histograms, problem.config.percentile)
     if not data.sample:
         if problem.config.metric is not None:
@@ -75,11 +74,10 @@ def _finish(model: ModelSource, data: Gathered) -> tuple[ir.Model, Findings]:
         notes.append("There was no warm-up data, so the result is neither tuned nor checked.")
         tuned = _by_rules(problem, ranges)
         return tuned.model, Findings(problem, tuned.plan, ranges.histograms, notes=tuple(notes))
-    baseline = float_speedup = None
+    baseline = None
     if is_timed(problem.config):
         problem, ranges = try_speed_passes(problem, ranges, data.sample, data.timed)
         dump(problem.model, "2-rewritten", problem.config)
-        baseline, float_speedup = _baseline(model, data, problem, notes)
     judge = problem.judge(data.sample)
     searched = checked = data.sample
     if problem.config.effort is Effort.FAST:
@@ -92,12 +90,16 @@ def _finish(model: ModelSource, data: Gathered) -> tuple[ir.Model, Findings]:
                 f"Under {_FEWEST_TO_SPLIT} batches, the result is checked on those that tuned it."
             )
         problem, ranges = equalize(problem, ranges, judge, searched)
-        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, float_speedup or 1)
-    held_out = checked is not searched
+        if is_timed(problem.config):
+            baseline = Baseline(model, problem, data.timed, notes.append)
+        tuned = tune(problem, ranges, judge, searched, data.timed, baseline)
+    held_out, float_speedup = checked is not searched, baseline.float_speedup if baseline else None
+    del baseline  # and its session
     # A scale that spans the batch is coarser on a whole one.
     checked = checked.plus(data.uncut)
+    judge.prepare(checked)
     fidelity = judge.fidelity(judge.session(tuned.model), checked)
-    judge.release()
+    judge.prepare()
     return tuned.model, Findings(
         problem,
         tuned.plan,
@@ -110,25 +112,6 @@ def _finish(model: ModelSource, data: Gathered) -> tuple[ir.Model, Findings]:
         float_speedup,
         tuned.seen,
     )
-
-
-def _baseline(
-    model: ModelSource, data: Gathered, problem: Problem, notes: list[str]
-) -> tuple[ir.Model, float | None]:
-    """The user's own file, and how much faster the passes alone have made it, if any stayed."""
-    baseline, threads = load_model(model), problem.config.threads
-    try:
-        problem.opener(baseline, threads)
-    except ModelError:  # preparing cures some files, such as those of too new an opset
-        notes.append(
-            "onnxruntime cannot load your file, so the speed is against its prepared graph."
-        )
-        baseline = data.problem.model
-    if all(step.refusal or pass_of(step).keep == "always" for step in problem.source.steps):
-        return baseline, None
-    floats = {op.name: plan_layer(problem, op, Form.FLOAT, "") for op in problem.choosers}
-    twin = emit(problem.model, plan_model(problem, Ranges({}, problem.config.percentile), floats))
-    return baseline, Clock(problem.opener, data.timed, threads).time(baseline, twin).speedup
 
 
 def _by_rules(problem: Problem, ranges: Ranges) -> Tuned:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..calibration import Histogram, merge_histograms
+from ..calibration import ChannelRanges, Histogram, merge_histograms
 from ..core.atomic import PathLike, replacing
 from ..core.errors import DataError
 from ..core.graphs import Array
@@ -56,6 +56,7 @@ class Calibration:
     def save(self, path: PathLike) -> None:
         """Write a zip of .npy arrays, atomically."""
         steps, arrays = pack_steps(self.steps)
+        channels = {i: h.channels for i, h in enumerate(self.histograms.values()) if h.channels}
         header = {
             "format": _FORMAT,
             "version": _VERSION,
@@ -64,7 +65,9 @@ class Calibration:
             "steps": steps,
             "rule_names": self.rule_names,
             "tensors": list(self.histograms),
+            "channel_axes": {i: each.axis for i, each in channels.items()},
         }
+        arrays |= {f"{i}.channels": each.ends for i, each in channels.items()}
         arrays |= {str(i): each.to_array() for i, each in enumerate(self.histograms.values())}
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         with replacing(path) as draft, draft.open("wb") as file:
@@ -92,8 +95,12 @@ def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Calibration:
         steps = steps_of_format_1(header["rewrites"], {})
     else:
         steps = unpack_steps(header["steps"], arrays)
+    histograms = [Histogram.from_array(arrays[str(i)]) for i in range(len(header["tensors"]))]
+    for i, axis in header.get("channel_axes", {}).items():
+        ends = arrays[f"{i}.channels"].astype(np.float32).reshape(2, -1)
+        histograms[int(i)].channels = ChannelRanges(int(axis), ends)
     return Calibration(
-        {name: Histogram.from_array(arrays[str(i)]) for i, name in enumerate(header["tensors"])},
+        dict(zip(header["tensors"], histograms, strict=True)),
         int(header["batches"]),
         header["fingerprint"],
         steps,

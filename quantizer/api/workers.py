@@ -30,6 +30,7 @@ class Job:
     model: ModelSource
     steps: tuple[Step, ...]
     tensors: list[str]
+    channel_axes: dict[str, int]
     masks: tuple[Mask, ...]
     config: QuantizerConfig
 
@@ -39,12 +40,14 @@ class _Worker:
         self._model = apply_steps(open_source(job.model), job.steps).model
         budget, libraries = job.config.memory_budget_mb, job.config.custom_op_libraries
         self._observer = Observer(self._model, job.tensors, budget, libraries, job.masks)
-        self._batch_size = job.config.warmup_batch_size
+        self._batch_size, self._axes = job.config.warmup_batch_size, job.channel_axes
 
     def collect(self, shard: Shard) -> Collected:
         inputs = self._model.graph.inputs
         feeds = read_feeds(shard, inputs, self._batch_size) if isinstance(shard, Path) else [shard]
-        return collect_from((fit_feed(feed, inputs) for feed in feeds), self._observer, threads=1)
+        return collect_from(
+            (fit_feed(feed, inputs) for feed in feeds), self._observer, 1, self._axes
+        )
 
 
 # A worker's process keeps its sessions between tasks, for the latest jobs only.

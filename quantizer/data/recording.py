@@ -13,6 +13,7 @@ from ..core.atomic import PathLike, replacing
 from ..core.errors import DataError
 from ..core.graphs import Array, Feed
 from ..core.versions import DAMAGE, check_version
+from .sequences import Continued
 
 _FORMAT, _VERSION, _HEADER = "onnx-int8-quantizer recording", 1, "quantizer.recording"
 
@@ -135,7 +136,10 @@ class Replay:
             for call in list(calls):
                 made = run(feed) if any(kind == "output" for kind, _ in call.values()) else {}
                 feed = {name: self._value(name, *place, feed, made) for name, place in call.items()}
-                yield feed
+                states = {
+                    n: what for n, (kind, what) in call.items() if kind in ("output", "state")
+                }
+                yield Continued(feed, states) if states else feed
 
     def _value(self, name: str, kind: str, what: Any, last: Feed, made: Mapping[str, Any]) -> Any:
         if kind == "arrays":

@@ -199,7 +199,10 @@ class Sampler:
 
     def _kind_of(self, feed: Feed) -> _Kind:
         branches = self._branches(feed)
-        looks = tuple((name, self._look(name, value)) for name, value in feed.items())
+        sizes = {
+            size for value in feed.values() for size in getattr(value, "shape", ()) if size > 1
+        }
+        looks = tuple((name, self._look(name, value, sizes)) for name, value in feed.items())
         # Past the limit, only another branch makes another kind.
         key: Hashable = branches, looks, feed_bytes(feed).bit_length() // 2
         for limit, coarser in ((_MOST_KINDS, (branches,)), (2 * _MOST_KINDS, ())):
@@ -207,11 +210,11 @@ class Sampler:
                 key = coarser
         return self._kinds.setdefault(key, _Kind(self.seen))
 
-    def _look(self, name: str, value: object) -> Hashable:
-        """A flag's value, or else which axes are empty or single."""
+    def _look(self, name: str, value: object, sizes: set[int]) -> Hashable:
+        """A flag's value, or else which axes are empty or single. One of `sizes` is a length."""
         if not isinstance(value, np.ndarray):
             return None
-        if not _is_flag(value):
+        if not _is_flag(value) or value.item() in sizes:
             return outline_of(value)
         known = self._flag_values.setdefault(name, [])
         if value.item() not in known and len(known) < _MOST_FLAG_VALUES:

@@ -4,6 +4,7 @@ A cache that grows is found that way too. Tokens and other whole numbers are dat
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ class Continued(dict[str, Any]):
         return Continued({**self, **other}, self.carried)
 
 
+def like(original: object, feed: Feed) -> Feed:
+    """`feed`, as a continuation if `original` is one."""
+    return Continued(feed, original.carried) if isinstance(original, Continued) else feed
+
+
 def chains_of(feeds: Sequence[Feed]) -> list[range]:
     """The positions of each sequence. A feed that continues nothing is one by itself."""
     starts = [i for i, feed in enumerate(feeds) if not (i and isinstance(feed, Continued))]
@@ -52,24 +58,35 @@ def may_be_state(value: object) -> bool:
 def link_feeds(feeds: Iterable[Feed], run: Run, inputs: Container[str] | None) -> Iterator[Feed]:
     """The same feeds, as `Continued` where they are. If given, only `inputs` may be states."""
     last: Feed = {}
-    made: Mapping[str, Any] = {}
     links: dict[str, str] = {}
-    for number, feed in enumerate(feeds):
-        if not links and (number >= _PATIENCE or len(feed) < 2):
-            yield feed
+    for number, given in enumerate(feeds):
+        is_known = isinstance(given, Continued) and inputs is None
+        if not (links or is_known) and (number >= _PATIENCE or len(given) < 2):
+            last = dict(given)
+            yield last
             continue
         # What stays the same is then held once, however many calls are kept.
-        feed = {name: last[name] if _is_same(v, last.get(name)) else v for name, v in feed.items()}
-        carried: dict[str, str | None] = {}
-        for name, value in feed.items():
-            if (inputs is None or name in inputs) and may_be_state(value):
-                if value is last.get(name):
-                    carried |= {name: None} if name in getattr(last, "carried", ()) else {}
-                elif output := _source(value, made, links.get(name), carried.values()):
-                    carried[name] = links[name] = output
-        last = Continued(feed, carried) if carried else feed
-        made = run(feed)
+        feed = {n: last[n] if _is_same(v, last.get(n)) else v for n, v in given.items()}
+        if is_known:
+            last = like(given, feed)
+        else:
+            carried = _carried(feed, last, run, inputs, links)
+            last = Continued(feed, carried) if carried else feed
+        links |= links_of([last])
         yield last
+
+
+def _carried(
+    feed: Feed, last: Feed, run: Run, inputs: Container[str] | None, links: Mapping[str, str]
+) -> dict[str, str | None]:
+    made, carried = cache(lambda: run(last) if last else {}), dict[str, str | None]()
+    for name, value in feed.items():
+        if (inputs is None or name in inputs) and may_be_state(value):
+            if value is last.get(name):
+                carried |= {name: None} if name in getattr(last, "carried", ()) else {}
+            elif output := _source(value, made(), links.get(name), carried.values()):
+                carried[name] = output
+    return carried
 
 
 def _source(
@@ -79,18 +96,19 @@ def _source(
     return next((name for name in names if _is_near(value, made[name])), None)
 
 
-def _is_alike(value: object, other: object) -> bool:
+def is_alike(value: object, other: object) -> bool:
+    """Whether both are arrays of one shape and type."""
     if not (isinstance(value, np.ndarray) and isinstance(other, np.ndarray)):
         return False
     return bool(value.shape == other.shape and value.dtype == other.dtype)
 
 
 def _is_same(value: Any, other: Any) -> bool:
-    return _is_alike(value, other) and np.array_equal(value, other)
+    return is_alike(value, other) and np.array_equal(value, other)
 
 
 def _is_near(value: Array, other: Any) -> bool:
-    if not _is_alike(value, other):
+    if not is_alike(value, other):
         return False
     for stride in (value.size // _GLIMPSE | 1, 1):
         ours, theirs = (side.ravel()[::stride].astype(np.float32) for side in (value, other))

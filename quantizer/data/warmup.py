@@ -32,7 +32,7 @@ class Warmup:
 
     @property
     def first(self) -> list[Feed]:
-        return [fit_feed(feed, self._graph.inputs) for feed in self._first]
+        return [dict(fit_feed(feed, self._graph.inputs)) for feed in self._first]
 
     @property
     def fed(self) -> set[str]:

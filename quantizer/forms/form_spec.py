@@ -31,13 +31,14 @@ class Cost:
 class Inputs:
     """Samples of what a matrix multiplies, after smoothing.
 
-    `rows` is [row, channel]. `real` and `padded` are [feed, (lowest, highest), channel], without
-    and with the padded positions.
+    `rows` is [row, channel]. `real` is [(lowest, highest), channel] without the padded positions,
+    and `padded` is the same with them, for each of some of the `feeds`.
     """
 
     rows: Array
     real: Array
     padded: Array
+    feeds: int
 
 
 @dataclass(frozen=True)

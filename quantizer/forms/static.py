@@ -149,7 +149,7 @@ def _input_grid(inputs: Inputs) -> QuantParams:
 
 def _input_steps(inputs: Inputs) -> Array:
     # Later inputs may leave the range, the more so the fewer feeds it was taken from.
-    return np.asarray(float(_input_grid(inputs).scale) * (1 + 8 / len(inputs.real)))
+    return np.asarray(float(_input_grid(inputs).scale) * (1 + 8 / inputs.feeds))
 
 
 STATIC = FormSpec(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import name_of
+from ..core.graphs import add_constant, name_of
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
@@ -20,25 +20,24 @@ from .form_table import spec_of
 
 def emit_switchboard(
     prepared: ir.Model, plan: Plan, probes: Sequence[Sequence[OpPlan]]
-) -> tuple[ir.Model, str]:
-    """The model, and the name of its extra input: one boolean for each probe.
+) -> tuple[ir.Model, list[str]]:
+    """The model, and the names of its extra inputs: a boolean for each probe, False by default.
 
     `plan` lends its scales to the probes' static layers.
     """
     model = prepared.clone()
     ops = read_ops(model, op_table(plan.custom_ops))
     b = Builder(model, plan.scales, TARGETS[plan.target])
-    switches = ir.val(b.name("switches"), ir.DataType.BOOL, [len(probes)])
-    model.graph.inputs.append(switches)
+    switches = [add_constant(model.graph, b.name("switch"), np.array(False)) for _ in probes]
+    model.graph.inputs.extend(switches)
     outputs = list(model.graph.outputs)
-    for number, probe in enumerate(probes):
+    for switch, probe in zip(switches, probes, strict=True):
         for layer in probe:
             b.scope = layer.name
-            switch = b.op("Gather", switches, b.constant(number, "probe", np.int64))
             _add_switch(b, ops[layer.name], layer, switch)
     for old, new in zip(outputs, model.graph.outputs, strict=True):
         old.name, new.name = new.name, old.name
-    return model, name_of(switches)
+    return model, list(map(name_of, switches))
 
 
 def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
@@ -53,8 +52,8 @@ def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
     for old, new, uses in zip(op.outputs, choice.outputs, readers, strict=True):
         for node, index in uses:
             node.replace_input_with(index, new)
+        new.type, new.shape = old.type, old.shape
         if old.is_graph_output():
-            new.type, new.shape = old.type, old.shape
             for index, output in enumerate(last.graph.outputs):
                 if output is old:
                     last.graph.outputs[index] = new

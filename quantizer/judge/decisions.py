@@ -3,6 +3,7 @@
 Past it, both models get the float model's decision, so that their shapes and positions agree.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,13 @@ import onnx_ir as ir
 from ..core.edits import Editor
 from ..core.graphs import is_op, is_read, name_of, reads_of, subgraphs_of
 
+_COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _DECIDING = (
     *("ArgMax", "ArgMin", "Hardmax", "Multinomial", "NonMaxSuppression", "NonZero", "TopK"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *_COMPARING,
     *("Ceil", "Floor", "Round", "Sign"),
 )
-_STEERED = ("Compress", "If", "Loop")
+_STEERED = ("Compress", "If", "Loop", "NonZero", "Range")
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,14 @@ class Decision:
 def find_decisions(model: ir.Model, layers: Container[str]) -> list[Decision]:
     """Those that `layers` can sway, and that give an output, an index, a size or a branch.
 
-    A comparison that only selects between values shows its error in those.
+    A comparison that only selects between values shows its error in those. So does one that finds
+    the piece of a spline, and another model's piece would not even hold the point.
     """
     noisy: set[ir.Value] = set()
     decided: dict[ir.Value, frozenset[ir.Node]] = {}  # by which nodes
     found: dict[ir.Node, tuple[int, ...]] = {}
     steering: set[ir.Node] = set()
+    meets: dict[ir.Node, set[str]] = defaultdict(set)  # the ops that join a result to other values
     for node in model.graph:
         read = list(reads_of(node))
         causes = frozenset[ir.Node]().union(*(decided.get(value, ()) for value in read))
@@ -55,15 +59,22 @@ def find_decisions(model: ir.Model, layers: Container[str]) -> list[Decision]:
             not noisy.isdisjoint(read) and not is_op(node, "Shape", "Size")
         ):
             noisy.update(node.outputs)
+            for cause in causes:
+                meets[cause].add(node.op_type)
             if _decides(node):
                 found[node] = tuple(i for i, value in enumerate(node.inputs) if value in noisy)
                 noisy.discard(node.outputs[-1])
                 decided[node.outputs[-1]] = causes | {node}
         elif causes:
             decided.update(dict.fromkeys(node.outputs, causes))
+    pieces = {
+        node for node in found if is_op(node, *_COMPARING) and meets[node] == {"GatherElements"}
+    }
     for value, causes in decided.items():
-        if value.is_graph_output() or (value.dtype is not None and value.dtype.is_integer()):
+        if value.is_graph_output():
             steering |= causes
+        elif value.dtype is not None and value.dtype.is_integer():
+            steering |= causes - pieces
     return [
         Decision(
             name_of(node),

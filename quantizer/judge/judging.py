@@ -64,10 +64,12 @@ class Judge:
         self._example = self._decided(next(iter(self._run_float(sample.take([0])))))
 
     def session(self, model: ir.Model) -> Session:
-        """For `fidelity`. It takes the float model's draws and decisions."""
-        return self.open(
-            with_fixed_draws(with_decisions_given(model, self.decisions, self._example)), 1
-        )
+        """For `fidelity`."""
+        return self.open(self.aligned(model), 1)
+
+    def aligned(self, model: ir.Model) -> ir.Model:
+        """A version that takes the float model's draws and decisions."""
+        return with_fixed_draws(with_decisions_given(model, self.decisions, self._example))
 
     def fidelity(self, session: Session, sample: Sample, extra: Feed | None = None) -> Fidelity:
         """`extra` holds inputs that only `session` has."""
@@ -87,9 +89,9 @@ class Judge:
             self._wanted[sample] = list(self._run_float(sample))
         return self._wanted[sample]
 
-    def release(self, kept: Sample | None = None) -> None:
-        """Free the float session, and its outputs but for those of `kept`."""
-        self._wanted = {} if kept is None else {kept: self.expect(kept)}
+    def prepare(self, *samples: Sample) -> None:
+        """Keep the float model's outputs for these alone, and free its session."""
+        self._wanted = {sample: self.expect(sample) for sample in samples}
         vars(self).pop("_float_session", None)
 
     @cached_property

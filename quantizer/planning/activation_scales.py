@@ -6,11 +6,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+import numpy as np
 import onnx_ir as ir
 
 from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_range
 from ..core.choices import ScaleAlgo
-from ..core.graphs import constant_of, is_constant, name_of, sole_consumer
+from ..core.graphs import Array, constant_of, is_constant, name_of, sole_consumer
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
@@ -52,6 +53,13 @@ class Ranges:
         other = Ranges({**histograms, **self.histograms}, self._percentile)
         other._found = dict(self._found)
         return other
+
+    def channel_ends(self, tensor: str, axis: int, count: int) -> Array | None:
+        """[(lowest, highest), channel] over all the data. A pass may have added silent channels."""
+        found = self.histograms[tensor].channels if tensor in self.histograms else None
+        if found is None or found.axis != axis or not 0 < found.ends.shape[1] <= count:
+            return None
+        return np.pad(found.ends, [(0, 0), (0, count - found.ends.shape[1])])
 
     def width(self, tensor: str) -> float:
         low, high = self.of(tensor, ScaleAlgo.MAX) if tensor in self.histograms else (0, 0)

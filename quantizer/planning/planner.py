@@ -43,12 +43,14 @@ def _plain(op: Op, form: Form, reason: str) -> OpPlan:
 
 
 def tensors_to_observe(
-    problem: Problem, layers: Mapping[str, OpPlan], before_clamps: bool = False
+    problem: Problem, layers: Mapping[str, OpPlan] | None = None, before_clamps: bool = False
 ) -> list[str]:
     """The tensors whose histograms `plan_model` may need, for these forms or any slower ones.
 
-    `before_clamps` adds those that are needed only once a Relu or Clip is excluded.
+    `before_clamps` adds those that are needed only once a Relu or Clip is excluded. By
+    default, the forms are those of the rules.
     """
+    layers = layers or {op.name: _plain(op, *first_form(problem, op)) for op in problem.choosers}
     island = _island(problem, layers, {})
     values = [value for op in island.ops.values() for value in island.tensors(op)]
     values = values if before_clamps else [past_clamps(value, island) for value in values]

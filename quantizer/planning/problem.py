@@ -1,25 +1,28 @@
 """The config, resolved against the ops of one model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
+from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Array
+from ..core.graphs import Array, Feed, name_of
 from ..data.sample import Sample
 from ..forms import offer_forms, spec_of
 from ..judge.judging import Evidence, Judge
-from ..ops.op import Op, drop_forms
+from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
 from ..ops.op_table import op_table
+from ..passes.channel_groups import find_channel_groups
 from ..passes.source import Source
 from ..propagation import QuantParams
 from ..runtime.observer import Observer
+from ..runtime.sessions import core_count
 from ..runtime.targets import TARGETS, Opener
 from .fixed_scales import fix_scales
 from .tied_tables import find_tied_tables
@@ -90,6 +93,17 @@ class Problem:
         return Observer(
             self.model, tensors, budget, libraries, self.evidence.masks if masked else ()
         )
+
+    @cached_property
+    def channel_axes(self) -> dict[str, int]:
+        """Of the tensors that equalization or smoothing may rescale."""
+        groups = find_channel_groups(self.ops).values()
+        products = (op for op in self.layers if op.family is Family.PRODUCT)
+        axes = {name_of(value): 1 for group in groups for value in group.tensors}
+        return axes | {name_of(op.data[0]): -1 for op in products}
+
+    def collect(self, feeds: Iterable[Feed], tensors: Sequence[str]) -> dict[str, Histogram]:
+        return collect(feeds, self.observer(tensors), core_count(), self.channel_axes)
 
     def has_fixed_weight(self, op: Op) -> bool:
         return any(value.name in self.fixed for value in op.weights.values())

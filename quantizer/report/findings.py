@@ -51,7 +51,7 @@ class Findings:
             return {}
         judge, sample = self.check.judge, self.check.sample
         sample = sample if judge.links else sample.spread(_BLAMING_FEEDS)
-        judge.release(kept=sample)
+        judge.prepare(sample)
         return blame(self.problem, self.plan, judge, sample)
 
     def op_id(self, name: str) -> int | str:

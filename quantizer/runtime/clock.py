@@ -65,11 +65,17 @@ class Clock:
 
     def time(self, baseline: ir.Model, other: ir.Model) -> Timing:
         self._sessions = {m: s for m, s in self._sessions.items() if m in (baseline, other)}
-        for model in (baseline, other):  # draws may set how much work a call is
+        for model in (baseline, other):
             if model not in self._sessions:
-                self._sessions[model] = self._open(with_fixed_draws(model), self._threads)
-        sessions = [self._sessions[baseline], self._sessions[other]]
-        return time_in_turn(sessions, self._calls, self._threads, _SECONDS)
+                self._sessions[model] = self.open(model)
+        return self.time_sessions(self._sessions[baseline], self._sessions[other])
+
+    def open(self, model: ir.Model) -> Session:
+        """With fixed draws, since they may set how much work a call is."""
+        return self._open(with_fixed_draws(model), self._threads)
+
+    def time_sessions(self, baseline: Session, other: Session) -> Timing:
+        return time_in_turn([baseline, other], self._calls, self._threads, _SECONDS)
 
 
 def time_in_turn(

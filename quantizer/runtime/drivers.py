@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Protocol
 
-import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
-from ..data.sequences import Continued, chains_of
+from ..data.sequences import Continued, chains_of, is_alike
 from .draws import with_fixed_draws
 from .sessions import Session, core_count, run
 from .targets import Opener
@@ -62,7 +61,7 @@ class Stream:
             nonlocal state, made
             sources = feed.carried if isinstance(feed, Continued) else self.links
             own = {name: made.get(o) if o else state.get(name) for name, o in sources.items()}
-            state = {n: v for n, v in own.items() if v is not None and can_feed(v, feed.get(n))}
+            state = {n: v for n, v in own.items() if v is not None and is_alike(v, feed.get(n))}
             made = _call(session, feed | state, names)
             return {name: made[name] for name in self.outputs}
 
@@ -77,8 +76,3 @@ def lazy_runner(model: ir.Model, open_model: Opener, threads: int = 1) -> Callab
 
 def _call(session: Session, feed: Feed, outputs: Sequence[str]) -> Outputs:
     return dict(zip(outputs, run(session, feed, outputs), strict=True))
-
-
-def can_feed(result: Any, state: Any) -> bool:
-    arrays = isinstance(result, np.ndarray) and isinstance(state, np.ndarray)
-    return arrays and result.shape == state.shape and result.dtype == state.dtype

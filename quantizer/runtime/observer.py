@@ -1,6 +1,6 @@
 """Runs the float model and hands over chosen inner tensors, within the memory budget."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from threading import Lock
@@ -68,7 +68,9 @@ class Observer:
         return open_session(segment.model, options)
 
 
-def collect_from(feeds: Iterable[Feed], observer: Observer, threads: int) -> Collected:
+def collect_from(
+    feeds: Iterable[Feed], observer: Observer, threads: int, axes: Mapping[str, int]
+) -> Collected:
     counter = count()
     counted = (feed for feed, _ in zip(feeds, counter, strict=False))
-    return collect(counted, observer, threads), next(counter)
+    return collect(counted, observer, threads, axes), next(counter)

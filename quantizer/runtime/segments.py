@@ -31,15 +31,30 @@ def find_cuts(model: ir.Model, tensors: Sequence[str], feed: Feed, budget: int) 
     cuts, held, end, untyped_until = [], 0, 0, 0
     for index, node in enumerate(model.graph):
         size = sum(sizes.get(name_of(value), 0) for value in node.outputs)
-        # A part's inputs need types, so no cut may cross a tensor that has none.
         if held and size and held + size > budget and untyped_until < index:
             cuts.append(index)
             held = 0
         held, end = held + size, index + 1 if size else end
-        for value in node.outputs:
-            if not isinstance(value.type, ir.TensorType):
-                untyped_until = max(untyped_until, last_use[value])
+        untyped_until = max(untyped_until, _untyped_until(node, last_use))
     return [*cuts, end] if end else []
+
+
+def even_cuts(model: ir.Model, parts: int) -> list[int]:
+    """Into at most so many parts of about as many nodes."""
+    last_use, count = _last_uses(model.graph), len(model.graph)
+    cuts, untyped_until = [0], 0
+    for index, node in enumerate(model.graph):
+        if index - cuts[-1] >= count / parts and untyped_until < index:
+            cuts.append(index)
+        untyped_until = max(untyped_until, _untyped_until(node, last_use))
+    return [*cuts[1:], count]
+
+
+def _untyped_until(node: ir.Node, last_use: dict[ir.Value, int]) -> int:
+    """A part's inputs need types, so no cut may cross a tensor that has none."""
+    return max(
+        (last_use[v] for v in node.outputs if not isinstance(v.type, ir.TensorType)), default=0
+    )
 
 
 def _sizes(model: ir.Model, tensors: Sequence[str], feed: Feed) -> dict[str, int]:

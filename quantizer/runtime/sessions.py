@@ -17,8 +17,8 @@ from ..core.graphs import Feed, weight_bytes
 
 Session = Any  # onnxruntime ships no types
 
-# Past this, a serialized copy in memory costs more than a detour over the disk.
-_IN_MEMORY_BYTES = 1 << 30
+# Past this, a detour over the disk is quicker than serializing, and spares three copies.
+_IN_MEMORY_BYTES = 8 << 20
 OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the user's
 
 
@@ -58,7 +58,8 @@ def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
     folder = tempfile.mkdtemp(prefix="quantizer-")
     try:
         path = Path(folder, "model.onnx")
-        ir.save(model, path, external_data="model.data", size_threshold_bytes=1024)
+        # Saving swaps the model's tensors for a while, which another thread must not see.
+        ir.save(model.clone(), path, external_data="model.data", size_threshold_bytes=1024)
         session = _load(str(path), options, arguments)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)

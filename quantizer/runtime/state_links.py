@@ -11,10 +11,9 @@ import onnx_ir as ir
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Array, Feed, name_of, upstream
 from ..data.padding import Run
-from ..data.sequences import link_feeds, links_of
+from ..data.sequences import is_alike, link_feeds, links_of
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
-from .drivers import can_feed
 
 # Where the values prove no link, a name may propose one.
 _STATE_NAME = re.compile(r"state|cache|hidden|cell|mem|past|prev|(^|[^a-z])[hc][xn]?($|[^a-z])")
@@ -40,7 +39,8 @@ def in_sequences(
     feeds: Iterable[Feed], graph: ir.Graph, given: Mapping[str, str] | None, run: Run
 ) -> Iterator[Feed]:
     """Marks the feeds that continue the one before. A stream also gives out a result."""
-    return iter(feeds) if given == {} or len(graph.outputs) < 2 else link_feeds(feeds, run, given)
+    has_none = given == {} or len(graph.outputs) < 2
+    return map(dict, feeds) if has_none else link_feeds(feeds, run, given)
 
 
 def settle_links(
@@ -53,7 +53,7 @@ def settle_links(
     feeds = feeds[: 2 * EVIDENCE_FEEDS]
     results = [run(feed) for feed in feeds] if unproven else []
     for name, output in unproven.items():
-        if not any(can_feed(made[output], feed.get(name)) for made in results for feed in feeds):
+        if not any(is_alike(made[output], feed.get(name)) for made in results for feed in feeds):
             raise ConfigError(
                 f"state_links: the output {output!r} ({_described(results[0][output])}) cannot "
                 f"feed the input {name!r} ({_described(feeds[0].get(name))}). A state must keep "
@@ -79,7 +79,7 @@ def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, s
         (SequenceMatcher(None, name, output).ratio(), name, output)
         for name in inputs
         for output in sources
-        if name in sources[output] and can_feed(results[output], feeds[0].get(name))
+        if name in sources[output] and is_alike(results[output], feeds[0].get(name))
     ]
     links: dict[str, str] = {}
     doubtful = set()
@@ -120,7 +120,7 @@ def _refuted(
     """A name proves nothing. A state comes out much as it went in, and stays so in a stream."""
     recorded, state, streamed = [run(feed) for feed in feeds], dict[str, Any](), []
     for feed in feeds:
-        made = run(feed | {n: value for n, value in state.items() if can_feed(value, feed.get(n))})
+        made = run(feed | {n: value for n, value in state.items() if is_alike(value, feed.get(n))})
         state = {name: made[output] for name, output in links.items()}
         streamed.append(state)
     refuted = set()
@@ -128,7 +128,7 @@ def _refuted(
         calls = [
             (feed[name].ravel(), made[links[name]].ravel(), own[name].ravel())
             for feed, made, own in zip(feeds, recorded, streamed, strict=True)
-            if can_feed(made[links[name]], feed.get(name)) and can_feed(own[name], feed[name])
+            if is_alike(made[links[name]], feed.get(name)) and is_alike(own[name], feed[name])
         ]
         if not _behaves_as_state(*(np.concatenate(side) for side in zip(*calls, strict=True))):
             refuted.add(name)

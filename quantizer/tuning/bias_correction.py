@@ -7,9 +7,9 @@ import numpy as np
 from ..core.graphs import Array
 
 
-def mean_error(errors: Array, steps: Array, inputs: Array) -> Array:
-    """`errors` is [group, output, value] in units of `steps`; `inputs` is [row, group, value]."""
-    return np.asarray(np.einsum("gov,gv->go", errors, inputs.mean(0)).ravel() * np.ravel(steps))
+def mean_error(errors: Array, steps: Array, means: Array) -> Array:
+    """`errors` is [group, output, value] in units of `steps`; `means` is [group, value]."""
+    return np.asarray(np.einsum("gov,gv->go", errors, means).ravel() * np.ravel(steps))
 
 
 def corrected_bias(bias: Array, shifts: Sequence[Array | None]) -> Array:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from ..calibration import Histogram, collect
+from ..calibration import Histogram
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Feed, all_values, is_op, name_of
 from ..core.op_ids import positions
@@ -18,12 +18,10 @@ from ..planning import (
     Problem,
     Ranges,
     first_form,
-    first_forms,
     plan_layer,
     plan_model,
     tensors_to_observe,
 )
-from ..runtime.sessions import core_count
 from .op_times import can_measure, measure, signature
 from .work import Work, measure_work
 
@@ -91,16 +89,17 @@ def with_new_tensors(
     problem: Problem, ranges: Ranges, feeds: Sequence[Feed], layers: dict[str, OpPlan] | None = None
 ) -> Ranges:
     """With a histogram for each tensor that lacks one: its source's, or else one from `feeds`."""
-    needed = tensors_to_observe(problem, first_forms(problem) if layers is None else layers)
+    needed = tensors_to_observe(problem, layers)
     values = {name_of(value): value for value in all_values(problem.model)}
     found = {name: _inherited(values[name], ranges) for name in needed}
     added = {name: histogram for name, histogram in found.items() if histogram is not None}
     if unknown := [name for name in needed if name not in added]:
-        added |= collect(feeds, problem.observer(unknown), core_count())
+        added |= problem.collect(feeds, unknown)
     return ranges.extended(added)
 
 
 def _inherited(value: ir.Value | None, ranges: Ranges) -> Histogram | None:
+    """A move may mix up the channels."""
     for reader in value.consumers() if value is not None else ():
         if is_op(reader, "Squeeze") and reader.outputs[0].name in ranges.histograms:
             value = reader.outputs[0]  # which took its name
@@ -109,4 +108,4 @@ def _inherited(value: ir.Value | None, ranges: Ranges) -> Histogram | None:
         is_move = maker is not None and is_op(maker, *_MOVES)
         is_filled = maker is not None and maker.op_type == "Pad" and len(maker.inputs) > 2
         value = maker.inputs[0] if maker is not None and is_move and not is_filled else None
-    return None if value is None else ranges.histograms[name_of(value)]
+    return None if value is None else replace(ranges.histograms[name_of(value)], channels=None)

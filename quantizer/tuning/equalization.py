@@ -4,13 +4,12 @@ One grid serves all the channels of a tensor, so a narrow channel gets few of it
 """
 
 import logging
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ..calibration import collect
+from ..calibration import ChannelRanges
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
@@ -23,11 +22,11 @@ from ..passes.source import apply_steps
 from ..passes.step import Step
 from ..plan import OpPlan
 from ..planning import Problem, Ranges, first_forms, plan_model, pose_problem, tensors_to_observe
-from ..runtime.sessions import core_count
 
 logger = logging.getLogger(__name__)
 
-_FEEDS, _JUDGED_FEEDS = 32, 16
+_OBSERVED_FEEDS, _JUDGED_FEEDS = 24, 8
+_CLEAR = 1.6  # a ratio of noises that rounding with feedback will not turn around
 _MENDED = 0.7  # of the weights' noise, by rounding with feedback, which is too slow to do twice
 # Half-way, since the readers' weights get as uneven as the channels get even.
 _STRENGTH = 0.5
@@ -39,44 +38,34 @@ def equalize(
 ) -> tuple[Problem, Ranges]:
     """The same problem on an equalized model, if the rules' plan is then nearer to float.
 
-    The changed tensors are observed again, on `sample`.
+    The factors and the new extremes follow from all the data. `sample` only shows where to clip.
     """
-    plan, feeds = plan_model(problem, ranges, first_forms(problem)), sample.feeds
-    static = {op.name for op in plan.ops if op.form is Form.STATIC}
+    groups = find_channel_groups(problem.ops)
+    plan = plan_model(problem, ranges, first_forms(problem)) if groups else None
+    static = {op.name for op in (plan.ops if plan else ()) if op.form is Form.STATIC}
     groups = {
         name: group
-        for name, group in find_channel_groups(problem.ops).items()
+        for name, group in groups.items()
         if _is_free(problem, group) and all(op.name in static for op in group.writers)
     }
-    if not groups:
-        return problem, ranges
-    needed = set(tensors_to_observe(problem, first_forms(problem)))
-    observed = {
-        name: [name_of(value) for value in group.tensors if value.name in needed]
-        for name, group in groups.items()
-    }
-    tensors = [tensor for names in observed.values() for tensor in names]
-    peaks = _channel_peaks(problem, tensors, spread(feeds, _FEEDS))
-    widest = {name: np.max([peaks[tensor] for tensor in observed[name]], axis=0) for name in groups}
-    factors = {
-        name: _factors(peak)
-        for name, peak in widest.items()
-        if np.isfinite(peak).all() and peak.any()
-    }
+    feeds = spread(sample.feeds, _OBSERVED_FEEDS)
+    ends = _channel_ends(problem, ranges, groups, feeds)
+    peaks = {name: np.abs(list(own.values())).max((0, 1)) for name, own in ends.items() if own}
+    factors = {name: _factors(peak) for name, peak in peaks.items() if peak.any()}
     if not factors:
         return problem, ranges
     step = equalization_step(factors)
     equalized = _after(problem, step)
-    tracked = track(feeds, "equalize", problem.config.progress)
-    fresh = collect(tracked, equalized.observer(tensors), core_count())
-    stale = {value.name for group in groups.values() for value in group.tensors}
+    new_ends = {t: own / factors[name] for name in factors for t, own in ends[name].items()}
+    fresh = equalized.collect(track(feeds, "equalize", problem.config.progress), list(new_ends))
+    for tensor, own in new_ends.items():
+        fresh[tensor].add(np.array([own.min(), own.max()]))
+        fresh[tensor].channels = ChannelRanges(problem.channel_axes[tensor], own)
+    stale = {value.name for name in factors for value in groups[name].tensors}
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
-    new_ranges, judged = (
-        Ranges(kept | fresh, problem.config.percentile),
-        sample.spread(_JUDGED_FEEDS),
-    )
-    before, after = (
-        _noise(*pair, judge, judged) for pair in ((problem, ranges), (equalized, new_ranges))
+    new_ranges = Ranges(kept | fresh, problem.config.percentile)
+    before, after = _noises(
+        [(problem, ranges), (equalized, new_ranges)], judge, sample.spread(_JUDGED_FEEDS)
     )
     change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
     logger.debug("equalization: %s", change)
@@ -85,22 +74,54 @@ def equalize(
     return _after(problem, replace(step, arrays={}, refusal=change)), ranges
 
 
+def _channel_ends(
+    problem: Problem, ranges: Ranges, groups: Mapping[str, ChannelGroup], feeds: Sequence[Feed]
+) -> dict[str, dict[str, Array]]:
+    """For each group, by observed tensor. `feeds` stand in where calibration has no channels."""
+    needed, axes = set(tensors_to_observe(problem)) if groups else set(), problem.channel_axes
+    counts = {
+        name_of(value): len(group.writers[0].weight())
+        for group in groups.values()
+        for value in group.tensors
+        if value.name in needed
+    }
+    found = {name: ranges.channel_ends(name, axes[name], count) for name, count in counts.items()}
+    if missing := [name for name, ends in found.items() if ends is None]:
+        sampled = Ranges(problem.collect(feeds, missing), problem.config.percentile)
+        found |= {name: sampled.channel_ends(name, axes[name], counts[name]) for name in missing}
+    by_group = {
+        name: {name_of(v): found[name_of(v)] for v in group.tensors if v.name in needed}
+        for name, group in groups.items()
+    }
+    return {
+        name: {tensor: ends for tensor, ends in own.items() if ends is not None}
+        for name, own in by_group.items()
+        if all(ends is not None for ends in own.values())
+    }
+
+
 def _after(problem: Problem, step: Step) -> Problem:
     return pose_problem(apply_steps(problem.source, [step]), problem.config, problem.evidence)
 
 
-def _noise(problem: Problem, ranges: Ranges, judge: Judge, sample: Sample) -> float:
-    """Of the rules' plan, once its weights are rounded with feedback."""
-    layers = first_forms(problem)
-    stored = {
-        name: replace(layer, form=Form.STORAGE) if _is_plain(layer) else layer
-        for name, layer in layers.items()
-    }
-    plans = (plan_model(problem, ranges.preferring(ScaleAlgo.MSE), x) for x in (layers, stored))
-    whole, of_weights = (
-        judge.fidelity(judge.session(emit(problem.model, plan)), sample).noise for plan in plans
-    )
-    return whole - _MENDED * min(of_weights, whole)
+def _noises(rivals: Sequence[tuple[Problem, Ranges]], judge: Judge, sample: Sample) -> list[float]:
+    """Of the rules' plans. Where they are close, once the weights are rounded with feedback."""
+
+    def noise(problem: Problem, ranges: Ranges, weights_only: bool) -> float:
+        layers = {
+            name: replace(layer, form=Form.STORAGE) if weights_only and _is_plain(layer) else layer
+            for name, layer in first_forms(problem).items()
+        }
+        plan = plan_model(problem, ranges.preferring(ScaleAlgo.MSE), layers)
+        return judge.fidelity(judge.session(emit(problem.model, plan)), sample).noise
+
+    wholes = [noise(*rival, weights_only=False) for rival in rivals]
+    if wholes[0] > _CLEAR * wholes[1]:
+        return wholes
+    return [
+        whole - _MENDED * min(noise(*rival, weights_only=True), whole)
+        for rival, whole in zip(rivals, wholes, strict=True)
+    ]
 
 
 def _is_plain(layer: OpPlan) -> bool:
@@ -116,19 +137,6 @@ def _is_free(problem: Problem, group: ChannelGroup) -> bool:
     layers = (*group.writers, *group.readers)
     fixed = any(problem.has_fixed_weight(op) or problem.has_weight_rule(op) for op in layers)
     return not fixed and not any(wish.form or wish.pinned for wish in wishes)
-
-
-def _channel_peaks(problem: Problem, tensors: list[str], feeds: Sequence[Feed]) -> dict[str, Array]:
-    observer = problem.observer(tensors, masked=False)
-
-    def peaks(feed: Feed) -> dict[str, Array]:
-        return {
-            name: np.abs(x).max((0, *range(2, x.ndim)), initial=0) for name, x in observer(feed)
-        }
-
-    with ThreadPoolExecutor(core_count()) as pool:
-        found = list(pool.map(peaks, feeds))
-    return {name: np.max([each[name] for each in found], axis=0) for name in tensors}
 
 
 def _factors(peaks: Array) -> Array:

@@ -1,9 +1,11 @@
 """Samples what each layer multiplies its weight by: rows of a matrix, or patches of an image."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -11,37 +13,60 @@ import numpy as np
 from ..core.choices import Form
 from ..core.graphs import Array, Feed, name_of
 from ..core.progress import track
+from ..core.shelf import Shelf, Shelved
 from ..data.padding import drop_padding, real_positions
+from ..data.sample import spread
 from ..ops.op import Family, Op
-from ..planning import Problem
+from ..planning import Problem, Ranges
 from ..runtime.sessions import core_count
+from .rounding import LONGEST_BLOCK
 
-_MOST_ROWS, _FEWEST_ROWS = 8192, 256
+_MOST_ROWS, _FEWEST_ROWS = 6144, 256
 _MOST_BYTES = 512 << 20
 _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
+_FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
+# Rows for each weight that is rounded together. Below the first, feedback gains nearly nothing.
+_HOPELESS, _AMPLE = 0.25, 3
+_SHELF_SHARE = 1 / 32  # of the memory budget
 
 
-@dataclass(frozen=True)
+class _Part(NamedTuple):
+    """Of one feed. `ends` is [(without, with padding), (lowest, highest), channel]."""
+
+    size: int
+    rows: Shelved
+    ends: Shelved
+
+
+@dataclass(eq=False)
 class LayerInput:
-    """`stored` is [row, group, value], with the values in the order of `to_rows`.
+    """`calibrated` is [(lowest, highest), channel] over all the data, where that is known."""
 
-    Except for patches and states, `real` and `padded` are [feed, (lowest, highest), channel],
-    without and with the padded positions.
-    """
+    shelf: Shelf
+    parts: list[_Part] = field(default_factory=list)
+    calibrated: Array | None = None
 
-    stored: Array
-    real: Array = field(default_factory=lambda: np.zeros(0))
-    padded: Array = field(default_factory=lambda: np.zeros(0))
+    def __len__(self) -> int:
+        return sum(part.size for part in self.parts)
 
     def rows(self, most: int | None = None) -> Array:
-        stride = 1 if most is None else -(-len(self.stored) // most)
-        return self.stored[::stride].astype(np.float32)
+        """[row, group, value], with the values in the order of `to_rows`."""
+        stride = 1 if most is None else -(-len(self) // most)
+        starts = accumulate((part.size for part in self.parts), initial=0)
+        pairs = zip(self.parts, starts, strict=False)
+        return np.concatenate([p.rows()[-at % stride :: stride] for p, at in pairs]).astype("f4")
+
+    def ends(self) -> Array:
+        """Those of the parts, stacked. Patches and states have none."""
+        return np.stack([part.ends() for part in self.parts])
 
 
 Slot = tuple[str, str]  # an op's name and the connection of a weight
 
 
-def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerInput]:
+def sample_inputs(
+    problem: Problem, feeds: Sequence[Feed], ranges: Ranges | None = None
+) -> dict[Slot, LayerInput]:
     """For the weights whose inputs can be fetched, and are finite and not empty."""
     slots = {
         (op.name, connection): tensor
@@ -55,35 +80,61 @@ def sample_inputs(problem: Problem, feeds: Sequence[Feed]) -> dict[Slot, LayerIn
         slot: tensor if problem.ops[slot[0]].family is Family.PRODUCT else slot
         for slot, tensor in slots.items()
     }
-    readers = defaultdict(list)
-    for slot in {key: slot for slot, key in keys.items()}.values():
-        readers[slots[slot]].append(slot)
-    if not readers:
+    leaders = {key: slot for slot, key in keys.items()}
+    found = _sample_slots(problem, feeds, {slot: slots[slot] for slot in leaders.values()})
+    for slot, seen in found.items():
+        if ranges is not None and keys[slot] != slot:
+            seen.calibrated = ranges.channel_ends(slots[slot], -1, _width(problem.ops[slot[0]]))
+    return {slot: found[leaders[key]] for slot, key in keys.items() if found[leaders[key]].parts}
+
+
+def _sample_slots(
+    problem: Problem, feeds: Sequence[Feed], tensors: Mapping[Slot, str]
+) -> dict[Slot, LayerInput]:
+    """From evenly spaced feeds, and from more of them if a layer's rounding would gain by that."""
+    if not tensors:
         return {}
-    width = sum(_width(problem.ops[name]) for group in readers.values() for name, _ in group)
-    count = -(-min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS) // len(feeds))
+    shelf = Shelf(int(_SHELF_SHARE * (problem.config.memory_budget_mb << 20)))
+    found, readers = {slot: LayerInput(shelf) for slot in tensors}, defaultdict(list)
+    for slot, tensor in tensors.items():
+        readers[tensor].append(slot)
+    width = sum(_width(problem.ops[name]) for name, _ in tensors)
+    wanted = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
+    first = spread(range(len(feeds)), _FIRST_FEEDS)
     observer = problem.observer(list(readers), masked=False)
 
-    def sample(number: int) -> dict[object, LayerInput]:
-        rng, masks = (
-            np.random.default_rng(number),
-            real_positions(problem.evidence.masks, feeds[number]),
-        )
-        return {
-            keys[name, connection]: _sample(problem.ops[name], connection, x, masks, count, rng)
-            for tensor, x in observer(feeds[number])
-            if x.size and np.isfinite([x.min(), x.max()]).all()
-            for name, connection in readers[tensor]
-        }
+    def sample(number: int) -> dict[Slot, _Part]:
+        rng, masks = np.random.default_rng(number), problem.evidence.masks
+        reals, parts = real_positions(masks, feeds[number]), {}
+        for tensor, x in observer(feeds[number]):
+            for slot in readers[tensor] if x.size and np.isfinite([x.min(), x.max()]).all() else ():
+                count = -(-max(wanted - full[slot], 1) // len(numbers))
+                rows, ends = _sample(problem.ops[slot[0]], slot[1], x, reals, count, rng)
+                parts[slot] = _Part(len(rows), shelf.put(rows.astype(_STORED)), shelf.put(ends))
+        return parts
 
-    parts = defaultdict(list)
-    with ThreadPoolExecutor(core_count()) as pool:
-        results = pool.map(sample, range(len(feeds)))
-        for result in track(results, "sample", problem.config.progress, len(feeds)):
-            for key, part in result.items():
-                parts[key].append(part)
-    joined = {key: _join(parts.pop(key)) for key in list(parts)}
-    return {slot: joined[key] for slot, key in keys.items() if key in joined}
+    numbers, rest = first, sorted(set(range(len(feeds))) - set(first))
+    while numbers:
+        full = {slot: len(seen) for slot, seen in found.items()}
+        with ThreadPoolExecutor(core_count()) as pool:
+            results = pool.map(sample, numbers)
+            for parts in track(results, "sample", problem.config.progress, len(numbers)):
+                for slot, part in parts.items():
+                    found[slot].parts.append(part)
+        needs = (
+            _feeds_needed(problem.ops[name], len(seen) / len(first), len(feeds), wanted)
+            for (name, _), seen in found.items()
+        )
+        numbers, rest = spread(rest, (max(needs) or len(feeds)) - len(first)), []
+    return found
+
+
+def _feeds_needed(op: Op, rows_a_feed: float, available: int, most_rows: int) -> int:
+    """0 if even all of them are too few."""
+    together = min(_width(op) // op.groups, LONGEST_BLOCK)
+    if rows_a_feed * available < _HOPELESS * together:
+        return 0
+    return int(min(max(_AMPLE * together, _FEWEST_FOR_RANGES), most_rows) / rows_a_feed) + 1
 
 
 def _multiplied(op: Op, connection: str) -> str:
@@ -101,18 +152,14 @@ def _width(op: Op) -> int:
     return int(op.weight().size // op.weight().shape[op.axis] * op.groups)
 
 
-def _join(parts: list[LayerInput]) -> LayerInput:
-    fields = zip(*((part.stored, part.real, part.padded) for part in parts), strict=True)
-    return LayerInput(*map(np.concatenate, fields))
-
-
 def _sample(
     op: Op, connection: str, x: Array, masks: list[Array], count: int, rng: np.random.Generator
-) -> LayerInput:
+) -> tuple[Array, Array]:
+    """Rows, and their ends."""
     if op.layer is not None and connection in op.layer.rows:
-        return LayerInput(op.layer.rows[connection](op, x, count, rng).astype(_STORED))
+        return op.layer.rows[connection](op, x, count, rng), np.zeros(0)
     masks = [] if op.family is Family.RECURRENT else masks  # those run along the first axis
     every, real = (rows.reshape(-1, x.shape[-1]) for rows in (x, drop_padding(x, masks)))
     chosen = real[rng.choice(len(real), min(count, len(real)), replace=False)]
-    extremes = (np.stack([rows.min(0), rows.max(0)])[None] for rows in (real, every))
-    return LayerInput(np.repeat(chosen[:, None].astype(_STORED), op.groups, axis=1), *extremes)
+    ends = np.array([[rows.min(0), rows.max(0)] for rows in (real, every)])
+    return np.repeat(chosen[:, None], op.groups, axis=1), ends

@@ -15,49 +15,61 @@ from ..ops.op import Op
 from ..propagation import QuantParams, to_rows, weight_params
 from .layer_inputs import LayerInput
 
-_ROWS, _OUTPUTS = 512, 256  # enough to estimate from
+_ROWS, _OUTPUTS, _FEEDS = 256, 128, 32  # enough to estimate from
 _ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the weights' noise
 
 
 @dataclass(frozen=True)
 class Product:
-    """Samples of one input, [row, value], and of the weights that multiply it, [output, value]."""
+    """Samples of one input, and of the weights that multiply it, as [output, value].
 
-    seen: LayerInput
-    inputs: Array
+    `halves` are the channels' peaks in each half of the feeds, and `count` is that of all rows.
+    """
+
+    inputs: Inputs
     weights: Array
+    halves: Array
+    count: int
 
 
 def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
-    matrices = [
-        np.moveaxis(op.weight(), op.axis, -2).reshape(-1, seen.stored.shape[2]) for op in ops
-    ]
-    weights = np.concatenate([rows[:: -(-len(rows) // _OUTPUTS)] for rows in matrices])
-    return Product(seen, seen.rows(_ROWS)[:, 0].astype(np.float64), weights)
+    rows, ends = seen.rows(_ROWS)[:, 0], seen.ends()
+    matrices = [np.moveaxis(op.weight(), op.axis, -2).reshape(-1, rows.shape[1]) for op in ops]
+    weights = np.concatenate([each[:: -(-len(each) // _OUTPUTS)] for each in matrices])
+    real = ends[:, 0]
+    halves = np.stack([np.abs(half).max((0, 1), initial=0) for half in (real[::2], real[1::2])])
+    if seen.calibrated is not None:
+        real = np.concatenate([real, seen.calibrated[None]])
+    extremes = np.stack([real[:, 0].min(0), real[:, 1].max(0)])
+    inputs = Inputs(rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], len(ends))
+    return Product(inputs, weights, halves, len(seen))
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
-    factors = np.float32(1) if smoothing is None else smoothing
-    seen = product.seen
-    return Inputs(product.inputs / factors, seen.real / factors, seen.padded / factors)
+    own, factors = product.inputs, np.float32(1) if smoothing is None else smoothing
+    return Inputs(own.rows / factors, own.real / factors, own.padded / factors, own.feeds)
 
 
 def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:
     inputs = smoothed_inputs(product, smoothing)
     weights = product.weights if smoothing is None else product.weights * smoothing
     steps = weight_params(weights, 0, pair_safe=spec.pair_safe).scale.astype(np.float64)
-    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.mean(inputs.rows**2, axis=0).sum()
-    gains = np.mean(np.square(weights, dtype=np.float64), axis=0)
-    from_inputs = np.mean(spec.input_steps(inputs) ** 2 * (inputs.rows != 0), axis=0) @ gains
+    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * _mean_squares(inputs.rows).sum()
+    input_steps = spec.input_steps(inputs).astype(np.float64)
+    from_inputs = np.mean(input_steps**2 * (inputs.rows != 0), axis=0) @ _mean_squares(weights)
     return float(from_weights + from_inputs) / 12
+
+
+def _mean_squares(rows: Array) -> Array:
+    return np.asarray(np.einsum("r...,r...->...", rows, rows, dtype=np.float64) / len(rows))
 
 
 def conv_error(
     op: Op, seen: LayerInput, weight: QuantParams, grids: Sequence[QuantParams]
 ) -> float:
     """`grids` are those of the input and the output, or none for a Conv in float arithmetic."""
-    inputs = seen.rows(_ROWS).astype(np.float64)
-    power = np.mean(inputs**2, axis=0).sum(1)
+    inputs = seen.rows(_ROWS)
+    power = _mean_squares(inputs).sum(1)
     steps = np.broadcast_to(weight.scale, len(op.weight())).reshape(len(power), -1)
     error = _ROUNDING_GAIN * np.mean(steps.astype(np.float64) ** 2 * power[:, None])
     if grids:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.graphs import Array, name_of
+from ..core.shelf import Shelved
 from ..forms import can_saturate, layer_bias, layer_weight
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
@@ -13,7 +14,7 @@ from ..planning import Problem
 from ..propagation import from_rows, to_rows
 from .bias_correction import corrected_bias, mean_error
 from .layer_inputs import LayerInput, Slot
-from .rounding import round_with_feedback
+from .rounding import learn_feedback, round_with_feedback, smooth_feedback
 
 _FEWEST_ROWS = 32
 
@@ -21,11 +22,12 @@ SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias corr
 
 
 class Repairer:
-    """Forms that give a weight the same grid share one rounding of it."""
+    """Forms that give a weight the same grid share one rounding of it, and all its feedback."""
 
     def __init__(self, problem: Problem, seen: Mapping[Slot, LayerInput]) -> None:
         self._problem, self._seen = problem, seen
-        self._done: dict[object, tuple[Array, Array]] = {}
+        self._done: dict[object, tuple[Array | None, Array]] = {}
+        self._learned: dict[LayerInput, tuple[Shelved, Array]] = {}
 
     def __call__(self, layer: OpPlan, skipped: Container[str] = ()) -> OpPlan:
         if ROUNDED in skipped and CORRECTED in skipped:
@@ -43,11 +45,9 @@ class Repairer:
                     ROUNDED in skipped,
                 )
                 if key not in self._done:
-                    self._done[key] = _round(
-                        op, layer, connection, self._seen[key[:2]], ROUNDED not in skipped
-                    )
+                    self._done[key] = self._round(op, layer, connection, ROUNDED not in skipped)
                 codes, shifts[connection] = self._done[key]
-                arrays |= {} if ROUNDED in skipped else {codes_key(connection): codes}
+                arrays |= {} if codes is None else {codes_key(connection): codes}
         bias = layer_bias(op, layer)
         if bias is None and shifts and self._reads_an_offset(op):
             bias = np.zeros(op.weight().shape[op.axis], np.float32)
@@ -66,28 +66,35 @@ class Repairer:
         source, seen = op.weights[connection], self._seen.get((op.name, connection))
         # A fixed grid came with its codes.
         own = name_of(source) not in self._problem.fixed and not self._problem.is_tied(op)
-        enough = seen is not None and len(seen.stored) >= _FEWEST_ROWS
+        enough = seen is not None and len(seen) >= _FEWEST_ROWS
         return own and enough and layer.weights[connection].dtype == "int8"
 
+    def _round(
+        self, op: Op, layer: OpPlan, connection: str, feedback: bool
+    ) -> tuple[Array | None, Array]:
+        """The codes, unless they are the nearest, and the mean error left in each output."""
+        weight, params = layer_weight(op, layer, connection), layer.weights[connection]
+        recurrent = op.family is Family.RECURRENT
+        channels = weight.shape[2 if recurrent else 1 - op.axis]
+        learned, means = self._learn(self._seen[op.name, connection], channels)
+        smoothing = None if connection == "R" else layer.arrays.get(SMOOTHING)
+        means = means if smoothing is None else means / smoothing
+        targets = weight / params.steps(weight.ndim)
+        if not recurrent:  # whose weights are [direction, output, value] as they are
+            targets = to_rows(targets, op.axis).reshape(len(means), -1, means.shape[1])
+        if not feedback:
+            return None, mean_error(targets - np.rint(targets).clip(-127, 127), params.scale, means)
+        shares = learned() if smoothing is None else smooth_feedback(learned(), smoothing)
+        codes = round_with_feedback(targets, shares, channels, can_saturate(op, layer.form))
+        shift = mean_error(targets - codes, params.scale, means)
+        return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
 
-def _round(
-    op: Op, layer: OpPlan, connection: str, seen: LayerInput, feedback: bool
-) -> tuple[Array, Array]:
-    """The codes, and the mean error that they leave in each output."""
-    weight, inputs = layer_weight(op, layer, connection), seen.rows()
-    if SMOOTHING in layer.arrays and connection != "R":
-        inputs /= layer.arrays[SMOOTHING]
-    params, recurrent = layer.weights[connection], op.family is Family.RECURRENT
-    targets = weight / params.steps(weight.ndim)
-    if not recurrent:  # whose weights are [direction, output, value] as they are
-        targets = to_rows(targets, op.axis).reshape(inputs.shape[1], -1, inputs.shape[2])
-    channels = weight.shape[2 if recurrent else 1 - op.axis]
-    if feedback:
-        codes = round_with_feedback(targets, inputs, channels, can_saturate(op, layer.form))
-    else:
-        codes = np.rint(targets).clip(-127, 127).astype(np.int8)
-    shift = mean_error(targets - codes, params.scale, inputs)
-    return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
+    def _learn(self, seen: LayerInput, channels: int) -> tuple[Shelved, Array]:
+        """The feedback, and the mean of the rows."""
+        if seen not in self._learned:
+            rows = seen.rows()
+            self._learned[seen] = seen.shelf.put(learn_feedback(rows, channels)), rows.mean(0)
+        return self._learned[seen]
 
 
 def repairs_of(layer: OpPlan) -> list[str]:

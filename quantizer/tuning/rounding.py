@@ -8,31 +8,42 @@ import numpy as np
 from ..core.graphs import Array
 from ..propagation import PAIR_LIMIT
 
-_LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
+LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
 _CHUNK = 64
 
 
-def round_with_feedback(targets: Array, inputs: Array, channels: int, pair_safe: bool) -> Array:
-    """int8 codes for `targets`, which are weights in units of their step.
+def learn_feedback(inputs: Array, channels: int) -> Array:
+    """From [row, group, value], whose values run through `channels` for each kernel position."""
+    blocks = _in_blocks(inputs, channels)
+    return _feedback(blocks.reshape(len(inputs), -1, blocks.shape[-1]).swapaxes(0, 1))
 
-    `targets` is [group, output, value] and `inputs` [row, group, value]; the values run through
-    `channels` input channels for each position of the kernel.
-    """
+
+def smooth_feedback(feedback: Array, smoothing: Array) -> Array:
+    """The same for inputs that are divided by `smoothing`."""
+    factors = _in_blocks(smoothing, len(smoothing))
+    factors = np.tile(np.where(factors, factors, 1), (len(feedback) // len(factors), 1))
+    return np.asarray(feedback * factors[:, :, None] / factors[:, None, :])
+
+
+def round_with_feedback(targets: Array, feedback: Array, channels: int, pair_safe: bool) -> Array:
+    """int8 codes for `targets`, which are weights [group, output, value] in units of their step."""
     groups, outputs, width = targets.shape
-    blocks = -(-width // _LONGEST_BLOCK)
+    ordered = np.ascontiguousarray(np.moveaxis(_in_blocks(targets, channels), 1, -1))
+    codes = _round(ordered.reshape(len(feedback), -1, outputs), feedback, pair_safe)
+    codes = codes.astype(np.int8).reshape(groups, -1, outputs)
+    return codes[:, np.argsort(_order(width, channels, codes.shape[1]))[:width]].swapaxes(1, 2)
+
+
+def _in_blocks(values: Array, channels: int) -> Array:
+    """[..., value] -> [..., block, value], filled up with zeros."""
+    width = values.shape[-1]
+    blocks = -(-width // LONGEST_BLOCK)
     length = 2 * -(-width // (2 * blocks))
     order = _order(width, channels, blocks * length)
-
-    def in_blocks(values: Array) -> Array:
-        """[..., value] -> [..., block, value], filled up with zeros."""
-        chosen = np.take(values, order, axis=-1, mode="clip")
-        chosen[..., order >= width] = 0
-        return chosen.reshape(*values.shape[:-1], blocks, length)
-
-    feedback = _feedback(in_blocks(inputs).reshape(len(inputs), -1, length).swapaxes(0, 1))
-    ordered = np.ascontiguousarray(np.moveaxis(in_blocks(targets), 1, -1))
-    codes = _round(ordered.reshape(-1, length, outputs), feedback, pair_safe).astype(np.int8)
-    return codes.reshape(groups, -1, outputs)[:, np.argsort(order)[:width]].swapaxes(1, 2)
+    if not np.array_equal(order, np.arange(width)):
+        values = np.take(values, order, axis=-1, mode="clip")
+        values[..., order >= width] = 0
+    return values.reshape(*values.shape[:-1], blocks, length)
 
 
 def _order(width: int, channels: int, padded: int) -> Array:
@@ -47,7 +58,7 @@ def _order(width: int, channels: int, padded: int) -> Array:
 def _feedback(inputs: Array) -> Array:
     """From [block, row, value] to [block, j, i]: how much of weight i's error j takes on."""
     _, rows, length = inputs.shape
-    inputs /= max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
+    inputs = inputs / max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
     moments = inputs.swapaxes(1, 2) @ inputs
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.

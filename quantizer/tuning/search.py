@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import onnx_ir as ir
 
@@ -12,9 +12,9 @@ from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.errors import ConfigError
 from ..data.sample import Sample
 from ..forms import emit
-from ..judge.fidelity import Fidelity
 from ..judge.judging import Judge
 from ..judge.scorers import SessionMetric
+from ..judge.sqnr import to_decibels
 from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
@@ -41,6 +41,7 @@ _MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME = 3, 0.5, 1.03
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
+_GLANCE, _CLEARLY_WORSE = 4, 1.12  # a variant that is so on one feed in 4 is judged no further
 _MOST_CORRECTIONS = 2
 _NO_SLOWER = 0.98  # than the float model after the speed passes
 
@@ -70,8 +71,22 @@ class _Trial:
     choice: Choice
     plan: Plan
     model: ir.Model
-    fidelity: Fidelity
+    noise: float
+    glance: float  # the noise on a few of the feeds
     number: int
+
+    @property
+    def sqnr_db(self) -> float:
+        return to_decibels(self.noise)
+
+
+class Referee(Protocol):
+    def time(self, model: ir.Model) -> Timing:
+        """Against the user's file."""
+
+    @property
+    def float_speedup(self) -> float | None:
+        """What the speed passes gain without any quantization, if any of them stayed."""
 
 
 def tune(
@@ -80,22 +95,18 @@ def tune(
     judge: Judge,
     sample: Sample,
     timed: Sample,
-    baseline: ir.Model | None,
-    float_speedup: float,
+    referee: Referee | None,
 ) -> Tuned:
-    """It searches on `sample`, and times the calls of `timed` against `baseline`, if there is one.
-
-    `float_speedup` is what the speed passes gain without any quantization.
-    """
+    """It searches on `sample`. With a `referee`, it times the calls of `timed`."""
     search = _Search(problem, ranges, judge, sample, timed)
-    clock = Clock(judge.open, timed, problem.config.threads)
-    if baseline is not None:
-        search.check_regions(clock)
+    if referee is not None:
+        search.check_regions(Clock(judge.open, timed, problem.config.threads))
     while True:
         trial, scores = search.climb()
-        timing = None if baseline is None else clock.time(baseline, trial.model)
+        timing = referee.time(trial.model) if referee else None
+        least = max(_NO_SLOWER * (referee.float_speedup or 1), 1) if referee else 1
         is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
-        if timing is None or not is_free or timing.speedup >= max(_NO_SLOWER * float_speedup, 1):
+        if timing is None or not is_free or timing.speedup >= least:
             skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
             return Tuned(trial.plan, trial.model, timing, scores, skipped, seen)
         logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
@@ -113,7 +124,7 @@ class _Search:
             raise ConfigError(f"metric gives {self.float_score} for the float model. Check it.")
         by_rules = plan_model(problem, ranges, first_forms(problem))
         work = measure_work(problem, feeds, timed)
-        seen = sample_inputs(problem, feeds.feeds)
+        seen = sample_inputs(problem, feeds.feeds, ranges)
         self.repair = Repairer(problem, seen)
         units = Lister(problem, by_rules, work, seen).units()
         hoped_gain = best_gain(problem, units, work)
@@ -124,7 +135,10 @@ class _Search:
         self.chooser = Chooser(problem, units, work, border, hoped_gain)
         float_time = self.chooser.float_time
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
-        measure_options(problem, by_rules, units, self.repair, judge, feeds, float_time)
+        few = len(self.feeds) // _GLANCE
+        self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
+        later = self.feeds, self.few
+        measure_options(problem, by_rules, units, self.repair, judge, feeds, float_time, later)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help
@@ -169,13 +183,13 @@ class _Search:
             if best is None:
                 trial = self._try_without_repairs(self._try_range_algos(trial))
             trial = self._try_float_glue(trial, price)
-            logger.debug("noise price %g gives %.1f dB", price, trial.fidelity.sqnr_db)
+            logger.debug("noise price %g gives %.1f dB", price, trial.sqnr_db)
             if self.metric is not None:
                 score = self._score(trial.model)
                 if self.float_score - score <= (config.max_drop or 0):
                     return trial, (self.float_score, score)
                 best = trial
-            elif trial.fidelity.sqnr_db >= config.min_sqnr_db + _MARGIN_DB:
+            elif trial.sqnr_db >= config.min_sqnr_db + _MARGIN_DB:
                 return trial, None
             elif best is None or self._rank(trial) < self._rank(best):
                 best = trial
@@ -198,7 +212,7 @@ class _Search:
 
     def _reaches_aim(self, trial: _Trial) -> bool:
         aim = self.problem.config.min_sqnr_db + _THIN_MARGIN_DB
-        return self.metric is None and trial.fidelity.sqnr_db >= aim
+        return self.metric is None and trial.sqnr_db >= aim
 
     def _is_enough(self, best: _Trial, dearer: Choice) -> bool:
         """Whether more margin would cost too much."""
@@ -206,35 +220,39 @@ class _Search:
         return self._reaches_aim(best) and self.chooser.time(dearer) > allowed
 
     def _rank(self, trial: _Trial) -> tuple[bool, float]:
-        cost = self.chooser.cost(trial.choice) + self.fair_price * trial.fidelity.noise
+        cost = self.chooser.cost(trial.choice) + self.fair_price * trial.noise
         return not self._reaches_aim(trial), cost
 
-    def _try(self, choice: Choice, *without: str) -> _Trial:
+    def _try(self, choice: Choice, *without: str, rival: _Trial | None = None) -> _Trial:
         plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.problem.model, plan)
-        fidelity = self.judge.fidelity(self.judge.session(model), self.feeds)
+        session = self.judge.session(model)
+        glance = self.judge.fidelity(session, self.few).noise
+        if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
+            return _Trial(choice, plan, model, rival.noise * glance / rival.glance, glance, -1)
+        noise = glance if self.few is self.feeds else self.judge.fidelity(session, self.feeds).noise
         time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
-        self._seen.append((time, fidelity.sqnr_db))
-        return _Trial(choice, plan, model, fidelity, len(self._seen) - 1)
+        self._seen.append((time, to_decibels(noise)))
+        return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1)
 
     def _try_without_repairs(self, trial: _Trial) -> _Trial:
         """Each repair stays only if the outputs are worse without it."""
         used = {repair for op in trial.plan.ops for repair in repairs_of(op)}
         unrounded = trial
         for repair in (repair for repair in (CORRECTED, ROUNDED) if repair in used):
-            unrounded = self._try(trial.choice, repair)
-            logger.debug("without %s: %.1f dB", repair, unrounded.fidelity.sqnr_db)
-            if unrounded.fidelity.noise <= trial.fidelity.noise:
+            unrounded = self._try(trial.choice, repair, rival=trial)
+            logger.debug("without %s: %.1f dB", repair, unrounded.sqnr_db)
+            if unrounded.noise <= trial.noise:
                 trial = unrounded
                 self.skipped.add(repair)
         if SMOOTHED not in used:
             return trial
         # Rounding other weights takes long, so it waits for a sign that smoothing does harm.
-        plain = self._try(trial.choice, SMOOTHED, ROUNDED)
-        logger.debug("without %s too: %.1f dB", SMOOTHED, plain.fidelity.sqnr_db)
-        if plain.fidelity.noise <= unrounded.fidelity.noise:
-            plain = self._try(trial.choice, SMOOTHED)
-            if plain.fidelity.noise <= trial.fidelity.noise:
+        plain = self._try(trial.choice, SMOOTHED, ROUNDED, rival=trial)
+        logger.debug("without %s too: %.1f dB", SMOOTHED, plain.sqnr_db)
+        if plain.glance <= unrounded.glance:
+            plain = self._try(trial.choice, SMOOTHED, rival=trial)
+            if plain.noise <= trial.noise:
                 self.skipped.add(SMOOTHED)
                 return plain
         return trial
@@ -246,21 +264,21 @@ class _Search:
         best = self.ranges
         for algo in (ScaleAlgo.MSE, ScaleAlgo.MAX):
             self.ranges = best.preferring(algo)
-            other = self._try(trial.choice)
-            logger.debug("%s ranges give %.1f dB", algo, other.fidelity.sqnr_db)
-            if other.fidelity.noise < trial.fidelity.noise:
+            other = self._try(trial.choice, rival=trial)
+            logger.debug("%s ranges give %.1f dB", algo, other.sqnr_db)
+            if other.noise < trial.noise:
                 best, trial = self.ranges, other
         self.ranges = best
         return trial
 
     def _try_float_glue(self, trial: _Trial, price: float) -> _Trial:
         ops = (self.problem.ops[op.name] for op in trial.plan.ops if op.form is Form.STATIC)
-        could_pay = price * trial.fidelity.noise > _GLUE_TIME
+        could_pay = price * trial.noise > _GLUE_TIME
         if not (self.glue and could_pay and any(op.role is Role.RESCALING for op in ops)):
             return trial
         self.glue = False
-        other = self._try(trial.choice)
-        self.glue = price * (trial.fidelity.noise - other.fidelity.noise) <= _GLUE_TIME
+        other = self._try(trial.choice, rival=trial)
+        self.glue = price * (trial.noise - other.noise) <= _GLUE_TIME
         return trial if self.glue else other
 
     def _plan(self, choice: Choice, skipped: Container[str]) -> Plan:

@@ -1,21 +1,27 @@
 """Measures what single layers, quantized alone, do to the model's outputs."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..core.choices import Form
+from ..core.choices import Form, Target
 from ..core.progress import track
 from ..data.sample import Sample
+from ..data.sequences import chains_of
 from ..forms import emit_switchboard
 from ..judge.judging import Judge
 from ..plan import OpPlan, Plan
 from ..planning import Problem, share_grid
+from ..runtime.relay import Relay
+from ..runtime.sessions import core_count
+from ..runtime.targets import TARGETS
 from .repairs import Repairer
 from .units import Option, Unit
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
-_BUDGET = 12e9  # estimated nanoseconds of running the model
+_MOST_RELAY_PARTS, _PART_TIME = 12, 1e6  # a shorter part is not worth its call
+_BUDGET = 9e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
 
@@ -31,15 +37,30 @@ def _measure(
     probes: Sequence[Sequence[OpPlan]],
     judge: Judge,
     feeds: Sample,
+    parts: int,
 ) -> list[float]:
     if not probes:
         return []
     model, switches = emit_switchboard(problem.model, plan, probes)
-    session = judge.session(model)
-    settings = track(
-        list(np.eye(len(probes), dtype=bool)), "measure layers", problem.config.progress
-    )
-    return [judge.fidelity(session, feeds, {switches: setting}).noise for setting in settings]
+    # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
+    opener = TARGETS[Target.CPU].opener(problem.config.custom_op_libraries)
+    relay = Relay(judge.aligned(model), parts, opener)
+    if parts > 1:
+        with relay.remembering():
+            judge.fidelity(relay, feeds)
+
+    def noise(switch: str) -> float:
+        return judge.fidelity(relay, feeds, {switch: np.array(True)}).noise
+
+    judge.expect(feeds)
+    at_once = 1 if judge.links else len(chains_of(feeds.feeds))
+    with ThreadPoolExecutor(-(-core_count() // at_once) if parts > 1 else 1) as pool:
+        noises = pool.map(noise, switches)
+        return list(track(noises, "measure layers", problem.config.progress, len(switches)))
+
+
+def _parts_for(run_time: float) -> int:
+    return int(np.clip(run_time / _PART_TIME, 1, _MOST_RELAY_PARTS))
 
 
 def measure_options(
@@ -50,11 +71,13 @@ def measure_options(
     judge: Judge,
     feeds: Sample,
     run_time: float,
+    later: Sequence[Sample],
 ) -> None:
     """Set the noise of every option. `plan` has the scales of the static ones.
 
     Where measuring each form would take too long, a unit's roughest is measured, and the others
-    follow from it by their local errors.
+    follow from it by their local errors. The judge gets ready for the samples in `later` too, so
+    that its float session is gone by then.
     """
     units = [unit for unit in units if not unit.settled]
     parts = [[units[i] for i in part] for part in _in_parts(len(units))]
@@ -67,7 +90,9 @@ def measure_options(
         _with_tied_tables(problem, plan, [repair(x) for option in group for x in option.layers])
         for group in track(groups, "round weights", problem.config.progress)
     ]
-    for group, noise in zip(groups, _measure(problem, plan, probes, judge, feeds), strict=True):
+    judge.prepare(feeds, *later)
+    noises = _measure(problem, plan, probes, judge, feeds, _parts_for(run_time))
+    for group, noise in zip(groups, noises, strict=True):
         for option in group:
             option.noise = noise / len(group)
     measured = {option for group in groups for option in group}
@@ -114,5 +139,6 @@ def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str
     choosers = {op.name for op in problem.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
-    noises = zip(probes, _measure(problem, plan, probes, judge, feeds), strict=True)
+    parts = min(len(probes) // 4 + 1, _MOST_RELAY_PARTS)
+    noises = zip(probes, _measure(problem, plan, probes, judge, feeds, parts), strict=True)
     return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}

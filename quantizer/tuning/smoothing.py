@@ -14,20 +14,19 @@ _QUIETEST = 1e-3  # of the largest channel: one that was silent at warm-up may n
 
 def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
     """For each input channel, input peak^a / weight peak^(1 - a), at the best strength a."""
-    peaks = np.abs(product.seen.real).max((0, 1)), np.abs(product.weights).max(0)
+    peaks = np.abs(product.inputs.real).max(0), np.abs(product.weights).max(0)
     if not all(peak.any() for peak in peaks):
         return None
     inputs, weights = (np.maximum(peak / peak.max(), _QUIETEST) for peak in peaks)
-    if len(product.seen.stored) < _ENOUGH_ROWS:
-        inputs = np.maximum(inputs, _surprise(product.seen.real) / peaks[0].max())
+    if product.count < _ENOUGH_ROWS and product.inputs.feeds > 1:
+        inputs = np.maximum(inputs, _surprise(product.halves) / peaks[0].max())
     candidates = [(inputs**a / weights ** (1 - a)).astype(np.float32) for a in _STRENGTHS]
     errors = [product_error(product, spec, factors) for factors in candidates]
     pays = min(errors) < _MUST_LEAVE * product_error(product, spec, None)
     return candidates[int(np.argmin(errors))] if pays else None
 
 
-def _surprise(extremes: Array) -> float:
+def _surprise(halves: Array) -> float:
     """How loud a quiet channel may get, going by what each half of the feeds did not foresee."""
-    halves = [np.abs(half).max((0, 1), initial=0) for half in (extremes[::2], extremes[1::2])]
-    low, high = np.minimum(*halves), np.maximum(*halves)
-    return float(high[high > _SURPRISING * low].max(initial=0) / _SURPRISING) * (len(extremes) > 1)
+    low, high = np.sort(halves, axis=0)
+    return float(high[high > _SURPRISING * low].max(initial=0) / _SURPRISING)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ...core.errors import DataError
 from ...core.graphs import Array, Feed
+from ..sequences import like
 from .arrays import as_array, is_array, make_feed
 from .cutting import Cut, plan_cut
 from .naming import label_array, name_inputs
@@ -44,7 +45,7 @@ def read_labelled(
         origin = f" (from '{part.file}')" if part.file else ""
         for named, label in _batches(part, specs, batch_size, number):
             feed = make_feed(named, specs, f"Batch {number}{origin}")
-            yield feed, None if label is None else np.array(label, order="C")
+            yield like(part.content, feed), None if label is None else np.array(label, order="C")
             number += 1
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...core.errors import DataError
 from ...core.graphs import Feed, default_of, is_constant, name_of
+from ..sequences import like
 
 Shape = tuple[int, ...]
 
@@ -46,7 +47,7 @@ def without_defaults(specs: Sequence[InputSpec]) -> list[InputSpec]:
 def fit_feed(feed: Feed, inputs: Sequence[ir.Value]) -> Feed:
     """The feed's values for these inputs, with the defaults that a pass took out of the graph."""
     values = {name_of(value): feed.get(name_of(value), default_of(value)) for value in inputs}
-    return {name: value for name, value in values.items() if value is not None}
+    return like(feed, {name: value for name, value in values.items() if value is not None})
 
 
 def _spec(value: ir.Value) -> InputSpec:

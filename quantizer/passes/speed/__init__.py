@@ -12,6 +12,7 @@ from .moves import MERGE_MOVES
 from .pad_folding import FOLD_PADS
 from .speed_pass import SpeedPass
 from .stem import STEM
+from .transposed_convs import TRANSPOSED_CONVS
 from .upsampling import UPSAMPLING
 
 # In running order: each may uncover work for those after it.
@@ -22,6 +23,7 @@ SPEED_PASSES = [
     DEAD_ROWS,
     LEFT_WEIGHTS,
     CONV1D_AS_MATMUL,
+    TRANSPOSED_CONVS,
     CONV1D_AS_CONV2D,
     STEM,
     ALIGN_CHANNELS,

@@ -1,0 +1,74 @@
+"""ConvTranspose(x, stride s)  ->  Slice(interleaved(Conv(x))), with s times the channels an axis.
+
+Each phase of the stride is a plain Conv, and only that has an integer kernel.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import Array, input_at, is_op
+from .site import END, Edit, Site
+from .speed_pass import SpeedPass
+
+_MOST_ZEROS = 4 / 3  # by how much whole blocks may grow the kernel
+
+
+def _as_conv(site: Site) -> Edit | None:
+    node = site.node
+    weight = site.constant_input(1) if is_op(node, "ConvTranspose") else None
+    if weight is None or weight.dtype != np.float32 or weight.ndim not in (3, 4):
+        return None
+    bias, rank, kernel = site.constant_input(2), weight.ndim - 2, np.array(weight.shape[2:])
+    strides, pads = site.ints("strides", [1] * rank), site.ints("pads", [0] * 2 * rank)
+    is_plain = node.attributes.get_int("group", 1) == 1 and set(site.ints("dilations", [1])) == {1}
+    is_padded_by_rule = "SAME" in node.attributes.get_string("auto_pad", "")
+    if not is_plain or is_padded_by_rule or "output_shape" in node.attributes:
+        return None
+    if len(set(strides)) > 1 or (bias is None and input_at(node, 2) is not None):
+        return None
+    stride = strides[0]
+    taps = -(-kernel // stride)
+    spare = taps * stride - kernel - site.ints("output_padding", [0] * rank)
+    crops = np.array([pads[:rank], pads[rank:] + spare])
+    if (crops < 0).any() or np.prod(taps * stride) > _MOST_ZEROS * np.prod(kernel):
+        return None
+    blocks = np.minimum(crops // stride, taps - 1)  # that need not be computed at all
+
+    def make() -> None:
+        inputs = [
+            _phases(weight, taps, stride),
+            *([] if bias is None else [np.tile(bias, stride**rank)]),
+        ]
+        y = site.op("Conv", site.input(0), *inputs, pads=(taps - 1 - blocks).ravel().tolist())
+        site.replace_by(_interleaved(site, y, weight.shape[1], stride, crops - blocks * stride))
+
+    return Edit([node], make)
+
+
+def _phases(weight: Array, taps: Array, stride: int) -> Array:
+    """[input, output, *kernel] -> [(*phase, output), input, *taps]."""
+    rank = len(taps)
+    zeros = [(0, size) for size in (0, 0, *(taps * stride - weight.shape[2:]))]
+    split = np.pad(weight, zeros).reshape(
+        *weight.shape[:2], *(n for t in taps for n in (t, stride))
+    )
+    tap_axes = range(2, 2 + 2 * rank, 2)
+    turned = np.flip(split, tuple(tap_axes)).transpose(*(a + 1 for a in tap_axes), 1, 0, *tap_axes)
+    return np.ascontiguousarray(turned).reshape(-1, len(weight), *taps)
+
+
+def _interleaved(site: Site, y: ir.Value, channels: int, stride: int, crops: Array) -> ir.Value:
+    def cropped(x: ir.Value, axes: list[int]) -> ir.Value:
+        ends = [-int(size) or END for size in crops[1]]
+        return site.op("Slice", x, crops[0].tolist(), ends, axes) if crops.any() else x
+
+    if crops.shape[1] == 2:
+        return cropped(site.op("DepthToSpace", y, blocksize=stride), [2, 3])
+    # An integer Conv keeps the channels last, where its phases are in order already.
+    frames = site.op("Reshape", site.op("Transpose", y, perm=[0, 2, 1]), [0, -1, channels])
+    return site.op("Transpose", cropped(frames, [1]), perm=[0, 2, 1])
+
+
+TRANSPOSED_CONVS = SpeedPass(
+    "transposed_convs", 1, "ConvTransposes as plain Convs", [_as_conv], retypes=True
+)

@@ -1,0 +1,66 @@
+"""Runs a model in consecutive parts, and skips those whose inputs it has seen before.
+
+A change to one layer then costs only the run from that layer's part on.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..core.graphs import Feed, name_of
+from .segments import cut, even_cuts
+from .sessions import Session
+from .targets import Opener
+
+
+class Relay:
+    """Stands in for a session. Arrays are known by their identity, so they must not change."""
+
+    def __init__(self, model: ir.Model, parts: int, open_model: Opener) -> None:
+        self._outputs = list(model.graph.outputs)
+        segments = cut(model, list(map(name_of, self._outputs)), even_cuts(model, parts))
+        self._parts = [
+            ([*map(name_of, graph.inputs)], [*map(name_of, graph.outputs)], open_model(s.model, 1))
+            for s in segments
+            if (graph := s.model.graph).outputs
+        ]
+        # The inputs stay beside the results, so that no other array can take their IDs.
+        self._known: dict[Hashable, tuple[Feed, list[Any]]] = {}
+        self._remembers = False
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        self._remembers = True
+        try:
+            yield
+        finally:
+            self._remembers = False
+
+    def get_outputs(self) -> list[ir.Value]:
+        return self._outputs
+
+    def run(self, outputs: Sequence[str], feed: Feed) -> list[Any]:
+        live = dict(feed)
+        for number, (reads, writes, session) in enumerate(self._parts):
+            inputs = {name: live[name] for name in reads if name in live}
+            live.update(zip(writes, self._results(number, session, inputs), strict=True))
+        return [live[name] for name in outputs]
+
+    def _results(self, number: int, session: Session, inputs: Feed) -> list[Any]:
+        key = number, *((name, _identity(value)) for name, value in inputs.items())
+        if key in self._known:
+            return self._known[key][1]
+        results: list[Any] = session.run(None, inputs)
+        if self._remembers and number < len(self._parts) - 1:
+            self._known[key] = inputs, results
+        return results
+
+
+def _identity(value: object) -> Hashable:
+    is_number = isinstance(value, np.ndarray) and value.size == 1 and value.dtype != object
+    return (
+        (value.shape, value.tobytes()) if isinstance(value, np.ndarray) and is_number else id(value)
+    )
