@@ -4,15 +4,20 @@ BIN := .venv/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 export NNCF_CI := 1
+export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: test demo lint
+.PHONY: test demo lint platforms
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 demo: .venv/installed-demo
 	$(BIN)/python -m examples.demo
+
+platforms: .venv/installed-dev
+	bash tests/platforms/install.sh build/platforms $(BIN)/python
+	PYTHONPATH=tests $(BIN)/python -m platforms build/platforms
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -23,8 +28,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # The tests also run the examples and the benchmarks.
-EXTRAS_dev := dev,dask,demo,notebook,benchmarks
-EXTRAS_demo := demo
+EXTRAS_dev := dev,dask,images,openvino,demo,notebook,benchmarks
+EXTRAS_demo := demo,images
 
 # One stamp for each set of extras from setup.cfg.
 .venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip

@@ -43,13 +43,26 @@ def _pair_sums(rows: Array) -> Array:
     return np.asarray(rows[..., 0:-1:2] + rows[..., 1::2])
 
 
-def _thresholds(rows: Array, pair_safe: bool) -> Array:
+def _largest_pair(rows: Array, channels: int) -> Array:
+    """With `channels`, the pairs also start afresh after each so many values, as oneDNN's do."""
+    largest = _magnitude(_pair_sums(rows))
+    if channels % 2 == 0:
+        return largest
+    by_position = _pair_sums(rows.reshape(len(rows), -1, channels))
+    return np.asarray(np.maximum(largest, _magnitude(by_position).max(-1)))
+
+
+def _thresholds(rows: Array, pair_safe: bool, channels: int = 0) -> Array:
     largest = _magnitude(rows)
-    return np.maximum(largest, _magnitude(_pair_sums(rows))) if pair_safe else largest
+    return np.maximum(largest, _largest_pair(rows, channels)) if pair_safe else largest
 
 
-def is_pair_safe(code_rows: Array) -> bool:
-    return bool((_magnitude(_pair_sums(code_rows.astype(np.int16))) <= PAIR_LIMIT).all())
+def pair_safe_rows(code_rows: Array, channels: int = 0) -> Array:
+    return np.asarray(_largest_pair(code_rows.astype(np.int16), channels) <= PAIR_LIMIT)
+
+
+def is_pair_safe(code_rows: Array, channels: int = 0) -> bool:
+    return bool(pair_safe_rows(code_rows, channels).all())
 
 
 def symmetric_params(thresholds: Array | float, axis: int | None) -> QuantParams:
@@ -62,10 +75,18 @@ def symmetric_params(thresholds: Array | float, axis: int | None) -> QuantParams
 
 
 def weight_params(
-    weight: Array, axis: int, *, per_channel: bool = True, pair_safe: bool = False
+    weight: Array,
+    axis: int,
+    *,
+    per_channel: bool = True,
+    pair_safe: bool = False,
+    channels: int = 0,
 ) -> QuantParams:
-    """Scales for a weight whose output channels lie along `axis`."""
-    thresholds = _thresholds(to_rows(weight, axis), pair_safe)
+    """Scales for a weight whose output channels lie along `axis`.
+
+    `channels` are a Conv's input channels, if it must be safe on oneDNN too.
+    """
+    thresholds = _thresholds(to_rows(weight, axis), pair_safe, channels)
     if per_channel:
         return symmetric_params(thresholds, axis)
     return symmetric_params(thresholds.max(), None)

@@ -1,5 +1,11 @@
 """INT8 post-training quantization of ONNX models that checks its own work."""
 
+from pathlib import Path as _Path
+
+# Where git has no symbolic links, `calibration` and `propagation` are only beside this folder.
+if _Path(__file__).with_name("calibration").is_file():
+    __path__.append(str(_Path(__file__).parents[1]))
+
 from .api.calibrating import calibrate
 from .api.comparing import compare
 from .api.listing import list_ops
@@ -10,6 +16,7 @@ from .api.saved_calibration import Calibration
 from .config import QuantizerConfig
 from .core.choices import Form, ScaleAlgo
 from .core.errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .data.feeds.pictures import image_folder
 from .data.recording import Recording
 from .ops.op_spec import OpSpec
 from .plan import Plan
@@ -34,6 +41,7 @@ __all__ = [
     "ScaleAlgo",
     "calibrate",
     "compare",
+    "image_folder",
     "list_ops",
     "quantize",
     "record",

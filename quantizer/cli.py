@@ -3,10 +3,13 @@
 import io
 import json
 import os
+import signal
 import sys
+import threading
 import warnings
 from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from typing import NoReturn
 
@@ -14,18 +17,40 @@ from tqdm import tqdm
 
 from .api import commands
 from .api.scripts import record_script
+from .core.choices import Target
 from .core.errors import QuantizerError, QuantizerWarning
+from .core.progress import is_open
 from .core.text import printable
 
 _FAILED, _MISUSED = 1, 2
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
-_DATA = "an .npy or .npz file, a folder of them, or a recording"
+_INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals
+_DATA = "an .npy or .npz file, a folder of them or of pictures, or a recording"
+_PATHS = {"model", "float_model", "int8_model", "warmup", "data", "config", "plan", "script"}
+_PATHS |= {"output", "report", "save_plan"}
 _RECORD = "run a Python script, and save the calls that its models get"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    with _unwinding_on_sigterm():
+        return _run(argv)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default it ends Python at once, which leaves temporary folders behind."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
+            undo.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
+def _run(argv: Sequence[str] | None) -> int:
     try:
         arguments = _parser().parse_args(argv)
+        for name in _PATHS.intersection(vars(arguments)):  # not every shell expands ~
+            if (path := getattr(arguments, name)) is not None:
+                setattr(arguments, name, os.path.expanduser(path))  # noqa: PTH111
         if arguments.run is None:  # the script owns standard output and its own warnings
             return record_script(arguments.script, arguments.arguments, arguments.output, _tell)
         with warnings.catch_warnings():
@@ -45,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _answer(text: str) -> int:
+    if not is_open(sys.stdout):
+        return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -59,7 +86,8 @@ def _answer(text: str) -> int:
 
 def _tell(kind: str, message: object) -> None:
     line = printable(" ".join(str(message).split()))
-    tqdm.write(f"quantizer: {kind}: {line}", sys.stderr)  # it clears a bar off the line first
+    if is_open(sys.stderr):
+        tqdm.write(f"quantizer: {kind}: {line}", sys.stderr)  # it clears a bar off the line first
 
 
 class _Parser(ArgumentParser):
@@ -111,6 +139,17 @@ def _quantize_arguments(parser: ArgumentParser) -> None:
     add("--report", metavar="PAGE.html", help="where to write the report")
     add("--plan", metavar="FILE", help="make a saved plan's model again, without data")
     add("--save-plan", metavar="FILE", help="where to write the plan")
+    _picture_arguments(parser)
+
+
+def _picture_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("for a folder of pictures").add_argument
+    add("--mean", nargs="+", type=float, help="subtracted after scaling; one, or one a channel")
+    add("--std", nargs="+", type=float, help="divides the result; one, or one a channel")
+    add("--scale", type=float, help="multiplies the pixels (default: 1/255, for a float input)")
+    add("--channels", choices=("rgb", "bgr"), help="their order (default: rgb)")
+    add("--size", nargs=2, type=int, metavar=("H", "W"), help="if the model does not fix it")
+    add("--fit", choices=("crop", "stretch", "pad"), help="to that size (default: crop)")
 
 
 def _record_arguments(parser: ArgumentParser) -> None:
@@ -127,3 +166,5 @@ def _compare_arguments(parser: ArgumentParser) -> None:
     add("int8_model", metavar="INT8", help="an ONNX file with the same inputs and outputs")
     add("--data", metavar="DATA", required=True, help=f"{_DATA}; an array `labels` is optional")
     add("--threads", metavar="N", type=int, default=1, help="the threads to time on (default: 1)")
+    add("--target", choices=[each.value for each in Target], help="whose runtime to run both on")
+    _picture_arguments(parser)

@@ -12,6 +12,7 @@ from .core.atomic import PathLike, replacing
 from .core.choices import Form, Target
 from .core.errors import ConfigError
 from .core.graphs import Array
+from .core.paths import user_path
 from .core.versions import DAMAGE, check_version
 from .ops.op_spec import OpSpec
 from .passes.channel_groups import EQUALIZE
@@ -112,7 +113,7 @@ class Plan:
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
         try:
-            document = json.loads(Path(path).read_bytes())
+            document = json.loads(user_path(path).read_bytes())
             if not isinstance(document, dict) or document.get("format") != _FORMAT:
                 raise ConfigError(f"{path} is no plan. Pass a file that Plan.save wrote.")
             check_version(document["version"], _VERSION, path, "plan", ConfigError)
@@ -121,7 +122,7 @@ class Plan:
                     f"The plan {path} was edited or damaged. Save it again; to change a scale or "
                     "a form, use the options `scales` and `overrides`."
                 )
-            return _plan_from_json(document, _load_arrays(Path(path).resolve(), document))
+            return _plan_from_json(document, _load_arrays(user_path(path).resolve(), document))
         except OSError as error:
             raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
         except DAMAGE as error:

@@ -7,6 +7,7 @@ import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, untimed, weights
 
 from quantizer import Form, Plan, quantize
+from quantizer.api.baseline import Baseline
 from quantizer.runtime.clock import Clock, Timing
 from quantizer.tuning import option_times
 from quantizer.tuning.op_times import Measured
@@ -30,6 +31,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(option_times, "measure", measure)
         monkeypatch.setattr("quantizer.tuning.speed_passes.SPEED_PASSES", [])
         monkeypatch.setattr(Clock, "time", lambda _, a, b: Timing(None, None, whole(a, b)))
+        monkeypatch.setattr(Baseline, "time", lambda *_: Timing(None, None, 2.0))
 
     return rig
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import onnx
@@ -57,7 +58,18 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.fixture(scope="module", params=[as_wheel, as_git_url])
+def without_links(source):
+    """As git checks a symbolic link out on Windows: a file that holds its target."""
+    for name in SOURCE_FOLDERS[1:]:
+        (source / "quantizer" / name).unlink()
+        (source / "quantizer" / name).write_text(f"../{name}")
+    # Without `site`, no installed copy can stand in for the checkout.
+    path = os.pathsep.join([str(source), sysconfig.get_path("purelib")])
+    run(sys.executable, "-S", "-c", "import quantizer.calibration", cwd=source, PYTHONPATH=path)
+    return as_wheel(source)
+
+
+@pytest.fixture(scope="module", params=[without_links, as_git_url])
 def site(request, tmp_path_factory):
     """A folder that the working tree was installed into."""
     folder = tmp_path_factory.mktemp("install")

@@ -67,7 +67,8 @@ def test_each_package_imports_only_from_earlier_rows():
 
 def test_no_modules_import_each_other_in_a_circle():
     def file_of(name):
-        path = ROOT.joinpath(*name.split("."))
+        parts = name.split(".")
+        path = ROOT.joinpath(*parts[not set(LOWER_LAYERS).isdisjoint(parts[1:2]) :])
         found = [file for file in (path.with_suffix(".py"), path / "__init__.py") if file.exists()]
         return found[0].resolve() if found else file_of(name.rpartition(".")[0])
 

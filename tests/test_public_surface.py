@@ -117,8 +117,12 @@ SURFACE = {
     "compare": {
         (
             "compare(float_model, int8_model, batches, *, labels=None, metric=None, threads=1, "
-            "batch_size=None, state_links=None, custom_op_libraries=(), progress=True)"
+            "batch_size=None, state_links=None, custom_op_libraries=(), progress=True, target=None)"
         )
+    },
+    "image_folder": {
+        "image_folder(path, *, mean=0.0, std=1.0, scale=None, channels='rgb', "
+        "size=None, fit='crop')"
     },
     "list_ops": {"list_ops(model)"},
     "quantize": {"quantize(model, config=None, warmup_batches=None)"},

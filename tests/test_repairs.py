@@ -103,7 +103,7 @@ def test_bias_correction_removes_the_mean_error():
     def mean_output(codes, bias):
         return np.einsum("rgv,gov->rgo", inputs, codes).mean(0).ravel() * steps + bias
 
-    fixed = corrected_bias(bias, [mean_error(targets - np.rint(targets), steps, inputs)])
+    fixed = corrected_bias(bias, [mean_error(targets - np.rint(targets), steps, inputs.mean(0))])
     want = mean_output(targets, bias)
     np.testing.assert_allclose(mean_output(np.rint(targets), fixed), want, atol=0.01)
 

@@ -66,7 +66,7 @@ def large_batches(count):
 def test_large_batches_are_cut_for_tuning_and_timed_whole():
     text = """g (float[n,1024] x, float[2,n] state) => (float[2,n] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6))
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6))
     assert len(data.sample) >= 32
     assert [len(feed["x"]) for feed in data.timed.feeds] == [8192]
 
@@ -74,7 +74,7 @@ def test_large_batches_are_cut_for_tuning_and_timed_whole():
 def test_batches_that_the_model_needs_whole_are_not_cut():
     text = """g (float[n,1024] x, float[2,8192] state) => (float[2,?] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3))
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3))
     assert [len(feed["x"]) for feed in data.sample.feeds] == [8192] * 3
 
 
@@ -118,12 +118,11 @@ def test_a_ratio_that_keeps_moving_is_called_unclear(monkeypatch):
 
 
 def test_the_baseline_is_the_users_own_file(monkeypatch):
-    def time(self, baseline, other):
-        baselines.append([node.op_type for node in baseline.graph])
-        return clock.Timing(None, None, 2.0)
-
-    baselines = []
-    monkeypatch.setattr(clock.Clock, "time", time)
+    opened = []
+    monkeypatch.setattr(clock.Clock, "open", lambda _, model: [n.op_type for n in model.graph])
+    monkeypatch.setattr(
+        clock, "time_in_turn", lambda pair, *_: opened.append(pair) or clock.Timing(None, None, 2.0)
+    )
     text = "g (float[n,64] x) => (float[n,64] y) { t = Transpose(w)  y = MatMul(x, t) }"
     quantize(build(text, w=weights(64, 64)), CONFIG, batches(64, 64))
-    assert baselines[-1] == ["Transpose", "MatMul"]
+    assert opened[-1][0] == ["Transpose", "MatMul"]

@@ -409,7 +409,7 @@ def test_without_a_clock_only_the_passes_that_always_pay_run():
 
 @pytest.mark.parametrize(("pads", "stem"), [(1.5, 1.2), (1.5, 1.0), (0.9, 1.2)])
 def test_the_clock_decides_and_the_plan_replays(pads, stem, rigged_clock, tmp_path):
-    rigged_clock(pads, stem, 1.25, 2.5)
+    rigged_clock(pads, stem, 2.5, 1.25)
     result = untimed(padded_convs(), PICTURES, timing=True)
     assert passes_of(result) == {"fold_pads": pads > 1, "stem": stem > 1}
     assert ("SpaceToDepth" in op_types(result.model)) == (stem > 1)

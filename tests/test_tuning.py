@@ -85,7 +85,7 @@ def test_a_sensitive_layer_takes_a_more_exact_form():
 
 
 def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
-    monkeypatch.setattr(Clock, "time", lambda *_: Timing(None, None, 0.5))
+    monkeypatch.setattr(Clock, "time_sessions", lambda *_: Timing(None, None, 0.5))
     monkeypatch.setattr("quantizer.tuning.search.time_options", lambda *_: 0)
     with pytest.warns(QuantizerWarning, match="0.50 times"):
         chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))

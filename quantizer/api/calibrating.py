@@ -3,7 +3,6 @@
 import uuid
 from concurrent.futures import Executor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -12,6 +11,7 @@ from ..calibration import Histogram, merge_histograms
 from ..config import QuantizerConfig, own_config
 from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
+from ..core.paths import user_path
 from ..core.progress import track
 from ..data.feeds import list_shards
 from ..data.padding import find_masks
@@ -50,7 +50,7 @@ def calibrate(
     source = open_source(model)
     warmup = open_warmup(warmup_batches, source, config)
     warmup.require()
-    source = prepare_source(source, warmup.fed)
+    source = prepare_source(source, config, warmup.given)
     source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
     masks = find_masks(warmup.first, lazy_runner(source.model, opener_for(config)))
     tensors = _every_useful_tensor(source, config)
@@ -91,7 +91,7 @@ def _job(model: ModelSource, problem: Problem, tensors: list[str]) -> Job:
         model = model.SerializeToString()
     elif not isinstance(model, bytes):
         # Workers need no shared disk for the model, unless its weights are in other files.
-        path = Path(model).absolute()
+        path = user_path(model).absolute()
         model = path.read_bytes() if path.stat().st_size == source.size else path
     plain = replace(config, warmup_data=None, metric=None, progress=False)
     return Job(uuid.uuid4().hex, model, source.steps, tensors, problem.channel_axes, masks, plain)

@@ -12,13 +12,15 @@ from ..config.options import parse_setting
 from ..core.atomic import PathLike
 from ..core.errors import ConfigError, DataError
 from ..core.text import format_table, printable
-from ..data.feeds.npy import list_files
+from ..data.feeds.pictures import image_folder
+from ..data.feeds.reading import files_of
 from ..plan import Plan
 from .comparing import compare
 from .listing import list_ops
 from .output_checks import beside, check_distinct, check_writable, model_files
 from .quantizing import quantize
 
+_PICTURE_FLAGS = ("mean", "std", "scale", "channels", "size", "fit")
 Answer = tuple[str, dict[str, Any]]
 
 
@@ -53,15 +55,23 @@ def _config(arguments: Namespace) -> QuantizerConfig:
         config.set(*parse_setting(setting))
     if arguments.warmup is not None:
         config.warmup_data = Path(arguments.warmup)
+    config.warmup_data = _with_picture_flags(config.warmup_data, arguments)
     if arguments.quiet:
         config.progress = False
     return config
 
 
+def _with_picture_flags(data: Any, arguments: Namespace) -> Any:
+    flags = {name: v for name in _PICTURE_FLAGS if (v := getattr(arguments, name)) is not None}
+    if flags and not isinstance(data, Path):
+        raise ConfigError(f"--{next(iter(flags))} is for a folder of pictures. Pass --warmup DIR.")
+    return image_folder(data, **flags) if flags else data
+
+
 def _inputs(arguments: Namespace, config: QuantizerConfig) -> list[PathLike]:
     data = config.warmup_data or []
     paths = data if isinstance(data, list | tuple) else [data]
-    inputs: list[PathLike] = [file for path in paths for file in list_files(Path(path))]
+    inputs: list[PathLike] = [file for path in paths for file in files_of(path)]
     inputs += [*model_files(arguments.model), *config.rewrite_files, *config.custom_op_libraries]
     if arguments.config is not None:
         inputs.append(arguments.config)
@@ -85,7 +95,8 @@ def run_compare(arguments: Namespace) -> Answer:
     comparison = compare(
         arguments.float_model,
         arguments.int8_model,
-        Path(arguments.data),
+        _with_picture_flags(Path(arguments.data), arguments),
+        target=arguments.target,
         threads=arguments.threads,
         progress=not arguments.quiet,
     )

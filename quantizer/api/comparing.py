@@ -1,7 +1,6 @@
 """Runs two models, as they are, over the same batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.atomic import PathLike
+from ..core.choices import Target
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Array, Feed, is_constant, name_of
 from ..core.loading import ModelSource, load_model, model_size
@@ -33,9 +33,10 @@ from ..runtime.clock import Latency, time_in_turn
 from ..runtime.cpu import describe_cpu
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
-from ..runtime.kernels import Kernel, measure_kernels, share_of, why_slower
-from ..runtime.sessions import Session, session_options
+from ..runtime.kernels import Kernel, share_of, why_slower
+from ..runtime.sessions import Session
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
+from ..runtime.targets import ONNXRUNTIME, TARGETS
 from .recording_calls import calls_for
 from .result import QuantizedModel
 
@@ -56,15 +57,18 @@ def compare(
     state_links: Mapping[str, str] | None = None,
     custom_op_libraries: Sequence[PathLike] = (),
     progress: bool | Progress = True,
+    target: Target | str | None = None,
 ) -> Comparison:
     """Measure any two models with the same inputs and outputs. The batches are read once.
 
     Accuracy is top-1 against the labels, unless there is a `metric(session)` or a
     `metric(outputs, label)`. `batch_size` cuts whole arrays into batches. The other arguments
     mean what the options of the same names do: `state_links={}` feeds the batches as they are.
+    Both models run on the runtime of `target`: by default a result's own, or else onnxruntime.
     """
     scorer, sources = choose_scorer(metric), (float_model, int8_model)
     config = _config(sources, threads, batch_size, state_links, custom_op_libraries, progress)
+    config.set("target", config.target if target is None else target)
     models = [load_model(s.model if isinstance(s, QuantizedModel) else s) for s in sources]
     _check_interfaces(*(model.graph for model in models))
     check_links(models[0].graph, config.state_links or {})
@@ -76,8 +80,9 @@ def compare(
     accuracy, note = scorer.verdict(sessions)
     timing = time_in_turn(sessions, scored.sampler.timed(_TIMING_FEEDS), threads, _TIMING_SECONDS)
     sessions.clear()  # profiling opens its own
-    options = partial(session_options, threads=threads, libraries=config.custom_op_libraries)
-    kernels = [measure_kernels(model, options(), scored.sampler.timed()) for model in models]
+    runtime, timed = TARGETS[config.target].runtime, scored.sampler.timed()
+    kernels = [runtime.kernels(m, threads, config.custom_op_libraries, timed) for m in models]
+    elsewhere = f"Both models ran on {runtime.name}." * (runtime is not ONNXRUNTIME)
     before, after = map(_cost, map(model_size, models), (timing.baseline, timing.other), kernels)
     return Comparison(
         accuracy=accuracy,
@@ -95,7 +100,7 @@ def compare(
         state_links=scored.links,
         threads=config.threads,
         cpu=describe_cpu(),
-        notes=tuple(filter(None, (note, *scored.notes, timing.doubt))),
+        notes=tuple(filter(None, (note, *scored.notes, elsewhere, timing.doubt))),
     )
 
 
@@ -117,7 +122,7 @@ def _config(
         raise ConfigError(str(error).removeprefix("warmup_")) from None
     for result in sources:
         if isinstance(result, QuantizedModel):
-            _inherit(config, result._findings.problem.config)
+            _inherit(config, result._runs_with)
     return config
 
 
@@ -199,6 +204,7 @@ def _runs(
 def _inherit(config: QuantizerConfig, made_with: QuantizerConfig) -> None:
     """A result knows what its model needs in order to run."""
     config.custom_op_libraries = config.custom_op_libraries or made_with.custom_op_libraries
+    config.target = made_with.target
     if config.state_links is None:
         config.state_links = made_with.state_links
 

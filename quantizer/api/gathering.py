@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ..calibration import Histogram
 from ..config import QuantizerConfig
-from ..core.choices import Effort
+from ..core.choices import Effort, Target
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of
 from ..core.loading import ModelSource
@@ -31,6 +31,7 @@ from ..planning import (
 )
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
+from ..runtime.on_openvino import require_openvino
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
 from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, open_warmup
@@ -56,6 +57,8 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[P
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
         raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
+    if config.target is Target.OPENVINO:
+        require_openvino()  # before the long work
     source, tunes = open_source(model), config.effort is Effort.BALANCED
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
@@ -106,7 +109,7 @@ def _through_passes(
     source: Source, config: QuantizerConfig, warmup: Warmup, calibration: Calibration | None
 ) -> Source:
     if calibration is None:
-        source = prepare_source(source, warmup.fed)
+        source = prepare_source(source, config, warmup.given)
         dump(source.model, "1-prepared", config)
         source = run_passes(source, config, warmup.first)
         if not is_timed(config):

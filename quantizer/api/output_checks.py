@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from ..core.atomic import PathLike, replacing
 from ..core.errors import QuantizerError
 from ..core.external_data import ExternalData
+from ..core.paths import user_path
 
 
 class _Abandoned(Exception):
@@ -20,7 +21,7 @@ class _Abandoned(Exception):
 
 def beside(path: PathLike, suffix: str) -> Path:
     """A file that is written along with `path`, which is where its links lead."""
-    return Path(os.path.realpath(path) + suffix)
+    return Path(os.path.realpath(user_path(path)) + suffix)
 
 
 def model_files(path: PathLike) -> list[Path]:

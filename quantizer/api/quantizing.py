@@ -1,16 +1,18 @@
 """`quantize`, and the order of its stages."""
 
 import math
+import re
 import warnings
 from typing import Any
 
 import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
-from ..core.choices import Effort
+from ..core.choices import Effort, Form
 from ..core.errors import ConfigError, DataError, QuantizerWarning
 from ..core.graphs import name_of
 from ..core.loading import ModelSource
+from ..core.protos import to_proto
 from ..forms import emit
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
@@ -24,7 +26,8 @@ from ..planning import (
 from ..propagation import QuantParams
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
-from ..tuning import Tuned, equalize, try_speed_passes, tune
+from ..runtime.sessions import Session
+from ..tuning import Tuned, equalize, judged_first_forms, try_speed_passes, tune
 from .baseline import Baseline
 from .dump import dump
 from .gathering import gather, is_timed
@@ -81,7 +84,8 @@ def _finish(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[
     judge = problem.judge(data.sample)
     searched = checked = data.sample
     if problem.config.effort is Effort.FAST:
-        tuned = _by_rules(problem, ranges)
+        plan = plan_model(problem, ranges, judged_first_forms(problem, ranges, judge, data.sample))
+        tuned = Tuned(plan, emit(problem.model, plan))
     else:
         if len(data.sample) >= _FEWEST_TO_SPLIT:
             searched, checked = data.sample.split()
@@ -98,13 +102,21 @@ def _finish(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[
     # A scale that spans the batch is coarser on a whole one.
     checked = checked.plus(data.uncut)
     judge.prepare(checked)
-    fidelity = judge.fidelity(judge.session(tuned.model), checked)
+    session = judge.session(tuned.model)
+    fidelity = judge.fidelity(session, checked)
     judge.prepare()
     return tuned.model, Findings(
         problem,
         tuned.plan,
         ranges.histograms,
-        Check(judge, checked, held_out, fidelity, data.timed),
+        Check(
+            judge,
+            checked,
+            held_out,
+            fidelity,
+            data.timed,
+            _integer_layers(problem, tuned.plan, session),
+        ),
         tuned.timing,
         tuned.scores,
         tuned.skipped,
@@ -119,9 +131,22 @@ def _by_rules(problem: Problem, ranges: Ranges) -> Tuned:
     return Tuned(plan, emit(problem.model, plan))
 
 
+def _integer_layers(problem: Problem, plan: Plan, session: Session) -> dict[str, bool] | None:
+    if (ask := problem.target.runtime.integer_ops) is None:
+        return None
+    found = ask(session)
+    # The runtime adds to a name as it rewrites the node, and names a last node after its output.
+    found |= {re.sub(r"(/WithoutBiases|_original)+$", "", name) for name in found}
+    return {
+        op.name: not found.isdisjoint([op.name, *map(name_of, problem.ops[op.name].outputs)])
+        for op in plan.ops
+        if op.weights and op.form is Form.STATIC
+    }
+
+
 def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
     scales = _named_scales(findings.problem, findings.plan)
-    return QuantizedModel(ir.to_proto(quantized), findings.plan, scales, findings)
+    return QuantizedModel(to_proto(quantized), findings.plan, scales, findings)
 
 
 def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:

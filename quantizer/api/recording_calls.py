@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,6 +17,7 @@ from ..config import QuantizerConfig
 from ..core.errors import ConfigError, ModelError, QuantizerWarning
 from ..core.graphs import Array, name_of
 from ..core.loading import fingerprint, load_model
+from ..core.paths import user_path
 from ..data.feeds import fit_feed
 from ..data.recorder import Recorder
 from ..data.recording import Recording, Replay, Track, is_recording_file
@@ -114,7 +114,7 @@ def calls_for(
 
     Calls of the other models do too. `marks` are their fingerprints, if those are known.
     """
-    if isinstance(data, str | os.PathLike) and is_recording_file(Path(data)):
+    if isinstance(data, str | os.PathLike) and is_recording_file(user_path(data)):
         data = Recording.load(data)
     if not isinstance(data, Recording):
         return data

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 import onnxruntime as ort
 
+from ..config import QuantizerConfig
 from ..core.atomic import PathLike, save_model
+from ..core.protos import from_proto
 from ..plan import Plan
 from ..propagation import QuantParams
 from ..report import Report
@@ -34,6 +35,17 @@ class QuantizedModel:
         """What was done and what it cost. Print it, save its page, or show it in a notebook."""
         return Report(self.model, self._findings)
 
+    @cached_property
+    def _runs_with(self) -> QuantizerConfig:
+        """The options that running the model needs."""
+        names = ("custom_op_libraries", "state_links", "target")
+        return QuantizerConfig(**{name: self._findings.problem.config.get(name) for name in names})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The findings hold the float model and its sessions, so the report is finished first."""
+        kept = ("model", "plan", "scales", "report", "_runs_with")
+        return {name: getattr(self, name) for name in kept}
+
     def __repr__(self) -> str:
         return f"<QuantizedModel: {self.report.headline()}>"
 
@@ -42,7 +54,7 @@ class QuantizedModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""
-        save_model(ir.from_proto(self.model), path)
+        save_model(from_proto(self.model), path)
 
     def session(
         self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any
@@ -55,5 +67,5 @@ class QuantizedModel:
             arguments["providers"] = providers
         if sess_options is None:
             sess_options = ort.SessionOptions()
-            register_libraries(sess_options, self._findings.problem.config.custom_op_libraries)
-        return open_session(ir.from_proto(self.model), sess_options, **arguments)
+            register_libraries(sess_options, self._runs_with.custom_op_libraries)
+        return open_session(from_proto(self.model), sess_options, **arguments)

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from ..calibration import ChannelRanges, Histogram, merge_histograms
-from ..core.atomic import PathLike, replacing
+from ..core.archives import load_archive, save_archive
+from ..core.atomic import PathLike
 from ..core.errors import DataError
 from ..core.graphs import Array
-from ..core.versions import DAMAGE, check_version
+from ..core.versions import check_version
 from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
 
@@ -70,20 +70,11 @@ class Calibration:
         arrays |= {f"{i}.channels": each.ends for i, each in channels.items()}
         arrays |= {str(i): each.to_array() for i, each in enumerate(self.histograms.values())}
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
-        with replacing(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, header=text, **arrays)
+        save_archive(path, {"header": text, **arrays})
 
     @classmethod
     def load(cls, path: PathLike) -> "Calibration":
-        try:
-            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return _from_arrays(arrays, path)
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
-        except DAMAGE as error:
-            raise DataError(
-                f"{path} is no calibration, or is damaged. Pass a file that Calibration.save wrote."
-            ) from error
+        return load_archive(path, _from_arrays, Calibration)
 
 
 def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Calibration:

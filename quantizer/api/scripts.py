@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..core.errors import DataError, QuantizerError
+from ..core.progress import is_open
 from .output_checks import check_distinct, check_writable
 from .recording_calls import record
 
@@ -52,12 +53,14 @@ def _run(script: str, arguments: Sequence[str]) -> int:
     except SystemExit as end:
         if end.code is None or isinstance(end.code, int):
             return end.code or 0
-        sys.stderr.write(f"{end.code}\n")
+        if is_open(sys.stderr):
+            sys.stderr.write(f"{end.code}\n")
         return 1
     except KeyboardInterrupt:  # the way to stop a server
         return 130
     except Exception:
-        traceback.print_exc()
+        if is_open(sys.stderr):
+            traceback.print_exc()
         return 1
     finally:
         sys.argv, sys.path[:] = argv, path

@@ -15,6 +15,7 @@ import numpy as np
 from ..core.choices import Form, ScaleAlgo
 from ..core.errors import ConfigError, suggest
 from ..core.op_ids import OpId
+from ..core.paths import user_path
 from ..ops.op_spec import OpSpec, Role
 from ..propagation import QuantParams
 from ..propagation.params import Origin
@@ -22,6 +23,8 @@ from .connections import PER_CHANNEL, spelled, spelled_spec
 
 K = TypeVar("K")
 T = TypeVar("T")
+
+_MOST_THREADS = 1024  # the runtime starts every one, and aborts if it cannot
 
 
 def _wrong(value: object, expected: str) -> ConfigError:
@@ -64,6 +67,12 @@ def _whole(value: object) -> int:
 def count(value: object) -> int:
     if _whole(value) < 1:
         raise _wrong(value, "a whole number of 1 or more")
+    return _whole(value)
+
+
+def threads(value: object) -> int:
+    if not 1 <= _whole(value) <= _MOST_THREADS:
+        raise _wrong(value, f"a whole number of 1 or more, and at most {_MOST_THREADS}")
     return _whole(value)
 
 
@@ -218,8 +227,7 @@ def path(value: object, folder: Path = Path()) -> Path:
     """Paths are stored absolute, so that they mean the same file from any folder."""
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise _wrong(value, "a path")
-    # Path.expanduser raises on a name such as "~draft".
-    full = (folder / os.path.expanduser(value)).absolute()  # noqa: PTH111
+    full = (folder / user_path(value)).absolute()
     # The file itself stays unresolved: the target of a link may lack the suffix.
     return Path(os.path.realpath(full.parent), full.name) if ".." in full.parts else full
 

@@ -100,7 +100,8 @@ class QuantizerConfig:
     target: Target = _option(
         Target.CPU,
         Target,
-        "`cpu` uses what is fastest on onnxruntime; `portable` writes only standard ONNX ops.",
+        "`cpu` uses what is fastest on onnxruntime; `portable` writes only standard ONNX ops; "
+        "`openvino` writes static Q/DQ, and tunes on OpenVINO.",
     )
     outputs: set[str] = _option(
         (), types.names, "The outputs whose fidelity matters. Empty means all that are not state."
@@ -117,7 +118,7 @@ class QuantizerConfig:
     max_drop: float | None = _option(
         None, types.optional(types.number()), "How far `metric` may fall, in its own units."
     )
-    threads: int = _option(1, types.count, "The threads that the model is timed on.")
+    threads: int = _option(1, types.threads, "The threads that the model is timed on.")
     timing: bool = _option(
         True,
         types.flag,

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,8 @@ import onnx_ir as ir
 from .errors import QuantizerError
 from .external_data import external_tensors
 from .graphs import weight_bytes
+from .paths import user_path
+from .protos import save_with_data, to_proto
 
 PathLike = str | os.PathLike[str]
 
@@ -35,16 +36,28 @@ def replacing(path: PathLike, repoint: Repoint | None = None) -> Iterator[Path]:
             raise QuantizerError(f"Cannot write {path}: it is not a regular file. Name a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
         # The same folder, since only a move within one file system is atomic.
-        with tempfile.TemporaryDirectory(prefix=".quantizer-", dir=target.parent) as folder:
+        with _scratch_in(target.parent) as folder:
             draft = Path(folder, target.name)
             yield draft
             side = next((file for file in Path(folder).iterdir() if file != draft), None)
             if side is None or repoint is None:
                 _move(draft, target, like=target)
             else:
+                shutil.copymode(draft, side)
                 _move_pair(draft, side, target, repoint)
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _scratch_in(parent: Path) -> Iterator[Path]:
+    """Not a private folder of `tempfile`'s, whose files stay private on Windows once moved out."""
+    folder = parent / f".quantizer-{secrets.token_hex(6)}"
+    try:
+        folder.mkdir()
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _move(file: Path, to: Path, like: Path) -> None:
@@ -79,16 +92,16 @@ def _file_path(path: object) -> Path:
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str) or "\0" in text or text[-1:] in ("", "/", os.sep):
         raise QuantizerError(f"Cannot write {path!r}: it is not the path of a file. Name a file.")
-    return Path(os.path.realpath(text))
+    return Path(os.path.realpath(user_path(text)))
 
 
 def save_model(model: ir.Model, path: PathLike) -> None:
     """Past protobuf's limit, the weights go to `<path>.data`."""
     with replacing(path, _with_data_file) as draft:
         if weight_bytes(model) < _MOST_INLINE_BYTES:
-            draft.write_bytes(ir.to_proto(model).SerializeToString())
+            draft.write_bytes(to_proto(model).SerializeToString())
         else:
-            ir.save(model, draft, format="protobuf", external_data=f"{draft.name}.data")
+            save_with_data(model, draft)
 
 
 def _with_data_file(model: Path, name: str) -> bytes:

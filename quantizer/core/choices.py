@@ -59,3 +59,4 @@ class Prefer(Choice):
 class Target(Choice):
     CPU = "cpu"
     PORTABLE = "portable"
+    OPENVINO = "openvino"

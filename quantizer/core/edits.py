@@ -36,9 +36,9 @@ def take_over(heir: ir.Value, old: ir.Value) -> None:
 class Editor:
     """Adds nodes and constants to a model, under names that are still free."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, short_names: bool = False) -> None:
         self.graph = model.graph
-        self.name = Namer.of(model)
+        self.name = Namer.of(model, short_names)
 
     def constant(self, hint: str, array: Array) -> ir.Value:
         return add_constant(self.graph, self.name(hint), array)

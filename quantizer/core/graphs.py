@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Feed = dict[str, Array]
 
 MICROSOFT = "com.microsoft"  # the domain of onnxruntime's own ops
+_LONGEST_NAME = 56
 DEFAULT = "default"  # the key under which an input holds its default value
 
 
@@ -63,16 +64,17 @@ def weight_bytes(model: ir.Model) -> int:
 class Namer:
     """Hands out names that are not taken yet, the same ones on every run."""
 
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = set(taken)
+    def __init__(self, taken: Iterable[str], short: bool = False) -> None:
+        """A `short` name keeps only the end of a long hint, which says the most."""
+        self._taken, self._start = set(taken), -_LONGEST_NAME if short else 0
         self._counts: dict[str, int] = {}
 
     @classmethod
-    def of(cls, model: ir.Model) -> "Namer":
-        return cls([*map(name_of, all_nodes(model)), *map(name_of, all_values(model))])
+    def of(cls, model: ir.Model, short: bool = False) -> "Namer":
+        return cls([*map(name_of, all_nodes(model)), *map(name_of, all_values(model))], short)
 
     def __call__(self, hint: str) -> str:
-        name = hint
+        name = hint = hint[self._start :]
         while name in self._taken:
             self._counts[hint] = self._counts.get(hint, 0) + 1
             name = f"{hint}_{self._counts[hint]}"

@@ -15,6 +15,8 @@ from .errors import ModelError
 from .external_data import LFS_HEADER, ExternalData
 from .graphs import weight_bytes
 from .model_checks import bodies, check_structure
+from .paths import user_path
+from .protos import from_proto
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -33,7 +35,7 @@ def load_model(source: ModelSource) -> ir.Model:
         size += sum(file.stat().st_size for file in external.files(proto))
         mapped = external.resolve(proto)
         _densify(proto)
-        model = ir.from_proto(proto)
+        model = from_proto(proto)
         for name, array in mapped.items():
             model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
         _decode_tensors(model)
@@ -53,7 +55,7 @@ def model_size(model: onnx.ModelProto | ir.Model) -> int:
     try:
         return model.ByteSize()
     except EncodeError:  # past 2 GB, where the graph is a rounding error
-        return weight_bytes(ir.from_proto(model))
+        return weight_bytes(from_proto(model))
 
 
 def fingerprint(model: ir.Model) -> str:
@@ -95,7 +97,7 @@ def _describe(item: object) -> Iterator[bytes | memoryview]:
 
 
 def _path_of(source: ModelSource) -> Path | None:
-    return Path(source) if isinstance(source, str | os.PathLike) else None
+    return user_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _read(source: ModelSource) -> tuple[onnx.ModelProto, int]:

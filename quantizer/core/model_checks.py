@@ -32,6 +32,7 @@ def bodies(proto: onnx.ModelProto) -> Iterator[Body]:
 
 def check_structure(proto: onnx.ModelProto) -> None:
     _check_extent(proto)
+    _check_names(proto)
     if not proto.graph.output:
         raise ModelError("The model has no outputs. Export it again with at least one.")
     roots: list[Body] = [proto.graph, *proto.functions]
@@ -41,6 +42,23 @@ def check_structure(proto: onnx.ModelProto) -> None:
                 f"The tensor {min(undefined)!r} is undefined: the model reads it, but no node, "
                 "input or initializer provides it. Export the model again."
             )
+
+
+def _check_names(proto: onnx.ModelProto) -> None:
+    """Protobuf gives such a name as bytes."""
+    for body in bodies(proto):
+        names: list[object] = [body.name]
+        if isinstance(body, onnx.GraphProto):
+            declared = (*body.input, *body.output, *body.value_info)
+            names += [*(info.name for info in declared), *(t.name for t in body.initializer)]
+        for node in body.node:
+            names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        for name in names:
+            if not isinstance(name, str):
+                raise ModelError(
+                    f"The name {name!r:.80} is not UTF-8, as ONNX demands. Rename it, or export "
+                    "the model again."
+                )
 
 
 def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -1,5 +1,6 @@
 """Reports progress: as a tqdm bar, to the user's callback, or not at all."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
@@ -17,10 +18,15 @@ def track(
         for done, item in enumerate(items, 1):
             yield item
             progress(stage, done, total)
-    elif progress:
+    elif progress and is_open(sys.stderr):
         with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets text
             from tqdm.auto import tqdm
 
         yield from tqdm(items, stage, total, leave=False)
     else:
         yield from items
+
+
+def is_open(stream: object) -> bool:
+    """A program without a console has None for its streams, and a daemon may close them."""
+    return stream is not None and not getattr(stream, "closed", False)

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from .graphs import all_nodes, name_of
+from .protos import has_map, to_proto
 from .schemas import schema_of
 
 # Inference reads the values only of shapes, axes and the like, which are short.
@@ -55,7 +56,7 @@ def outline(model: ir.Model) -> onnx.ModelProto:
             value.const_value = ir.ExternalTensor(
                 "absent", None, None, tensor.dtype, shape=shape, name=name_of(value)
             )
-        proto = ir.to_proto(model)
+        proto = to_proto(model)
     finally:
         for value, tensor in large.items():
             value.const_value = tensor
@@ -85,7 +86,9 @@ def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def _adopt(value: ir.Value, inferred: onnx.TypeProto) -> None:
-    if inferred.HasField("tensor_type") and not inferred.tensor_type.elem_type:
+    if has_map(inferred) or (
+        inferred.HasField("tensor_type") and not inferred.tensor_type.elem_type
+    ):
         return
     value.type = ir.serde.deserialize_type_proto_for_type(inferred)
     if inferred.tensor_type.HasField("shape"):

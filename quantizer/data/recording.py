@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.atomic import PathLike, replacing
+from ..core.archives import load_archive, save_archive
+from ..core.atomic import PathLike
 from ..core.errors import DataError
 from ..core.graphs import Array, Feed
-from ..core.versions import DAMAGE, check_version
+from ..core.versions import check_version
 from .sequences import Continued
 
 _FORMAT, _VERSION, _HEADER = "onnx-int8-quantizer recording", 1, "quantizer.recording"
@@ -77,20 +78,11 @@ class Recording:
         """Write a zip of .npy arrays, atomically. It holds your data as it is."""
         header = {"format": _FORMAT, "version": _VERSION, "tracks": list(map(asdict, self.tracks))}
         arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **self.arrays}
-        with replacing(path) as draft, draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+        save_archive(path, arrays)
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":
-        try:
-            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return _from_arrays(arrays, path)
-        except OSError as error:
-            raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
-        except DAMAGE as error:
-            raise DataError(
-                f"{path} is no recording, or is damaged. Pass a file that Recording.save wrote."
-            ) from error
+        return load_archive(path, _from_arrays, Recording)
 
 
 def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Recording:

@@ -35,9 +35,9 @@ class Warmup:
         return [dict(fit_feed(feed, self._graph.inputs)) for feed in self._first]
 
     @property
-    def fed(self) -> set[str]:
-        """The inputs that the first feeds give."""
-        return {name for feed in self._first for name in feed}
+    def given(self) -> Feed:
+        """The first feed as it came, with any further inputs that the next ones give."""
+        return {name: value for feed in reversed(self._first) for name, value in feed.items()}
 
     def require(self) -> None:
         if not self._first:

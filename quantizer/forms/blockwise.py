@@ -10,6 +10,7 @@ from ..plan import OpPlan
 from .builder import Builder
 from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
+from .smoothed_input import smoothed_input
 
 _BLOCK = 32
 _INT8_ARITHMETIC = 4  # as an accuracy_level
@@ -29,7 +30,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(
         "MatMulNBits",
-        *(op.data[0], codes, b.op("Tile", steps, b.ints(1, blocks))),
+        *(smoothed_input(b, op, plan), codes, b.op("Tile", steps, b.ints(1, blocks))),
         *(() if bias is None else (None, None, b.constant(bias, f"{hint}_bias"))),
         domain=MICROSOFT,
         K=inputs,

@@ -18,7 +18,7 @@ from ..propagation import QuantParams, activation_params
 from .builder import Builder
 from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
-from .products import integer_product, layer_matrix
+from .products import add_bias, integer_product, layer_matrix
 from .smoothed_input import smoothed_input
 
 
@@ -30,11 +30,17 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 def _own_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     """A static product from floats to floats, which adds its bias inside the kernel."""
-    x, w, grid = smoothed_input(b, op, plan), layer_matrix(b, op, plan), plan.input
+    x, grid = smoothed_input(b, op, plan), plan.input
     assert grid is not None
     step, zero_point = b.grid(grid, name_of(x))
     codes = b.once(("own grid", x, step, zero_point), lambda: b.quantize(x, grid, name_of(x)))
-    return [integer_product(b, codes, step, zero_point, w)]
+    w = layer_matrix(b, op, plan)
+    if not b.target.products_as_qdq:
+        return [integer_product(b, codes, step, zero_point, w)]
+    rows = b.once(("own rows", codes), lambda: b.dequantize(codes, grid, name_of(x)))
+    y = b.node("MatMul", rows, b.op("DequantizeLinear", w.codes, w.steps, w.zero_point, axis=1))
+    y.name = op.name if b.graph is op.node.graph else y.name
+    return [add_bias(b, y.outputs[0], w.bias)]
 
 
 def _shared_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
@@ -53,7 +59,7 @@ def _shared_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         y = b.copy(op.node, *inputs).outputs[0]
     if plan.writes_codes:
         return [b.round_trip(y, name_of(op.outputs[0]))]
-    return [b.fence(y) if _readers_stop_fusion(b, op) else y]
+    return [b.fence(y) if _readers_stop_fusion(b, op) and not b.target.fused_ops else y]
 
 
 def _readers_stop_fusion(b: Builder, op: Op) -> bool:

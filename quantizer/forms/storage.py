@@ -3,10 +3,13 @@
 onnxruntime folds Cast and Mul when it loads the model; a DequantizeLinear would run on every call.
 """
 
+from collections.abc import Iterable, Mapping
+
 import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.graphs import name_of
+from ..ops.layers.any_op import make_layer
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
 from .builder import Builder
@@ -28,23 +31,32 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
             and op.view.attribute("axis") == 0
             and weight.size >= _LARGE_TABLE
         ):
-            return [_unsmoothed(b, _look_up(b, op, codes, steps, params.axis), plan)]
+            return [_unsmoothed(b, _look_up(b, op, codes, steps, params.axis), op, plan)]
         restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
-        restored[source] = _unsmoothed(b, restored[source], plan)
+        restored[source] = _unsmoothed(b, restored[source], op, plan)
     inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
     outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
     return [b.op("Add", outputs[0], op.bias)] if op.absorbed else outputs
+
+
+def read_as_planned(ops: Mapping[str, Op], layers: Iterable[OpPlan]) -> None:
+    """An op that is no layer by its type is one where the plan stores its constants."""
+    for layer in layers:
+        if layer.weights and not ops[layer.name].weights:
+            make_layer(ops[layer.name])
 
 
 def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:
     return b.op("Mul", b.op("Cast", codes, to=ir.DataType.FLOAT), steps)
 
 
-def _unsmoothed(b: Builder, rows: ir.Value, plan: OpPlan) -> ir.Value:
-    """A table that shares the codes of a smoothed product has to undo the smoothing."""
+def _unsmoothed(b: Builder, rows: ir.Value, op: Op, plan: OpPlan) -> ir.Value:
+    """Smoothing gives the weights of loud inputs finer steps. It is undone as the model loads."""
     if SMOOTHING not in plan.arrays:
         return rows
-    return b.op("Mul", rows, b.constant(1 / plan.arrays[SMOOTHING], f"{b.scope}_smoothing"))
+    factors = 1 / plan.arrays[SMOOTHING]
+    factors = factors[:, None] if op.family is Family.PRODUCT and op.axis else factors
+    return b.op("Mul", rows, b.constant(factors, f"{b.scope}_smoothing"))
 
 
 def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | None) -> ir.Value:

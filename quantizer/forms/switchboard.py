@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import add_constant, name_of
+from ..ops.layers.any_op import ANY_OP
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
@@ -16,6 +17,7 @@ from ..plan import OpPlan, Plan
 from ..runtime.targets import TARGETS
 from .builder import Builder
 from .form_table import spec_of
+from .storage import read_as_planned
 
 
 def emit_switchboard(
@@ -27,16 +29,14 @@ def emit_switchboard(
     """
     model = prepared.clone()
     ops = read_ops(model, op_table(plan.custom_ops))
-    b = Builder(model, plan.scales, TARGETS[plan.target])
+    read_as_planned(ops, (layer for probe in probes for layer in probe))
+    b = Builder(model, plan.scales, TARGETS[plan.target], plan.writer)
     switches = [add_constant(model.graph, b.name("switch"), np.array(False)) for _ in probes]
     model.graph.inputs.extend(switches)
-    outputs = list(model.graph.outputs)
     for switch, probe in zip(switches, probes, strict=True):
         for layer in probe:
             b.scope = layer.name
             _add_switch(b, ops[layer.name], layer, switch)
-    for old, new in zip(outputs, model.graph.outputs, strict=True):
-        old.name, new.name = new.name, old.name
     return model, list(map(name_of, switches))
 
 
@@ -47,6 +47,8 @@ def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
     readers = [list(value.uses()) for value in op.outputs]
     on = b.subgraph(lambda: spec_of(op, layer.form).write(b, op, layer))
     off = b.subgraph(lambda: [b.op("Identity", value) for value in op.outputs])
+    for result, own in zip((*on.outputs, *off.outputs), 2 * op.outputs, strict=True):
+        result.type = own.type if op.layer is ANY_OP else result.type
     choice = b.node("If", switch, outputs=len(op.outputs), then_branch=on, else_branch=off)
     last.graph.insert_after(last, b.take())
     for old, new, uses in zip(op.outputs, choice.outputs, readers, strict=True):
@@ -54,6 +56,7 @@ def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
             node.replace_input_with(index, new)
         new.type, new.shape = old.type, old.shape
         if old.is_graph_output():
+            old.name, new.name = new.name, old.name
             for index, output in enumerate(last.graph.outputs):
                 if output is old:
                     last.graph.outputs[index] = new

@@ -18,6 +18,7 @@ from .form_table import spec_of
 from .reshapes import merge_reshapes
 from .shared_codes import share_tables, share_transposes
 from .smoothed_input import fold_smoothing_into_norms
+from .storage import read_as_planned
 from .tidy import tidy
 from .unquantized import keep_float
 
@@ -28,7 +29,8 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
     ops = read_ops(model, op_table(plan.custom_ops), float_ops)
     if list(ops) != [op.name for op in plan.ops]:
         raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
-    b = Builder(model, plan.scales, TARGETS[plan.target])
+    read_as_planned(ops, plan.ops)
+    b = Builder(model, plan.scales, TARGETS[plan.target], plan.writer)
     replaced: dict[ir.Value, ir.Value] = {}
     for decision in plan.ops:
         op = ops[decision.name]

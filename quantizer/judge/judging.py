@@ -13,9 +13,8 @@ from ..data.padding import Mask, Run
 from ..data.sample import Sample
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
-from ..runtime.sessions import Session
+from ..runtime.sessions import Opener, Session
 from ..runtime.state_links import results_of
-from ..runtime.targets import Opener
 from .decisions import find_decisions, with_decisions_given, with_decisions_shown
 from .fidelity import Fidelity, FidelityScorer
 from .scoring import Call, score

@@ -17,10 +17,16 @@ from ..runtime.sessions import core_count, open_session, session_options
 class Checker:
     """Compares with the model before all steps, so that small differences cannot add up."""
 
-    def __init__(self, original: ir.Model, config: QuantizerConfig, feeds: Sequence[Feed]) -> None:
+    def __init__(
+        self,
+        original: ir.Model,
+        config: QuantizerConfig,
+        feeds: Sequence[Feed],
+        wanted: Sequence[Outputs] = (),
+    ) -> None:
         self._original, self._feeds = original, feeds
         self._libraries = config.custom_op_libraries
-        self._wanted: list[Outputs] = []
+        self._wanted = wanted
 
     def refusal(self, make: Callable[[], ir.Model]) -> str:
         """Why the model that `make` gives cannot stand for the original, or ""."""

@@ -2,9 +2,10 @@
 
 from ..core.errors import ConfigError
 from .channel_groups import EQUALIZE
+from .equal_weights import SHARE_WEIGHTS
 from .imported_scales import IMPORT_SCALES
 from .interface import DETACH_DEFAULTS, INFER_OUTPUT_SHAPES
-from .prepare import PREPARE
+from .prepare import PREPARE, RELEASED_PREPARE
 from .rewrite import REWRITE
 from .sequence_padding import ZERO_PADDING
 from .speed import SPEED_PASSES
@@ -12,10 +13,12 @@ from .step import Pass, Step
 
 PASSES: list[Pass] = [
     DETACH_DEFAULTS,
+    RELEASED_PREPARE,
     PREPARE,
     REWRITE,
     ZERO_PADDING,
     INFER_OUTPUT_SHAPES,
+    SHARE_WEIGHTS,
     IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
     *(each.row for each in SPEED_PASSES),
     EQUALIZE,

@@ -1,6 +1,6 @@
 """The user's model, taken through the passes that keep it float."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -12,6 +12,7 @@ from ..core.loading import ModelSource, fingerprint, load_model, model_size
 from ..core.op_ids import SourceOp, tag_ops
 from .checker import Checker
 from .interface import defaults_step
+from .opset_check import must_keep_opset
 from .pass_table import current_passes, pass_of
 from .prepare import PREPARE
 from .rewrite import warn_of_refused_rules
@@ -35,14 +36,15 @@ def open_source(model: ModelSource) -> Source:
     return Source(loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded))
 
 
-def prepare_source(source: Source, fed: Collection[str] = ()) -> Source:
-    """The passes that all others rely on. `fed` are the inputs that the data gives."""
-    steps = defaults_step(source.model, fed), Step(PREPARE.name, PREPARE.version)
-    return apply_steps(source, steps)
+def prepare_source(source: Source, config: QuantizerConfig, feed: Feed) -> Source:
+    """The passes that all others rely on. `feed` is empty if there is no data."""
+    source = apply_steps(source, [defaults_step(source.model, feed)])
+    args = {"keep_opset": True} if feed and must_keep_opset(source.model, config, feed) else {}
+    return apply_steps(source, [Step(PREPARE.name, PREPARE.version, args)])
 
 
 def load_source(model: ModelSource) -> Source:
-    return prepare_source(open_source(model))
+    return prepare_source(open_source(model), QuantizerConfig(), {})
 
 
 def apply_steps(source: Source, steps: Iterable[Step]) -> Source:

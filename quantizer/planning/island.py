@@ -5,7 +5,7 @@ INT8 ops, and it is free where codes pass through it unchanged.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -26,11 +26,18 @@ class Island:
         return [*op.data, *op.outputs] if op.name in self.writers else op.data
 
 
-def find_island(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) -> Island:
-    """`anchors` run on integers in any case; `candidates` may join them."""
-    inside = _between_anchors(ops, anchors, candidates)
+def find_island(
+    ops: Mapping[str, Op], anchors: set[str], candidates: set[str], fused: Collection[str] = ()
+) -> Island:
+    """`anchors` run on integers in any case; `candidates` may join them.
+
+    Ops of the types in `fused` stay float, inside the kernel of the layer before them.
+    """
+    joined = {n for n in candidates if ops[n].op_type in fused and ops[n].role is Role.RESCALING}
+    candidates = candidates - (joined - anchors)
+    inside = _between_anchors(ops, anchors, candidates, _fused_results(ops, anchors, joined))
     # A MatMul can write floats at no cost, so it writes codes only where all its readers want them.
-    optional = {name for name in anchors if ops[name].family is Family.PRODUCT}
+    optional = {n for n in anchors if ops[n].family is Family.PRODUCT or (fused and ops[n].weights)}
     coded = {value for name in inside - optional for value in ops[name].outputs}
     lossless = [op for op in ops.values() if op.name in candidates and _is_lossless(op)]
     for op in lossless:
@@ -67,7 +74,18 @@ def _all_read_codes(value: ir.Value, ops: Mapping[str, Op], inside: set[str]) ->
     )
 
 
-def _between_anchors(ops: Mapping[str, Op], anchors: set[str], candidates: set[str]) -> set[str]:
+def _fused_results(ops: Mapping[str, Op], anchors: set[str], joined: set[str]) -> set[ir.Value]:
+    """An integer kernel writes these, and so gives their codes for free."""
+    found = {value for name in anchors for value in ops[name].outputs} if joined else set()
+    for name, op in ops.items():
+        if name in joined and all(value in found or is_constant(value) for value in op.data):
+            found.update(op.outputs)
+    return found
+
+
+def _between_anchors(
+    ops: Mapping[str, Op], anchors: set[str], candidates: set[str], free: set[ir.Value]
+) -> set[str]:
     """Start from every candidate, and drop those that no codes reach or that lead nowhere."""
     inside = anchors | candidates
     writer = {value: name for name in inside for value in ops[name].outputs}
@@ -75,7 +93,7 @@ def _between_anchors(ops: Mapping[str, Op], anchors: set[str], candidates: set[s
     for name in inside:
         for value in ops[name].data:
             readers[value].append(name)
-    anchored = {value for name in anchors for value in ops[name].data}
+    anchored = free | {value for name in anchors for value in ops[name].data}
     pending = list(candidates)
     while pending:
         op = ops[pending.pop()]

@@ -76,7 +76,7 @@ def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str
     anchors |= {
         n for n in candidates if problem.ops[n].grid or problem.wishes[n].form is Form.STATIC
     }
-    return find_island(problem.ops, anchors, candidates)
+    return find_island(problem.ops, anchors, candidates, problem.target.fused_ops)
 
 
 def plan_model(

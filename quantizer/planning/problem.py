@@ -10,21 +10,25 @@ import onnx_ir as ir
 from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Array, Feed, name_of
+from ..core.graphs import Array, Feed, name_of, weight_bytes
 from ..data.sample import Sample
 from ..forms import offer_forms, spec_of
 from ..judge.judging import Evidence, Judge
+from ..ops.layers.any_op import make_layer, worth_storing
 from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
 from ..ops.op_table import op_table
 from ..passes.channel_groups import find_channel_groups
+from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
 from ..propagation import QuantParams
+from ..runtime.kernels import Kernel
 from ..runtime.observer import Observer
-from ..runtime.sessions import core_count
-from ..runtime.targets import TARGETS, Opener
+from ..runtime.sessions import Opener, core_count
+from ..runtime.targets import TARGETS, TargetSpec
 from .fixed_scales import fix_scales
+from .island import find_island
 from .tied_tables import find_tied_tables
 from .untrusted_ranges import find_untrusted
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes
@@ -80,6 +84,14 @@ class Problem:
         return {op.name: sum(_mark(op.weight(c)) for c in op.weights) for op in self.layers}
 
     @property
+    def target(self) -> TargetSpec:
+        return TARGETS[self.config.target]
+
+    def kernels(self, model: ir.Model, calls: Sample) -> tuple[Kernel, ...]:
+        config = self.config
+        return self.target.runtime.kernels(model, config.threads, config.custom_op_libraries, calls)
+
+    @property
     def opener(self) -> Opener:
         return opener_for(self.config)
 
@@ -104,6 +116,11 @@ class Problem:
 
     def collect(self, feeds: Iterable[Feed], tensors: Sequence[str]) -> dict[str, Histogram]:
         return collect(feeds, self.observer(tensors), core_count(), self.channel_axes)
+
+    def paired_channels(self, op: Op) -> int:
+        """After how many weights a kernel of the target starts its pairs afresh, or 0."""
+        restarts = self.target.pairs_by_position and op.family is Family.CONV
+        return int(op.weight().shape[1]) if restarts else 0
 
     def has_fixed_weight(self, op: Op) -> bool:
         return any(value.name in self.fixed for value in op.weights.values())
@@ -145,7 +162,9 @@ def pose_problem(
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
     ops = read_ops(source.model, table, float_ops(finder, config))
-    offer_forms(ops.values(), source.model, TARGETS[config.target])
+    target = TARGETS[config.target]
+    offer_forms(ops.values(), source.model, target)
+    offer_forms(_make_other_layers(source, ops, finder, config), source.model, target)
     for op in ops.values() if config.batch_independent else ():
         dependent = [form for form in op.forms if spec_of(op, form).batch_dependent]
         drop_forms(op, dependent, "batch_independent forbids one scale for the whole batch")
@@ -164,3 +183,30 @@ def pose_problem(
             op = ops[name]
             drop_forms(op, [form for form in op.forms if spec_of(op, form).calibrated], reason)
     return Problem(source, config, ops, wishes, fixed, evidence, untrusted)
+
+
+def _make_other_layers(
+    source: Source, ops: dict[str, Op], finder: OpFinder, config: QuantizerConfig
+) -> list[Op]:
+    """Those that run on integers, between Convs or because the user says so, stay as they are."""
+    parts = {node for op in ops.values() for node in op.absorbed}
+    found = worth_storing(
+        (op for op in ops.values() if op.node not in parts), weight_bytes(source.model)
+    )
+    if not found:
+        return []
+    static = {name for name, op in ops.items() if Form.STATIC in op.forms}
+    convs = {name for name in static if ops[name].family is Family.CONV}
+    kept = set(find_island(ops, convs, {n for n in static if not ops[n].weights}).ops)
+    for op_id, entry in config.overrides.items():
+        kept.update(finder.find(op_id, "overrides") if entry != {"form": Form.STORAGE} else ())
+    given = {*config.scales, *imported_grids(source.model)}
+    found = [
+        op
+        for op in found
+        if op.name not in kept and not (op.role and op.op_type in config.rules)
+        if not any(v and v.name in given for v in (*op.node.inputs, *op.node.outputs))
+    ]
+    for op in found:
+        make_layer(op)
+    return found

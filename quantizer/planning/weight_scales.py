@@ -1,9 +1,12 @@
 """Chooses the scales of a layer's weights."""
 
+import numpy as np
+
 from ..calibration import Histogram
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, name_of
 from ..forms import can_saturate
+from ..ops.layers.any_op import ANY_OP
 from ..ops.op import Family, Op
 from ..propagation import (
     QuantParams,
@@ -24,11 +27,14 @@ def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, Quan
     scales = {connection: _scales(problem, op, connection, pair_safe) for connection in op.weights}
     # Scales that were not made for the bound may break it. Unsigned weights never saturate.
     unbounded = [c for c in scales if not _is_bounded(problem, op, c)]
-    if pair_safe and not all(_is_safe(op, scales[c].quantize(op.weight(c))) for c in unbounded):
+    if pair_safe and not all(
+        _is_safe(problem, op, scales[c].quantize(op.weight(c))) for c in unbounded
+    ):
         return {connection: params.as_uint8() for connection, params in scales.items()}
     return scales
 
 
+_SHORTEST_ROW = 32  # values that share a scale
 _BOUNDED = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN, ScaleAlgo.MAX)
 
 
@@ -37,8 +43,9 @@ def _is_bounded(problem: Problem, op: Op, connection: str) -> bool:
     return not fixed and problem.algo(op, connection) in _BOUNDED
 
 
-def _is_safe(op: Op, codes: Array) -> bool:
-    return is_pair_safe(codes if op.family is Family.RECURRENT else to_rows(codes, op.axis))
+def _is_safe(problem: Problem, op: Op, codes: Array) -> bool:
+    rows = codes if op.family is Family.RECURRENT else to_rows(codes, op.axis)
+    return is_pair_safe(rows, problem.paired_channels(op))
 
 
 def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> QuantParams:
@@ -50,12 +57,27 @@ def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> Quant
         histogram.add(weight)
         low, high = choose_range(histogram, algo, problem.config.percentile)
         return symmetric_params(max(-low, high), None)
+    if op.layer is ANY_OP:
+        return _along_best_axis(weight)
     if op.family is not Family.RECURRENT:
         # One scale for each single value would be larger than the values.
         per_channel = algo is ScaleAlgo.MAX_CH and weight.ndim > 1
-        return weight_params(weight, op.axis, per_channel=per_channel, pair_safe=pair_safe)
+        return weight_params(
+            weight,
+            op.axis,
+            per_channel=per_channel,
+            pair_safe=pair_safe,
+            channels=problem.paired_channels(op),
+        )
     if algo is ScaleAlgo.MAX:
         rows = weight.reshape(-1, weight.shape[-1])
         return weight_params(rows, 0, per_channel=False, pair_safe=pair_safe)
     sharing = map(op.weight, op.weights) if algo is ScaleAlgo.MAX_CH_RNN else [weight]
     return recurrent_params(*sharing, pair_safe=pair_safe)
+
+
+def _along_best_axis(weight: Array) -> QuantParams:
+    """Nothing tells which axis has the channels, so take the one that gives the finest steps."""
+    axes = [axis for axis, size in enumerate(weight.shape) if weight.size >= _SHORTEST_ROW * size]
+    grids = [weight_params(weight, 0, per_channel=False), *(weight_params(weight, a) for a in axes)]
+    return min(grids, key=lambda grid: float(np.mean(np.square(grid.scale, dtype=float))))

@@ -123,7 +123,9 @@ def _wish(
         )
     # A clamp is part of the grid of the op before it, rather than an op to enable.
     enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
-    if (op.role not in (None, Role.CLAMP) or op.multiplies_activations) and op.spec and not enabled:
+    if (op.role not in (None, Role.CLAMP) or op.multiplies_activations) and not (
+        enabled or op.grid
+    ):
         return Wish(algos, Form.FLOAT, f"{op.op_type} is not in enabled_op_types")
     # A static op may still get an activation's scale by propagation.
     chooses = op.weights or op.multiplies_activations

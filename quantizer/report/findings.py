@@ -27,6 +27,7 @@ class Check:
     held_out: bool
     fidelity: Fidelity
     timed: Sample
+    integer_layers: dict[str, bool] | None = None
 
 
 @dataclass(frozen=True)

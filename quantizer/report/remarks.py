@@ -12,6 +12,7 @@ from ..judge.sqnr import to_decibels
 from ..passes.channel_groups import EQUALIZE
 from ..runtime.draws import with_fixed_draws
 from .findings import Check, Findings
+from .leftover_weights import describe_float_weights, float_weights, is_much
 
 _NAMED = 3
 _WORTH_NAMING = 0.1  # of the worst op's noise
@@ -21,7 +22,7 @@ _RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 def find_warnings(findings: Findings) -> list[str]:
-    finders = (_unverified, _inaccuracy, _untrusted_ranges, _slowness, _no_gain)
+    finders = (_unverified, _inaccuracy, _untrusted_ranges, _slowness, _no_gain, _still_float)
     return [message for find in finders if (message := find(findings))]
 
 
@@ -139,12 +140,25 @@ def _no_gain(findings: Findings) -> str:
     return f"No op was quantized ({why}). result.plan gives each op's reason."
 
 
+def _still_float(findings: Findings) -> str:
+    groups = [each for each in float_weights(findings) if each.is_surprise]
+    return (
+        f"{describe_float_weights(groups)}." if is_much(groups) and not _no_gain(findings) else ""
+    )
+
+
 def find_notes(findings: Findings) -> Iterator[str]:
     yield from findings.notes
     if findings.check is not None:
         yield from _on_the_check(findings, findings.check)
     if findings.timing is not None and findings.timing.doubt:
         yield findings.timing.doubt
+    if count := sum(op.form is Form.BLOCKWISE for op in findings.plan.ops if op.weights):
+        yield (
+            f"On WebAssembly, and on Arm CPUs without dot-product instructions, the {count} "
+            f"blockwise layer{'s' * (count > 1)} would run in float, many times slower. For those, "
+            'use target="portable".'
+        )
     undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
     if undone := undone + list(findings.skipped_repairs):
         yield f"These repairs did not help, and were left out: {', '.join(undone)}."

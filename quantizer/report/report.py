@@ -6,9 +6,9 @@ from html import escape
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from ..core.atomic import PathLike, replacing
+from ..core.protos import from_proto
 from ..core.text import printable
 from ..runtime.memory import session_bytes
 from .findings import Findings
@@ -26,8 +26,11 @@ class Report:
     """
 
     def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
-        self._model, self._findings = model, findings
+        self._model, self._findings, self._plan = model, findings, findings.plan
         self._brief = reach_verdict(model, findings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("_plan", "_brief", "_verdict", "html")}
 
     @cached_property
     def _verdict(self) -> Verdict:
@@ -35,7 +38,7 @@ class Report:
         problem = self._findings.problem
         if problem.source.size < _WORTH_WEIGHING:
             return self._brief
-        models = {"float": problem.model, "int8": ir.from_proto(self._model)}
+        models = {"float": problem.model, "int8": from_proto(self._model)}
         libraries = problem.config.custom_op_libraries
         sizes = {name: size for name, m in models.items() if (size := session_bytes(m, libraries))}
         return replace(self._brief, memory=sizes if len(sizes) == len(models) else None)
@@ -56,7 +59,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict, the ops and the rewrites, as strict JSON. What was not measured is None."""
-        plan = self._findings.plan
+        plan = self._plan
         ops = [
             {
                 "name": op.name,

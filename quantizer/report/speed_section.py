@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 import onnx
-import onnx_ir as ir
 
 from ..core.choices import Effort
+from ..core.protos import from_proto
 from ..ops.op_table import LAYERS
 from ..plan import OpPlan
 from ..runtime.cpu import find_cpu
-from ..runtime.kernels import Kernel, measure_kernels
-from ..runtime.sessions import session_options
+from ..runtime.kernels import Kernel
 from .findings import Findings
 from .markup import Markup, aside, join, section, table, tag
 from .verdict import Verdict, layers_of
@@ -39,10 +38,9 @@ def _time_shares(model: onnx.ModelProto, findings: Findings) -> Markup:
     if findings.check is None:
         return aside("compare() shows the kernels that run, and the time still spent in float.")
     config = findings.problem.config
-    options = session_options(threads=config.threads, libraries=config.custom_op_libraries)
-    kernels = measure_kernels(ir.from_proto(model), options, findings.check.timed)
+    kernels = findings.problem.kernels(from_proto(model), findings.check.timed)
     # The runtime's fused kernels keep the layer's op type in their names.
-    names = [layer.row.op_type for layer in LAYERS]
+    names = [*(layer.row.op_type for layer in LAYERS), "FullyConnected", "RNNSeq"]
     floats = [kernel for kernel in kernels if kernel.kind == "float"]
     of_layers = [k for k in floats if any(name in k.op_type for name in names)]
     accuracy = "A lower min_sqnr_db, or a metric, frees layers that were kept for accuracy."
@@ -82,7 +80,7 @@ def _time_shares(model: onnx.ModelProto, findings: Findings) -> Markup:
     ]
     columns = {"The INT8 model's time": 22, "Share": 8, "Kernels": 30, "What to try": 40}
     return join(
-        [table(columns, rows), aside("Measured by onnxruntime's profiler, on warm-up batches.")]
+        [table(columns, rows), aside("Measured by the runtime's profiler, on warm-up batches.")]
     )
 
 

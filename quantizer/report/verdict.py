@@ -17,7 +17,9 @@ from ..passes.speed import SPEED_PASSES
 from ..plan import OpPlan
 from ..runtime.clock import KindTiming
 from ..runtime.cpu import describe_cpu
+from ..runtime.releases import oldest_onnxruntime
 from .findings import Findings
+from .leftover_weights import FloatWeights, float_weights
 from .remarks import find_notes, find_warnings
 
 
@@ -64,6 +66,9 @@ class Verdict:
     held_out: bool
     metric: dict[str, float | None] | None
     layers: dict[str, int]  # how many took each form
+    float_weights: list[FloatWeights]
+    integer_layers: dict[str, bool] | None  # for each static one, if the target's runtime tells
+    oldest_onnxruntime: str | None
     onnxruntime_only_ops: dict[str, int]
     batch_dependent_ops: int
     state_links: dict[str, str]
@@ -93,6 +98,9 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         held_out=bool(check and check.held_out),
         metric={"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None,
         layers={form.value: forms[form] for form in Form if forms[form]},
+        float_weights=float_weights(findings),
+        integer_layers=check.integer_layers if check else None,
+        oldest_onnxruntime=oldest_onnxruntime(model),
         onnxruntime_only_ops=dict(
             Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
         ),

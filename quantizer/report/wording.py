@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ..runtime.clock import KindTiming
+from .leftover_weights import describe_float_weights
 from .verdict import OutputVerdict, Verdict
 
 _NAMED_OUTPUTS = 8
@@ -56,6 +57,8 @@ def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[
         ("Output", f"and {unnamed:,} more, none worse" if unnamed > 0 else ""),
         ("Metric", _metric(verdict)),
         ("Layers", tallied(verdict.layers) or "none with a float32 weight"),
+        ("Integer", _integer_layers(verdict)),
+        ("Float", describe_float_weights(verdict.float_weights) if verdict.float_weights else ""),
         ("CPU", verdict.cpu),
         ("Runtime", _runtime(verdict)),
         ("Batches", _batches(verdict)),
@@ -120,11 +123,26 @@ def _metric(verdict: Verdict) -> str:
     return " to ".join("not a number" if score is None else f"{score:.5g}" for score in scores)
 
 
+def _integer_layers(verdict: Verdict) -> str:
+    if not (layers := verdict.integer_layers):
+        return ""
+    others = [name for name, is_integer in layers.items() if not is_integer]
+    named = f"; in float: {', '.join(others[:_NAMED_OUTPUTS])}" * bool(others)
+    more = f" and {len(others) - _NAMED_OUTPUTS} more" * (len(others) > _NAMED_OUTPUTS)
+    ran = len(layers) - len(others)
+    return (
+        f"the compiled model runs {ran} of {counted(len(layers), 'static layer')} so{named}{more}"
+    )
+
+
 def _runtime(verdict: Verdict) -> str:
+    release = verdict.oldest_onnxruntime
+    needs = "judged on OpenVINO; " * (verdict.target == "openvino")
+    needs += f"loads in onnxruntime {release} or newer; " * bool(release)
     if not verdict.onnxruntime_only_ops:
-        return "no op that only onnxruntime has"
-    advice = "" if verdict.target == "portable" else '; target="portable" adds none'
-    return f"only onnxruntime has these ops: {tallied(verdict.onnxruntime_only_ops)}{advice}"
+        return f"{needs}no op that only onnxruntime has"
+    advice = '; target="portable" adds none' * (verdict.target == "cpu")
+    return f"{needs}only onnxruntime has these ops: {tallied(verdict.onnxruntime_only_ops)}{advice}"
 
 
 def _batches(verdict: Verdict) -> str:

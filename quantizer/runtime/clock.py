@@ -11,8 +11,7 @@ import onnx_ir as ir
 from ..core.graphs import Array, Feed
 from ..data.sample import Sample
 from .draws import with_fixed_draws
-from .sessions import Session, run
-from .targets import Opener
+from .sessions import Opener, Session, run
 
 _SECONDS, _TURN_SECONDS = 0.3, 0.004
 _FEWEST_TURNS = 4
@@ -82,7 +81,7 @@ def time_in_turn(
     sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
 ) -> Timing:
     """Goes on for longer while the answer is unclear."""
-    clock = _cpu_clock(threads)
+    clock = _cpu_clock(sessions, threads)
     start = perf_counter()
     for session in sessions:
         for feed in calls.feeds:  # the first run plans the memory
@@ -113,7 +112,7 @@ def time_in_turn(
 
 def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:
     """The seconds that a call takes in each session, from a few short turns."""
-    clock = _cpu_clock(threads)
+    clock = _cpu_clock(sessions, threads)
     for session in sessions:
         run(session, feed)
     times = np.array(
@@ -123,9 +122,10 @@ def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:
     return np.asarray(np.median(times / usual, axis=0) * usual.min())
 
 
-def _cpu_clock(threads: int) -> Callable[[], float] | None:
-    """On one thread, the runtime works in ours, whose CPU time leaves out other processes."""
-    return thread_time if threads == 1 and _has_fine_cpu_clock() else None
+def _cpu_clock(sessions: Sequence[Session], threads: int) -> Callable[[], float] | None:
+    """On one thread, onnxruntime works in ours, whose CPU time leaves out other processes."""
+    is_ours = not any(hasattr(session, "works_in_other_threads") for session in sessions)
+    return thread_time if threads == 1 and is_ours and _has_fine_cpu_clock() else None
 
 
 def _turn(

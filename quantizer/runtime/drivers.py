@@ -11,8 +11,7 @@ import onnx_ir as ir
 from ..core.graphs import Feed, name_of
 from ..data.sequences import Continued, chains_of, is_alike
 from .draws import with_fixed_draws
-from .sessions import Session, core_count, run
-from .targets import Opener
+from .sessions import Opener, Session, core_count, run
 
 Outputs = dict[str, Any]  # by name, in the float model's order
 

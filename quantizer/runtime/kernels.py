@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,13 @@ def measure_kernels(model: ir.Model, options: Any, calls: Sample) -> tuple[Kerne
                 key = call.op_type, "float" if call.name in in_float else _kind(call)
                 counts[key] += weight
                 times[key] += weight * max(call.microseconds, 1)
+    return ranked_kernels(counts, times)
+
+
+def ranked_kernels(
+    counts: Mapping[tuple[str, str], float], times: Mapping[tuple[str, str], float]
+) -> tuple[Kernel, ...]:
+    """Both are by op type and kind."""
     total, keys = sum(times.values()), sorted(times, key=lambda key: -times[key])
     return tuple(Kernel(*key, round(counts[key], 6), times[key] / total) for key in keys)
 
@@ -92,7 +99,7 @@ def why_slower(timing: Timing, before: Sequence[Kernel], after: Sequence[Kernel]
     added_float = share_of("float", after) - timing.speedup * share_of("float", before)
     if converting and not integer:
         cause = (
-            "onnxruntime chose no integer kernel, so it does all the float work and also spends "
+            "the runtime chose no integer kernel, so it does all the float work and also spends "
             f"{converting:.0%} of its time converting to and from INT8"
         )
     elif converting >= lost / 2:

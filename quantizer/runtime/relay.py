@@ -12,8 +12,7 @@ import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
 from .segments import cut, even_cuts
-from .sessions import Session
-from .targets import Opener
+from .sessions import Opener, Session
 
 
 class Relay:

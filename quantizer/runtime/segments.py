@@ -98,7 +98,8 @@ def cut(model: ir.Model, tensors: Sequence[str], cuts: Sequence[int]) -> Iterato
             name="segment",
         ).clone()
         for value in graph.inputs:
-            value.shape = None  # the feeds were checked already
+            # The feeds were checked already. A Scan needs the rank.
+            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
         fetched = [name_of(value) for value in made if value.name in wanted]
         yield Segment(
             ir.Model(graph, ir_version=model.ir_version), fetched, set(map(name_of, live))

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ import onnxruntime as ort
 
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
+from ..core.protos import save_with_data, to_proto
 
 Session = Any  # onnxruntime ships no types
+Opener = Callable[[ir.Model, int], Session]  # a model, and the threads to run it on
 
 # Past this, a detour over the disk is quicker than serializing, and spares three copies.
 _IN_MEMORY_BYTES = 8 << 20
@@ -54,12 +56,11 @@ def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
     """A session on the CPU, unless `arguments` names other providers."""
     arguments.setdefault("providers", ["CPUExecutionProvider"])
     if weight_bytes(model) < _IN_MEMORY_BYTES:
-        return _load(ir.to_proto(model).SerializeToString(), options, arguments)
+        return _load(to_proto(model).SerializeToString(), options, arguments)
     folder = tempfile.mkdtemp(prefix="quantizer-")
     try:
         path = Path(folder, "model.onnx")
-        # Saving swaps the model's tensors for a while, which another thread must not see.
-        ir.save(model.clone(), path, external_data="model.data", size_threshold_bytes=1024)
+        save_with_data(model, path)
         session = _load(str(path), options, arguments)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)

@@ -47,7 +47,7 @@ def layer_time(op: Op, layer: OpPlan, work: Work) -> float:
     if cost.step_nodes:
         return time + (work.steps * op.groups + work.calls) * cost.step_nodes * NODE
     nodes, before, after = cost.nodes, cost.input_passes, cost.output_passes
-    if SMOOTHING in layer.arrays:
+    if SMOOTHING in layer.arrays and form.is_integer:
         nodes, before = nodes + 1, before + 1
     return time + nodes * work.calls * NODE + (before * work.inputs + after * work.outputs) * _PASS
 

@@ -21,7 +21,7 @@ from ..planning import Problem, Ranges
 from ..runtime.sessions import core_count
 from .rounding import LONGEST_BLOCK
 
-_MOST_ROWS, _FEWEST_ROWS = 6144, 256
+_MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 6144, 256, 2
 _MOST_BYTES = 512 << 20
 _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 _FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
@@ -36,6 +36,7 @@ class _Part(NamedTuple):
     size: int
     rows: Shelved
     ends: Shelved
+    firsts: Array
 
 
 @dataclass(eq=False)
@@ -55,6 +56,10 @@ class LayerInput:
         starts = accumulate((part.size for part in self.parts), initial=0)
         pairs = zip(self.parts, starts, strict=False)
         return np.concatenate([p.rows()[-at % stride :: stride] for p, at in pairs]).astype("f4")
+
+    def firsts(self) -> Array:
+        """[row, group, value] at the start of each sequence."""
+        return np.concatenate([part.firsts for part in self.parts]).astype("f4")
 
     def ends(self) -> Array:
         """Those of the parts, stacked. Patches and states have none."""
@@ -110,7 +115,10 @@ def _sample_slots(
             for slot in readers[tensor] if x.size and np.isfinite([x.min(), x.max()]).all() else ():
                 count = -(-max(wanted - full[slot], 1) // len(numbers))
                 rows, ends = _sample(problem.ops[slot[0]], slot[1], x, reals, count, rng)
-                parts[slot] = _Part(len(rows), shelf.put(rows.astype(_STORED)), shelf.put(ends))
+                is_sequence = problem.ops[slot[0]].family is Family.PRODUCT and x.ndim == 3
+                firsts = x[:_MOST_FIRSTS, :1] if is_sequence and x.shape[1] > 1 else rows[:0]
+                kept = shelf.put(rows.astype(_STORED)), shelf.put(ends), firsts.astype(_STORED)
+                parts[slot] = _Part(len(rows), *kept)
         return parts
 
     numbers, rest = first, sorted(set(range(len(feeds))) - set(first))

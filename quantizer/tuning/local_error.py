@@ -67,14 +67,13 @@ def _mean_squares(rows: Array) -> Array:
 def conv_error(
     op: Op, seen: LayerInput, weight: QuantParams, grids: Sequence[QuantParams]
 ) -> float:
-    """`grids` are those of the input and the output, or none for a Conv in float arithmetic."""
+    """`grids` are those of the input and the output, as far as the Conv rounds them."""
     inputs = seen.rows(_ROWS)
     power = _mean_squares(inputs).sum(1)
     steps = np.broadcast_to(weight.scale, len(op.weight())).reshape(len(power), -1)
     error = _ROUNDING_GAIN * np.mean(steps.astype(np.float64) ** 2 * power[:, None])
     if grids:
         gain = np.mean(np.square(to_rows(op.weight()[:_OUTPUTS], 0), dtype=np.float64).sum(1))
-        error += (
-            float(grids[0].scale) ** 2 * gain * np.mean(inputs != 0) + float(grids[1].scale) ** 2
-        )
+        error += float(grids[0].scale) ** 2 * gain * np.mean(inputs != 0)
+        error += sum(float(grid.scale) ** 2 for grid in grids[1:])
     return float(error) / 12

@@ -14,20 +14,19 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.graphs import Feed, is_constant, name_of, weight_bytes
+from ..data.sample import Sample
 from ..forms import emit
 from ..ops.op import Family, Op
 from ..plan import BIAS, OpPlan, Plan
 from ..planning import Problem
 from ..propagation import QuantParams
 from ..runtime.clock import time_each
-from ..runtime.profiling import profile
-from ..runtime.sessions import session_options
 from .costs import NODE
 from .work import Shapes, Work
 
-_BORDERS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput")
+_BORDERS = {"Convert", "FakeQuantize", "Reorder"}  # OpenVINO's, and then onnxruntime's
+_BORDERS |= {"QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput"}
 _MOST_SHAPES = 3  # the commonest stand for the rest
-_PROFILED_RUNS = 3
 # Run alone, a layer finds its weight in the core's cache. In a model past this size, it does not.
 _CACHE_BYTES, _COLD_BYTE = 1 << 20, 0.04  # nanoseconds
 _ANY_GRID = QuantParams(0.02, 128)
@@ -60,9 +59,12 @@ def measure(
 ) -> list[Measured]:
     """`ops` read the same tensors, and each variant has a plan for each of them."""
     alone, shapes = _alone(problem, ops), _commonest(work)
+    for value, *seen in zip(ops[0].data, *shapes, strict=False):
+        own = next(each for each in alone.graph.inputs if each.name == value.name)
+        own.shape = own.shape or ir.Shape([None] * len(seen[0]))  # OpenVINO needs the rank
     models = [emit(alone, _plan(problem, alone, ops, layers)) for layers in variants]
     threads = problem.config.threads
-    sessions = [problem.opener(model, threads) for model in (*models, _idle_model(ops[0]))]
+    sessions = [problem.opener(model, threads) for model in (*models, _idle_model(ops[0], alone))]
     feeds = [_feed(ops[0], each) for each in shapes]
     times = np.array([time_each(sessions, feed, threads) for feed in feeds])
     totals = 1e9 * np.array(list(shapes.values())) @ np.maximum(times[:, :-1] - times[:, -1:], 0)
@@ -70,7 +72,9 @@ def measure(
     values = is_cold * sum(op.weight(connection).size for op in ops for connection in op.weights)
     measured = []
     for model, layers, total in zip(models, variants, totals.tolist(), strict=True):
-        border = total * _border_share(model, feeds[0]) if ops[0].family is Family.CONV else 0
+        border = (
+            total * _border_share(problem, model, feeds[0]) if ops[0].family is Family.CONV else 0
+        )
         reading = work.calls * values * (1 if layers[0].form.is_integer else 4) * _COLD_BYTE
         measured.append(Measured(total - border + reading + work.calls * NODE, border))
     return measured
@@ -135,16 +139,16 @@ def _feed(op: Op, shapes: Shapes) -> Feed:
     }
 
 
-def _idle_model(op: Op) -> ir.Model:
+def _idle_model(op: Op, alone: ir.Model) -> ir.Model:
     """It takes the same feed, and so shows what a call costs by itself."""
-    inputs = [ir.val(name_of(value), ir.DataType.FLOAT) for value in dict.fromkeys(op.data)]
+    inputs = [
+        ir.val(name_of(value), ir.DataType.FLOAT, value.shape) for value in alone.graph.inputs
+    ]
     node = ir.node("Size", inputs[:1], outputs=[ir.val(f"{op.name}:size", ir.DataType.INT64)])
     graph = ir.Graph(inputs, node.outputs, nodes=[node], opset_imports={"": 13}, name="idle")
     return ir.Model(graph, ir_version=7)
 
 
-def _border_share(model: ir.Model, feed: Feed) -> float:
-    runs = profile(model, session_options(), [feed] * _PROFILED_RUNS)
-    best = [min(calls, key=lambda call: call.microseconds) for calls in zip(*runs, strict=True)]
-    borders = sum(call.microseconds for call in best if call.op_type in _BORDERS)
-    return borders / (sum(call.microseconds for call in best) or 1)
+def _border_share(problem: Problem, model: ir.Model, feed: Feed) -> float:
+    kernels = problem.kernels(model, Sample([feed], [0], {0: 1}))
+    return sum(kernel.share for kernel in kernels if kernel.op_type in _BORDERS)

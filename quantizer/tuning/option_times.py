@@ -32,7 +32,7 @@ def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Wor
     for group in track(list(alike.values()), "time layers", problem.config.progress):
         first, own = group[0], work[group[0].ops[0].name]
         found = _measure_variants(problem, group, own)
-        times |= {o: found[_variant(unit, o)].core for unit in group for o in unit.options}
+        times |= {o: found[_variant(problem, unit, o)].core for unit in group for o in unit.options}
         floats = _float_layers(first)
         estimated += sum(layer_time(*pair, own) for pair in zip(first.ops, floats, strict=True))
         in_float += found[None].core
@@ -59,10 +59,12 @@ def _evened(unit: Unit, times: Mapping[Option, float]) -> dict[Option, float]:
     return {option: factor * option.time for option in alike}
 
 
-def _variant(unit: Unit, option: Option) -> Hashable:
-    """None for float arithmetic."""
+def _variant(problem: Problem, unit: Unit, option: Option) -> Hashable:
+    """None for what runs as the float op does."""
     smooths = SMOOTHING in option.layers[0].arrays and not unit.smooths_for_free
-    return (option.form, smooths) if option.form.is_integer else None
+    is_unfolded = option.form is Form.STORAGE and not problem.target.folds_storage
+    differs = option.form.is_integer or (is_unfolded and unit.ops[0].family is Family.PRODUCT)
+    return (option.form, smooths and option.form.is_integer) if differs else None
 
 
 def _float_layers(unit: Unit) -> list[OpPlan]:
@@ -76,7 +78,7 @@ def _measure_variants(
     variants: dict[Hashable, list[OpPlan]] = {}
     for unit in group:
         for option in unit.options:
-            if (key := _variant(unit, option)) is not None and key not in variants:
+            if (key := _variant(problem, unit, option)) is not None and key not in variants:
                 arrays = {} if unit.smooths_for_free else option.layers[0].arrays
                 pairs = zip(option.layers, group[0].ops, strict=True)
                 variants[key] = [replace(x, name=op.name, arrays=arrays) for x, op in pairs]

@@ -11,12 +11,13 @@ from ..forms import can_saturate, layer_bias, layer_weight
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 from ..planning import Problem
-from ..propagation import from_rows, to_rows
+from ..propagation import from_rows, pair_safe_rows, to_rows
 from .bias_correction import corrected_bias, mean_error
 from .layer_inputs import LayerInput, Slot
 from .rounding import learn_feedback, round_with_feedback, smooth_feedback
 
 _FEWEST_ROWS = 32
+_FIRSTS = 0.25  # their weight, against all other rows
 
 SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias correction"
 
@@ -86,6 +87,11 @@ class Repairer:
             return None, mean_error(targets - np.rint(targets).clip(-127, 127), params.scale, means)
         shares = learned() if smoothing is None else smooth_feedback(learned(), smoothing)
         codes = round_with_feedback(targets, shares, channels, can_saturate(op, layer.form))
+        if can_saturate(op, layer.form) and self._problem.paired_channels(op) % 2:
+            # The rounding minds one pairing. The scale makes the nearest codes safe in both.
+            is_safe = pair_safe_rows(codes.reshape(-1, codes.shape[2]), channels)
+            nearest = np.rint(targets).clip(-127, 127).astype(np.int8)
+            codes = np.where(is_safe.reshape(*codes.shape[:2], 1), codes, nearest)
         shift = mean_error(targets - codes, params.scale, means)
         return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
 
@@ -93,8 +99,18 @@ class Repairer:
         """The feedback, and the mean of the rows."""
         if seen not in self._learned:
             rows = seen.rows()
-            self._learned[seen] = seen.shelf.put(learn_feedback(rows, channels)), rows.mean(0)
+            feedback = learn_feedback(_with_firsts(rows, seen.firsts()), channels)
+            self._learned[seen] = seen.shelf.put(feedback), rows.mean(0)
         return self._learned[seen]
+
+
+def _with_firsts(rows: Array, firsts: Array) -> Array:
+    """Every position attends to a sequence's first, so its error counts far more than its share."""
+    if not len(firsts):
+        return rows
+    usual = np.median(np.linalg.norm(rows, axis=-1)) * np.sqrt(_FIRSTS * len(rows) / len(firsts))
+    sizes = np.maximum(np.linalg.norm(firsts, axis=-1, keepdims=True), 1e-20)
+    return np.concatenate([rows, firsts * (usual / sizes)], dtype=np.float32)
 
 
 def repairs_of(layer: OpPlan) -> list[str]:

@@ -13,6 +13,7 @@ from ..core.graphs import Feed, feed_bytes, name_of
 from ..core.loading import model_size
 from ..core.op_ids import positions
 from ..core.progress import track
+from ..core.protos import to_proto
 from ..data.sample import Sample, outline_of
 from ..passes.checker import Checker
 from ..passes.source import Source
@@ -91,7 +92,7 @@ def _timed(
         _after(problem.source, model, step, ""), problem.config, problem.evidence
     )
     drafts = drafter.draft(problem), drafter.draft(changed)
-    before, after = (model_size(ir.to_proto(draft)) for draft in drafts)
+    before, after = (model_size(to_proto(draft)) for draft in drafts)
     if after - before > max(_MOST_GROWTH * problem.source.size, _SLIGHT_GROWTH):
         return step, f"it adds {(after - before) / problem.source.size:.0%} of the float size"
     timing = clock.time(*drafts)

@@ -133,6 +133,7 @@ class Lister:
         option.unsmoothed = lambda: [layer]
         if op.family is Family.CONV and (op.name, "W") in self._seen and form is not Form.FLOAT:
             tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
+            tensors = tensors if self._ruled[op.name].writes_codes else tensors[:1]
             grids = [self._scales[name_of(value)] for value in tensors]
             option.local_error = conv_error(op, self._seen[op.name, "W"], layer.weights["W"], grids)
         return option
@@ -154,7 +155,7 @@ class Lister:
         product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
         for form in self._product_forms(ops):
             spec = spec_of(ops[0], form)
-            smoothing = choose_smoothing(product, spec) if spec.pair_safe else None
+            smoothing = None if form is Form.FLOAT else choose_smoothing(product, spec)
             option = self._option(ops, self._product_layers(ops, product, form, smoothing))
             option.local_error = product_error(product, spec, smoothing)
             if smoothing is not None:

@@ -49,6 +49,9 @@ def make_feed(named: Mapping[str, Any], specs: Sequence[InputSpec], where: str) 
         if spec.name not in named:
             continue
         value = named[spec.name]
+        if spec.holds_maps:
+            feed[spec.name] = _maps(value, spec, where)
+            continue
         if spec.is_sequence and not isinstance(value, list | tuple):
             raise DataError(f"{where}: the input {spec.name!r} is a sequence. Pass a list.")
         tensors = [_tensor(item, spec, where) for item in (value if spec.is_sequence else [value])]
@@ -56,6 +59,16 @@ def make_feed(named: Mapping[str, Any], specs: Sequence[InputSpec], where: str) 
         arrays += [(spec.name, tensor) for tensor in tensors if tensor.size]
     _check_finite(arrays, where)
     return feed
+
+
+def _maps(value: Any, spec: InputSpec, where: str) -> Any:
+    if isinstance(value, list | tuple):
+        return [_maps(item, spec, where) for item in value]
+    if not isinstance(value, Mapping):
+        raise DataError(f"{where}: the input {spec.name!r} is a map. Pass a dict under that name.")
+    return {
+        key: item.item() if isinstance(item, np.generic) else item for key, item in value.items()
+    }
 
 
 def _tensor(value: Any, spec: InputSpec, where: str) -> Array:

@@ -1,14 +1,15 @@
 """Opens .npy and .npz files, reading no more than is asked for and unpickling nothing."""
 
+import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -32,11 +33,11 @@ class _Member:
     @property
     def shape(self) -> Shape:
         with self._open() as file:
-            return _read_shape(file, self.path)
+            return _read_header(file, self.path)[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with self._open() as file:
-            _read_shape(file, self.path)
+            _read_header(file, self.path)
             file.seek(0)
             return npy.read_array(file, allow_pickle=False)
 
@@ -54,7 +55,7 @@ def list_files(path: Path) -> list[Path]:
         visible = [file for file in path.iterdir() if not file.name.startswith(".")]
         files = [file for file in visible if file.suffix.lower() in SUFFIXES and not file.is_dir()]
     if not files:
-        raise DataError(f"The folder '{path}' has no .npy or .npz file directly in it.")
+        raise DataError(f"The folder '{path}' has no .npy or .npz file directly in it, or picture.")
     return sorted(files, key=_natural_order)
 
 
@@ -63,14 +64,13 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
 
 
-def open_file(path: Path) -> Any:
-    """A mapped array, or an archive's arrays: a dict, or a tuple if they were saved unnamed."""
+def open_file(path: Path) -> Iterable[Any]:
+    """Each mapped array, or once an archive's arrays: a dict, or a tuple if they have no names."""
     with _reading(path), path.open("rb") as file:
         start = file.read(64)
         file.seek(0)
         if start.startswith(npy.MAGIC_PREFIX):
-            _read_shape(file, path)
-            return np.load(path, mmap_mode="r", allow_pickle=False)
+            return _appended_arrays(path)
         if not start.startswith(b"PK"):
             raise DataError(f"The data file '{path}' {_what_else(start)}")
         with zipfile.ZipFile(file) as archive:
@@ -79,7 +79,20 @@ def open_file(path: Path) -> Any:
         raise DataError(f"The data file '{path}' holds no arrays. Write it with numpy.savez.")
     members = {name.removesuffix(".npy"): _Member(path, name) for name in names}
     unnamed = [f"arr_{i}" for i in range(len(members))]
-    return tuple(map(members.get, unnamed)) if set(unnamed) == set(members) else members
+    return [tuple(map(members.get, unnamed)) if set(unnamed) == set(members) else members]
+
+
+def _appended_arrays(path: Path) -> Iterator[Array]:
+    """numpy.save adds to an open file, but numpy.load gives only the first array."""
+    with _reading(path), path.open("rb") as file:
+        while file.peek(1):
+            shape, is_fortran, dtype = _read_header(file, path)
+            start, size = file.tell(), math.prod(shape) * dtype.itemsize
+            order: Literal["F", "C"] = "F" if is_fortran else "C"
+            yield (
+                np.memmap(path, dtype, "r", start, shape, order) if size else np.empty(shape, dtype)
+            )
+            file.seek(start + size)
 
 
 def _what_else(start: bytes) -> str:
@@ -90,16 +103,16 @@ def _what_else(start: bytes) -> str:
     return "is not an .npy or .npz file, and pickles are never read. Write it with numpy.save."
 
 
-def _read_shape(file: IO[bytes], path: Path) -> Shape:
+def _read_header(file: IO[bytes], path: Path) -> tuple[Shape, bool, np.dtype[Any]]:
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    shape, is_fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise DataError(
             f"The data file '{path}' holds pickled Python objects, which are never read. "
             "Save plain arrays with numpy.savez, one file for each batch if their shapes differ."
         )
-    return shape
+    return shape, is_fortran, dtype
 
 
 @contextmanager

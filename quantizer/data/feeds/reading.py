@@ -1,6 +1,7 @@
 """Tells the forms of data apart, and reads them one batch at a time."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +10,23 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...core.errors import DataError
+from ...core.errors import DataError, QuantizerWarning
 from ...core.graphs import Array, Feed
+from ...core.paths import user_path
 from ..sequences import like
 from .arrays import as_array, is_array, make_feed
 from .cutting import Cut, plan_cut
 from .naming import label_array, name_inputs
 from .npy import SUFFIXES, list_files, open_file
+from .pictures import ImageFolder, image_folder, list_pictures
 from .specs import InputSpec, Shape, specs_of, without_defaults
 
 Specs = Sequence[InputSpec]
+_PLAIN_PICTURES = (
+    "The pictures are read as RGB, from 0 to 1 for a float input, with no mean or std. If your "
+    "model expects otherwise, its ranges and its verdict are wrong: use image_folder(), or --mean "
+    "and --std."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,9 @@ def read_labelled(
     """Each feed with its label, or with None."""
     specs = specs_of(inputs)
     number = 0
-    for part in _parts(data, specs):
+    if _is_picture_folder(data):
+        warnings.warn(_PLAIN_PICTURES, QuantizerWarning, stacklevel=2)
+    for part in _parts(data, specs, batch_size):
         origin = f" (from '{part.file}')" if part.file else ""
         for named, label in _batches(part, specs, batch_size, number):
             feed = make_feed(named, specs, f"Batch {number}{origin}")
@@ -53,8 +63,10 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
     """How many feeds there will be, where that is known without reading them."""
     specs = specs_of(inputs)
     try:
+        if pictures := _pictures(data):
+            return pictures.count(specs, batch_size)
         if isinstance(data, list | tuple) or _is_path(data) or _is_whole(data):
-            return sum(_count(part, specs, batch_size) for part in _parts(data, specs))
+            return sum(_count(part, specs, batch_size) for part in _parts(data, specs, batch_size))
         return None if hasattr(data, "get_next") else len(data)
     except (DataError, TypeError, NotImplementedError):  # reading reports what is wrong
         return None
@@ -63,12 +75,37 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
 def list_shards(data: Any) -> list[Path]:
     """The files that `data` names, if it names nothing else."""
     items = data if isinstance(data, list | tuple) else [data]
-    if not all(_is_path(item) and os.path.exists(item) for item in items):  # noqa: PTH110
+    if not all(_is_path(item) and user_path(item).exists() for item in items):
         return []
-    return [file.absolute() for item in items for file in list_files(Path(item))]
+    if any(map(_is_picture_folder, items)):
+        return []
+    return [file.absolute() for item in items for file in list_files(user_path(item))]
 
 
-def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
+def files_of(data: ImageFolder | Path) -> Sequence[Path]:
+    if isinstance(data, ImageFolder):
+        return data.files
+    return list_pictures(data) if _is_picture_folder(data) else list_files(data)
+
+
+def _is_picture_folder(data: Any) -> bool:
+    """Arrays beside the pictures come first."""
+    if not _is_path(data) or not os.path.isdir(folder := user_path(data)):  # noqa: PTH112
+        return False
+    has_arrays = any(file.suffix.lower() in SUFFIXES for file in folder.glob("[!.]*"))
+    return not has_arrays and bool(list_pictures(folder))
+
+
+def _pictures(data: Any) -> ImageFolder | None:
+    if isinstance(data, ImageFolder):
+        return data
+    return image_folder(data) if _is_picture_folder(data) else None
+
+
+def _parts(data: Any, specs: Specs, batch_size: int | None) -> Iterator[_Part]:
+    if pictures := _pictures(data):
+        yield from (_Part(batch, is_whole=False) for batch in pictures.batches(specs, batch_size))
+        return
     if _is_whole(data):
         yield _Part(data, is_whole=True)
         return
@@ -76,7 +113,8 @@ def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
     for item in [Path(data)] if _is_path(data) else _items(data):
         is_text = takes_text and isinstance(item, str) and not item.lower().endswith(SUFFIXES)
         if _is_path(item) and not is_text:
-            yield from (_Part(open_file(file), True, file) for file in list_files(Path(item)))
+            for file in list_files(user_path(item)):
+                yield from (_Part(content, True, file) for content in open_file(file))
         else:
             yield _Part(item, is_whole=False)
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...core.errors import DataError
 from ...core.graphs import Feed, default_of, is_constant, name_of
+from ...core.protos import holds_maps
 from ..sequences import like
 
 Shape = tuple[int, ...]
@@ -23,6 +24,7 @@ class InputSpec:
     is_sequence: bool
     is_optional: bool
     has_default: bool
+    holds_maps: bool = False
 
     def takes(self, shape: Shape) -> bool:
         if self.dims is None:
@@ -60,6 +62,7 @@ def _spec(value: ir.Value) -> InputSpec:
         is_sequence=isinstance(inner, ir.SequenceType),
         is_optional=has_default or isinstance(value.type, ir.OptionalType),
         has_default=has_default,
+        holds_maps=holds_maps(value),
     )
 
 

@@ -6,6 +6,7 @@ from ...core.dead_code import remove_dead_code
 from ...core.shapes import infer_shapes
 from ..step import Pass
 from .affine import fold_affine
+from .changed_ops import respell_changed_ops
 from .constant_folding import fold_constants
 from .constants import lift_constants
 from .float16 import WAS_FLOAT16, widen_float16
@@ -15,20 +16,22 @@ from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = ["PREPARE", "WAS_FLOAT16", "fold", "prepare"]
+__all__ = ["PREPARE", "RELEASED_PREPARE", "WAS_FLOAT16", "fold", "normalize", "prepare"]
 
 
-def prepare(model: ir.Model) -> ir.Model:
+def prepare(model: ir.Model, keep_opset: bool = False, respell: bool = True) -> ir.Model:
     """Normalize, then fold. Edits `model` in place."""
-    _normalize(model)
+    normalize(model, keep_opset, respell)
+    widen_float16(model)
     fold(model)
     return model
 
 
-PREPARE = Pass("prepare", 1, "always", lambda model, _: prepare(model))
+RELEASED_PREPARE = Pass("prepare", 1, "always", lambda model, _: prepare(model, respell=False))
+PREPARE = Pass("prepare", 2, "always", lambda model, step: prepare(model, **step.args))
 
 
-def _normalize(model: ir.Model) -> None:
+def normalize(model: ir.Model, keep_opset: bool = False, respell: bool = True) -> None:
     """No functions, sorted nodes, unique names, constants in the main graph, a usable opset."""
     make_names_unique(model)
     inline_functions(model)
@@ -37,8 +40,9 @@ def _normalize(model: ir.Model) -> None:
     remove_dead_code(model)
     clean_imports(model)
     infer_shapes(model)
-    settle_versions(model)
-    widen_float16(model)
+    if respell and not keep_opset:
+        keep_opset = not respell_changed_ops(model)
+    settle_versions(model, keep_opset)
 
 
 def fold(model: ir.Model) -> None:

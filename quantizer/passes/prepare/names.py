@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ...core.graphs import Namer, all_nodes, all_values, name_of
+from ...core.graphs import Namer, all_nodes, all_values, name_of, subgraphs_of
 
 
 def make_names_unique(model: ir.Model) -> None:
@@ -15,7 +15,15 @@ def make_names_unique(model: ir.Model) -> None:
         node.name = node.name or namer(node.op_type)
     _rename_repeats(nodes, namer)
     # An output without a name is an optional one that was left out.
-    _rename_repeats([value for value in dict.fromkeys(all_values(model)) if value.name], namer)
+    fixed = _named_by_their_op(nodes)
+    values = [value for value in dict.fromkeys(all_values(model)) if value.name]
+    _rename_repeats([value for value in values if value not in fixed], namer)
+
+
+def _named_by_their_op(nodes: Sequence[ir.Node]) -> set[ir.Value]:
+    """Ops such as BeamSearch know their subgraphs' inputs and outputs by name."""
+    graphs = (graph for node in nodes if node.domain for graph in subgraphs_of(node))
+    return {value for graph in graphs for value in (*graph.inputs, *graph.outputs)}
 
 
 def _rename_repeats(items: Sequence[ir.Node | ir.Value], namer: Namer) -> None:

@@ -20,13 +20,13 @@ def clean_imports(model: ir.Model) -> None:
     model.opset_imports.update({d: declared.get(d, 1) for d in sorted(used | {""})})
 
 
-def settle_versions(model: ir.Model) -> None:
+def settle_versions(model: ir.Model, keep_opset: bool) -> None:
     """The opset stays as it is when some op has no equivalent at the wanted one."""
     opset = model.opset_imports[""]
     nodes = [node for node in all_nodes(model) if node.domain == ""]
-    if opset < OLDEST_OPSET:
+    if opset < OLDEST_OPSET and not keep_opset:
         upgrade_ops(model, nodes)
-    elif opset > NEWEST_OPSET and all(_can_lower(node, opset) for node in nodes):
+    elif opset > NEWEST_OPSET and not keep_opset and all(_can_lower(node, opset) for node in nodes):
         model.opset_imports[""] = NEWEST_OPSET
     imports = [onnx.helper.make_opsetid(*item) for item in model.opset_imports.items()]
     needed = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)

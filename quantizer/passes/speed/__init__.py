@@ -13,10 +13,13 @@ from .pad_folding import FOLD_PADS
 from .speed_pass import SpeedPass
 from .stem import STEM
 from .transposed_convs import TRANSPOSED_CONVS
+from .unfusing import UNFUSE_ATTENTION, UNFUSE_LAYERS
 from .upsampling import UPSAMPLING
 
 # In running order: each may uncover work for those after it.
 SPEED_PASSES = [
+    UNFUSE_LAYERS,
+    UNFUSE_ATTENTION,
     LEFTOVERS,
     FOLD_PADS,
     FOLD_INPUT_AFFINE,

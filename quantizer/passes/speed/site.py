@@ -36,7 +36,7 @@ class Workshop:
 
     @cached_property
     def editor(self) -> Editor:
-        return Editor(self.model)
+        return Editor(self.model, short_names=True)
 
     @cached_property
     def shapes(self) -> dict[str, Dims]:

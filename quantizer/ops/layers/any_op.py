@@ -1,0 +1,55 @@
+"""An op of any other type is a layer too if it reads large constants, which INT8 can store."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import constant_of, subgraphs_of
+from ..op import Family, LayerSpec, Op
+from ..op_spec import OpSpec, Role
+
+_FEWEST_VALUES = 1024
+_SANE = 1e30  # beyond it, a value stands for infinity
+_LEFT_SHARE = 0.01  # of the model: the smallest constants, such as anchors, are not worth the risk
+
+ANY_OP = LayerSpec(OpSpec("", Role.LAYER), Family.OTHER, lambda op: "", uses=lambda *_: 0)
+
+
+def large_constants(op: Op) -> dict[str, ir.Value]:
+    """By connection, for an op that is no layer yet."""
+    if op.weights or op.grid or subgraphs_of(op.node) or "quantized" in op.limit:
+        return {}
+    return {f"input{i}": v for i, v in enumerate(op.node.inputs) if v is not None and _is_large(v)}
+
+
+def _is_large(value: ir.Value) -> bool:
+    if value.const_value is None or value.const_value.size < _FEWEST_VALUES:
+        return False
+    array = constant_of(value)
+    assert array is not None
+    return array.dtype == np.float32 and bool(array.min() > -_SANE and array.max() < _SANE)
+
+
+def worth_storing(ops: Iterable[Op], model_bytes: int) -> list[Op]:
+    """All that read large constants, less those with the smallest."""
+    sizes = [(sum(map(_bytes, large_constants(op).values())), op) for op in ops]
+    ranked = sorted((pair for pair in sizes if pair[0]), key=lambda pair: pair[0])
+    totals = np.cumsum([size for size, _ in ranked])
+    return [
+        op
+        for (_, op), total in zip(ranked, totals, strict=True)
+        if total > _LEFT_SHARE * model_bytes
+    ]
+
+
+def _bytes(value: ir.Value) -> float:
+    assert value.const_value is not None
+    return value.const_value.nbytes / len(value.uses())
+
+
+def make_layer(op: Op) -> None:
+    op.weights = large_constants(op)
+    op.role, op.layer, op.multiplies_activations = Role.LAYER, ANY_OP, False
+    op.data, op.outputs = [], [value for value in op.node.outputs if value.name]
+    op.limit = f"no integer kernel takes this weight of {op.op_type}"

@@ -1,0 +1,150 @@
+"""Spells out the ops that hide a Conv or a MatMul, so that it can take an integer form.
+
+The runtime fuses again whatever stays float.
+"""
+
+import math
+import re
+
+import numpy as np
+import onnx_ir as ir
+
+from ...core.graphs import MICROSOFT, input_at, is_constant, is_op, is_read
+from .site import Edit, Site
+from .speed_pass import SpeedPass
+
+# The attributes that each takes from the fused op's list of numbers.
+_ACTIVATIONS = {
+    **dict.fromkeys(("", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh", "Clip"), ()),
+    **dict.fromkeys(("Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+}
+_EQUATION = re.compile(r"([a-zA-Z.]+),([a-zA-Z.]+)->([a-zA-Z.]+)")
+
+
+def _weight(site: Site, op_type: str) -> np.ndarray | None:
+    is_fused = (site.node.domain, site.node.op_type) == (MICROSOFT, op_type)
+    weight = site.constant_input(1) if is_fused else None
+    return weight if weight is not None and weight.dtype == np.float32 else None
+
+
+def _layer_and_activation(site: Site) -> Edit | None:
+    node, get = site.node, site.node.attributes.get_float
+    if node.op_type not in ("FusedConv", "FusedGemm") or _weight(site, node.op_type) is None:
+        return None
+    activation = node.attributes.get_string("activation", "")
+    if activation not in _ACTIVATIONS:
+        return None
+    numbers = node.attributes.get_floats("activation_params") or [
+        get("activation_alpha", 0.0),
+        get("activation_beta", 0.0),
+    ]
+
+    def make() -> None:
+        own = {name: a for name, a in node.attributes.items() if not name.startswith("activation")}
+        y = site.op(node.op_type.removeprefix("Fused"), *node.inputs[:3], **own)
+        if (skip := input_at(node, 3)) is not None:
+            y = site.op("Add", y, skip)
+        if activation:
+            bounds = [np.array(n, np.float32) for n in numbers if activation == "Clip"]
+            named = dict(zip(_ACTIVATIONS[activation], numbers, strict=False))
+            y = site.op(activation, y, *bounds, **named)
+        site.replace_by(y)
+
+    return Edit([node], make)
+
+
+def _scaled_product(site: Site) -> Edit | None:
+    weight, attributes = _weight(site, "FusedMatMul"), site.node.attributes
+    turns_data = any(map(attributes.get_int, ("transA", "transBatchA", "transBatchB")))
+    if weight is None or weight.ndim != 2 or turns_data:
+        return None
+
+    def make() -> None:
+        matrix = weight.T if attributes.get_int("transB") else weight
+        factor = np.float32(attributes.get_float("alpha", 1.0))
+        site.replace_by(site.op("MatMul", site.input(0), matrix * factor))
+
+    return Edit([site.node], make)
+
+
+def _einsum(site: Site) -> Edit | None:
+    """One that sums over some axes of a weight, and gives out its others."""
+    if not is_op(site.node, "Einsum") or len(site.node.inputs) != 2:
+        return None
+    at = int(not is_constant(site.input(0)))
+    weight = site.constant_input(at)
+    terms = _EQUATION.fullmatch(site.node.attributes.get_string("equation", "").replace(" ", ""))
+    if weight is None or weight.dtype != np.float32 or terms is None:
+        return None
+    x, w, y = terms[2 - at], terms[1 + at], terms[3]
+    if "..." in x:
+        if (dims := site.dims(site.input(1 - at))) is None:
+            return None
+        digits = "0123456789"[: len(dims) - len(x) + 3]
+        x, y = x.replace("...", digits), y.replace("...", digits)
+    kept, summed = [a for a in x if a not in w], [a for a in x if a in w]
+    made = [a for a in w if a not in x]
+    is_plain = all(len(set(term)) == len(term) for term in (x, w, y)) and len(w) == weight.ndim
+    if not (is_plain and summed and sorted(y) == sorted(kept + made)):
+        return None
+
+    def turned(value: ir.Value, before: list[str], after: list[str]) -> ir.Value:
+        order = list(map(before.index, after))
+        return value if before == after else site.op("Transpose", value, perm=order)
+
+    def make() -> None:
+        matrix = weight.transpose(list(map(w.index, summed + made)))
+        inputs, outputs = math.prod(matrix.shape[: len(summed)]), matrix.shape[len(summed) :]
+        rows = turned(site.input(1 - at), list(x), kept + summed)
+        if len(summed) > 1:
+            rows = site.op("Reshape", rows, [*[0] * len(kept), inputs])
+        result = site.op("MatMul", rows, matrix.reshape(inputs, -1))
+        if len(made) != 1:
+            result = site.op("Reshape", result, [*[0] * len(kept), *outputs])
+        site.replace_by(turned(result, kept + made, list(y)))
+
+    return Edit([site.node], make)
+
+
+def _attention(site: Site) -> Edit | None:
+    """Attention(x, w, b)  ->  MultiHeadAttention(Split(x @ w + b)), unless it keeps a cache."""
+    node, weight = site.node, _weight(site, "Attention")
+    if weight is None or input_at(node, 4) or any(map(is_read, node.outputs[1:])):
+        return None
+    if node.attributes.get_int("do_rotary"):
+        return None
+
+    def make() -> None:
+        y = site.op("MatMul", site.input(0), site.input(1))
+        y = y if input_at(node, 2) is None else site.op("Add", y, site.input(2))
+        ends = np.cumsum([0, *site.ints("qkv_hidden_sizes", [weight.shape[1] // 3] * 3)]).tolist()
+        parts = [site.op("Slice", y, ends[i : i + 1], ends[i + 1 : i + 2], [2]) for i in range(3)]
+        names = ("num_heads", "scale", "mask_filter_value", "unidirectional")
+        own = {name: node.attributes[name] for name in names if name in node.attributes}
+        masks = input_at(node, 3), input_at(node, 5)
+        mixed = site.op("MultiHeadAttention", *parts, None, *masks, **own)
+        fused = mixed.producer()
+        assert fused is not None
+        fused.domain = MICROSOFT
+        site.replace_by(mixed)
+        mixed.dtype = ir.DataType.FLOAT
+
+    return Edit([node], make)
+
+
+UNFUSE_LAYERS = SpeedPass(
+    "unfuse_layers",
+    1,
+    "Fused layers and Einsums as plain Convs and products",
+    [_layer_and_activation, _scaled_product, _einsum],
+    always_pays=True,
+)
+UNFUSE_ATTENTION = SpeedPass(
+    "unfuse_attention",
+    1,
+    "The weights of fused attention as a plain product",
+    [_attention],
+    always_pays=True,
+    domain=MICROSOFT,
+)

@@ -1,0 +1,132 @@
+"""Runs a model on OpenVINO's CPU plugin, behind the methods of an onnxruntime session."""
+
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import onnx_ir as ir
+
+from ..core.errors import ConfigError, ModelError
+from ..core.graphs import Array, Feed, constant_of, name_of
+from ..core.protos import save_with_data
+from ..data.sample import Sample
+from .kernels import Kernel, ranked_kernels
+from .sessions import core_count, run
+
+_CONVERSIONS = ("Convert", "FakeQuantize")
+_ROUNDS = 3
+
+
+def require_openvino() -> ModuleType:
+    try:
+        import openvino
+    except ImportError as error:
+        raise ConfigError(
+            f'target="openvino" needs OpenVINO ({error}). Run: pip install openvino'
+        ) from error
+    module: ModuleType = openvino
+    return module
+
+
+class Compiled:
+    """For any thread. With one thread for each call, every core can run one."""
+
+    works_in_other_threads = True
+
+    def __init__(self, model: ir.Model, threads: int, profiling: bool = False) -> None:
+        model = model.clone()
+        self._inputs = [ir.val(name_of(v), shape=v.shape, type=v.type) for v in model.graph.inputs]
+        self._outputs = [ir.val(name_of(value)) for value in model.graph.outputs]
+        self._defaults = _take_defaults(model.graph)
+        self._compiled = _compile(model, threads, profiling)
+        self._ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
+        self._own = threading.local()
+
+    def get_inputs(self) -> list[ir.Value]:
+        return [value for value in self._inputs if value.name not in self._defaults]
+
+    def get_overridable_initializers(self) -> list[ir.Value]:
+        return [value for value in self._inputs if value.name in self._defaults]
+
+    def get_outputs(self) -> list[ir.Value]:
+        return self._outputs
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[Any]:
+        feed = {name: v for name, v in (self._defaults | input_feed).items() if name in self._ports}
+        results = self.request.infer(feed, share_inputs=True).to_tuple()
+        by_name = dict(zip(map(name_of, self._outputs), results, strict=True))
+        return [by_name[name] for name in output_names or by_name]
+
+    @property
+    def request(self) -> Any:
+        if not hasattr(self._own, "request"):
+            self._own.request = self._compiled.create_infer_request()
+        return self._own.request
+
+    def integer_ops(self) -> set[str]:
+        """The names of the nodes and tensors that went into an integer kernel."""
+        facts = [op.get_rt_info() for op in self._compiled.get_runtime_model().get_ops()]
+        return {
+            name
+            for fact in facts
+            if _kind(fact["layerType"].astype(str), fact["primitiveType"].astype(str)) == "integer"
+            for name in fact["originalLayersNames"].astype(str).split(",")
+        }
+
+
+def _take_defaults(graph: ir.Graph) -> dict[str, Array]:
+    """OpenVINO would take an input with a default for a constant."""
+    defaults = {}
+    for value in graph.inputs:
+        if (array := constant_of(value)) is not None:
+            defaults[name_of(value)] = array
+            graph.initializers.pop(name_of(value)).const_value = None
+    return defaults
+
+
+def _compile(model: ir.Model, threads: int, profiling: bool) -> Any:
+    streams = core_count() if threads == 1 and not profiling else 1
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # or else bf16, where the CPU has it
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams * threads,
+        "ENABLE_CPU_PINNING": False,
+        "PERF_COUNT": profiling,
+    }
+    core = require_openvino().Core()
+    core.set_property({"ENABLE_MMAP": False})  # the file does not stay
+    with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
+        save_with_data(model, path := Path(folder, "model.onnx"))
+        try:
+            return core.compile_model(core.read_model(path), "CPU", settings)
+        except RuntimeError as error:
+            raise ModelError(
+                f'OpenVINO cannot compile the model: {error}\nUse target="cpu" or "portable".'
+            ) from error
+
+
+def _kind(layer_type: str, exec_type: str) -> str:
+    """The precision alone misleads: a float product of INT8 weights shows as i8."""
+    if layer_type in _CONVERSIONS:
+        return "conversion"
+    if exec_type.lower().endswith("_i8"):
+        return "integer"
+    return "float" if exec_type.lower().endswith(("f32", "f16")) else "other"
+
+
+def kernels_of(model: ir.Model, threads: int, calls: Sample) -> tuple[Kernel, ...]:
+    """The costliest first. OpenVINO gives each kernel's mean time over all runs so far."""
+    session = Compiled(model, threads, profiling=True)
+    for feed, weight in zip(calls.feeds, calls.weights, strict=True):
+        for _ in range(round(_ROUNDS * len(calls) * weight) or 1):
+            run(session, feed)
+    counts, times = (defaultdict[tuple[str, str], float](float) for _ in range(2))
+    for info in session.request.profiling_info:
+        if microseconds := info.real_time.total_seconds() * 1e6:
+            key = info.node_type, _kind(info.node_type, info.exec_type)
+            counts[key], times[key] = counts[key] + 1, times[key] + microseconds
+    return ranked_kernels(counts, times)

@@ -1,0 +1,103 @@
+"""One small INT8 file for each form and each speed pass."""
+
+import numpy as np
+from helpers import build, normal, session, untimed, weights
+from onnx import helper
+
+from quantizer.core.protos import to_proto
+from quantizer.passes.source import load_source
+from quantizer.passes.speed import SPEED_PASSES
+
+CONSTANTS = {
+    "w": weights(64, 64),
+    "wide": weights(64, 192),
+    "b": normal(192),
+    "k": weights(16, 16, 3, 3),
+    "rgb": weights(16, 3, 3, 3),
+    "odd": weights(24, 16, 1, 1),
+    "back": weights(16, 24, 1, 1),
+    "line": weights(16, 16, 3),
+    "up": weights(16, 16, 2, 2),
+    "gw": normal(1, 96, 64, std=0.1),
+    "gr": normal(1, 96, 32, std=0.1),
+    "lw": normal(1, 128, 64, std=0.1),
+    "lr": normal(1, 128, 32, std=0.1),
+    "half": 0.5,
+    "zero": np.array(0),
+    "pads": [0, 0, 1, 1, 0, 0, 1, 1],
+    "twice": [1.0, 1, 2, 2],
+    "heads": [2, 16, 4, 16],
+    "flat": [2, 16, 64],
+    "square": [2, 16, 8, 8],
+}
+TOKENS, PICTURES, RGB = (2, 16, 64), (2, 16, 8, 8), (2, 3, 16, 16)
+PRODUCT = "[layer] y = MatMul(x, w)"
+ATTENTION = """h = MatMul(x, w)
+    a = Reshape(h, heads)  q = Transpose<perm=[0,2,1,3]>(a)
+    c = Reshape(x, heads)  t = Transpose<perm=[0,2,3,1]>(c)
+    d = Reshape(x, heads)  v = Transpose<perm=[0,2,1,3]>(d)
+    s = MatMul(q, t)  p = Softmax(s)  m = MatMul(p, v)  y = Transpose<perm=[0,2,1,3]>(m)"""
+# By name: the input's shape, the graph, and the form of the op called "layer".
+FORMS = {
+    **{
+        f: (TOKENS, PRODUCT, f)
+        for f in ("static", "dynamic", "dynamic_row", "blockwise", "storage")
+    },
+    "static_conv": (PICTURES, "[layer] c = Conv(x, k)  r = Relu(c)  y = Conv(r, k)", "static"),
+    "integer_gru": (TOKENS, "[layer] y = GRU<hidden_size=32>(x, gw, gr)", "dynamic"),
+    "integer_lstm": (TOKENS, "[layer] y = LSTM<hidden_size=32>(x, lw, lr)", "dynamic"),
+    "integer_attention": (
+        TOKENS,
+        "t = Transpose<perm=[0,2,1]>(x)  [layer] y = MatMul(x, t)",
+        "dynamic",
+    ),
+}
+PASSES = {
+    "unfuse_layers": (TOKENS, 'y = Einsum<equation="abc,cd->abd">(x, w)'),
+    "unfuse_attention": (TOKENS, "y = com.microsoft.Attention<num_heads=4>(x, wide, b)"),
+    "leftovers": (TOKENS, "h = MatMul(x, w)  y = Mul(h, half)"),
+    "fold_pads": (PICTURES, "p = Pad(x, pads)  y = Conv(p, k)"),
+    "fold_input_affine": (PICTURES, "m = Mul(x, half)  a = Add(m, half)  y = Conv(a, k)"),
+    "dead_rows": (TOKENS, "h = MatMul(x, w)  r = Relu(h)  y = Gather<axis=1>(r, zero)"),
+    "left_weights": ((64, 16), "y = MatMul(w, x)"),
+    "conv1d_as_matmul": (TOKENS, "y = Conv(x, line)"),
+    "transposed_convs": (PICTURES, "y = ConvTranspose<strides=[2,2]>(x, up)"),
+    "conv1d_as_conv2d": (TOKENS, "y = Conv(x, line)"),
+    "stem": (RGB, "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, rgb)"),
+    "align_channels": (PICTURES, "c = Conv(x, odd)  r = Relu(c)  y = Conv(r, back)"),
+    "upsampling": (PICTURES, 'c = Conv(x, k)  r = Resize(c, "", twice)  y = Conv(r, k)'),
+    "merge_moves": (
+        TOKENS,
+        "h = MatMul(x, w)  r = Reshape(h, square)  f = Reshape(r, heads)  y = Reshape(f, flat)",
+    ),
+    "fuse_attention": (TOKENS, ATTENTION),
+}
+
+
+def _model(shape, body):
+    model = build(f"g (float{list(shape)} x) => (y) {{ {body} }}", **CONSTANTS)
+    model.graph.output[0].type.tensor_type.elem_type = 1
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+def _floats():
+    for name, (shape, body, form) in FORMS.items():
+        yield name, _model(shape, body), shape, {"layer": {"form": form}}
+    for each in SPEED_PASSES:
+        shape, body = PASSES[each.name]
+        proposal = each.propose(load_source(_model(shape, body)).model, ())
+        assert proposal, f"{each.name} does not match its model"
+        yield each.name, to_proto(proposal[0]), shape, {}
+
+
+def write_files(folder):
+    """NAME.onnx, and its input as raw floats. Returns each one's shape, output and report."""
+    found = {}
+    for name, model, shape, overrides in _floats():
+        feeds = [normal(*shape, seed=seed) for seed in range(8)]
+        result = untimed(model, feeds, effort="fast", overrides=overrides)
+        result.save(folder / f"{name}.onnx")
+        feeds[0].tofile(folder / f"{name}.input")
+        found[name] = shape, session(result.model).run(None, {"x": feeds[0]})[0], result.report
+    return found
