@@ -8,11 +8,12 @@ To judge one file:
 
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime as ort
@@ -132,10 +133,12 @@ def time_in_turn(
     feed: Feed,
     seconds_per_pair: float = SECONDS_PER_PAIR,
     threads: int = 1,
+    opener: Callable[[str | Path, int], Any] = open_session,
 ) -> Timing:
     """The median over fresh pairs of sessions: where its memory lands can bias any one session."""
     pairs = [
-        _time_pair(baseline, model, feed, seconds_per_pair, threads) for _ in range(SESSION_PAIRS)
+        _time_pair([opener(each, threads) for each in (baseline, model)], feed, seconds_per_pair)
+        for _ in range(SESSION_PAIRS)
     ]
     return Timing(*map(median, zip(*pairs, strict=True)))
 
@@ -150,11 +153,8 @@ def _split_streams(feeds: list[Feed], state: dict[str, int]) -> list[list[Feed]]
     return streams
 
 
-def _time_pair(
-    baseline: str | Path, model: str | Path, feed: Feed, seconds: float, threads: int
-) -> Timing:
+def _time_pair(sessions: list[Any], feed: Feed, seconds: float) -> Timing:
     """Short alternating turns, so that a change in the machine's load hits both models alike."""
-    sessions = open_session(baseline, threads), open_session(model, threads)
     for session in sessions:
         session.run(None, feed)
     turns: list[list[float]] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from quantizer.runtime.cpu import find_cpu
 
-LIBRARIES = ("onnxruntime", "onnx", "numpy", "nncf")
+LIBRARIES = ("onnxruntime", "onnx", "numpy", "nncf", "openvino")
 
 
 def describe_machine() -> dict[str, Any]:

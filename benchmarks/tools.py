@@ -16,6 +16,7 @@ from .feeds import Feed
 from .machine import describe_machine
 
 PER_CHANNEL_OPSET = 13
+TRANSFORMERS = ("vit_base", "distilbert_sst2", "minilm_stsb")
 
 
 class Tool(NamedTuple):
@@ -38,7 +39,8 @@ def ours(model: Path, feeds: Iterable[Feed], out: Path, **options: Any) -> dict[
 
     result = quantize(model, QuantizerConfig(progress=False, **options), feeds)
     result.save(out)
-    return {"float_speedup": result.report.to_dict()["float_speedup"]}
+    # to_dict() would also weigh the sessions, which is no part of making the file.
+    return {"float_speedup": result.report._brief.float_speedup}
 
 
 def ort_static(
@@ -87,10 +89,23 @@ def ort_dynamic(model: Path, feeds: list[Feed], out: Path) -> None:
 
 
 def nncf_default(model: Path, feeds: list[Feed], out: Path) -> None:
+    source = onnx.load(_with_per_channel_opset(model))
+    onnx.save(_nncf(source, model, feeds), out)
+
+
+def nncf_on_openvino(model: Path, feeds: list[Feed], out: Path) -> None:
+    import openvino
+
+    quantized = _nncf(openvino.Core().read_model(model), model, feeds)
+    openvino.save_model(quantized, out, compress_to_fp16=False)
+
+
+def _nncf(graph: Any, model: Path, feeds: list[Feed]) -> Any:
+    """With its preset for transformers on those, as it advises."""
     import nncf
 
-    source = onnx.load(_with_per_channel_opset(model))
-    onnx.save(nncf.quantize(source, nncf.Dataset(feeds), subset_size=len(feeds)), out)
+    kind = nncf.ModelType.TRANSFORMER if model.parent.name in TRANSFORMERS else None
+    return nncf.quantize(graph, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
 
 
 def _needs_7_bits() -> bool:
@@ -117,4 +132,10 @@ TOOLS = {
     ),
     "ort-dynamic": Tool("onnxruntime.quantization", ort_dynamic),
     "nncf": Tool("nncf", nncf_default),
+}
+
+
+OPENVINO_TOOLS = {
+    "ours-openvino": Tool("quantizer", partial(ours, target="openvino")),
+    "nncf-openvino": Tool("nncf", nncf_on_openvino),
 }

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -11,8 +10,13 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
+import psutil
+
 from .feeds import read_feeds
-from .tools import TOOLS
+from .tools import OPENVINO_TOOLS, TOOLS
+
+if sys.platform != "win32":
+    import resource
 
 ADDRESS_SPACE_BYTES = 16 * 2**30
 COST_FILE = "cost.json"
@@ -56,6 +60,8 @@ def record_cost(work: Callable[[], object]) -> None:
 
 
 def _peak_memory_gb() -> float:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
     if sys.platform != "linux":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
     # On Linux, getrusage would include the peak of the parent process.
@@ -68,7 +74,7 @@ def _work(name: str, model: str, warmup: str, out: str) -> None:
         _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
         if ceiling == resource.RLIM_INFINITY or ceiling > ADDRESS_SPACE_BYTES:
             resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES))
-    tool, feeds = TOOLS[name], read_feeds(Path(warmup))
+    tool, feeds = (TOOLS | OPENVINO_TOOLS)[name], read_feeds(Path(warmup))
     import_module(tool.library)
     record_cost(lambda: tool.quantize(Path(model), feeds, Path(out)))
 

@@ -125,7 +125,7 @@ SURFACE = {
         "size=None, fit='crop')"
     },
     "list_ops": {"list_ops(model)"},
-    "quantize": {"quantize(model, config=None, warmup_batches=None)"},
+    "quantize": {"quantize(model, config=None, warmup_batches=None, *, executor=None)"},
     "record": {"record(*, memory_mb=512)"},
     "OpPlan": {"batch_dependent", "form", "ids", "name", "op_type", "reason"},
     "Report": {"html", "save(path)", "to_dict()", "warnings"},

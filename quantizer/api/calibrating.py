@@ -1,17 +1,11 @@
 """Calibrate once, quantize many times: makes a `Calibration`, and takes one up again."""
 
-import uuid
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
-import onnx
-
-from ..calibration import Histogram, merge_histograms
 from ..config import QuantizerConfig, own_config
 from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
-from ..core.paths import user_path
 from ..core.progress import track
 from ..data.feeds import list_shards
 from ..data.padding import find_masks
@@ -19,14 +13,15 @@ from ..data.warmup import Warmup
 from ..judge.judging import Evidence
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
-from ..planning import Problem, opener_for, pose_problem, tensors_to_observe
+from ..planning import opener_for, pose_problem, tensors_to_observe
+from ..runtime.crew import check_executor
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count
 from ..tuning import apply_sure_passes
 from .recording_calls import calls_for
 from .saved_calibration import Calibration
-from .workers import Job, collect_on
+from .workers import collect_on
 
 
 def calibrate(
@@ -43,8 +38,7 @@ def calibrate(
     list or folder of files themselves.
     """
     config = own_config(config)
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ConfigError("executor must be a concurrent.futures.Executor.")
+    check_executor(executor)
     if not isinstance(in_flight, int) or in_flight < 1:
         raise ConfigError(f"in_flight must be a whole number of 1 or more, not {in_flight!r}.")
     source = open_source(model)
@@ -59,12 +53,9 @@ def calibrate(
         observer = problem.observer(tensors)
         histograms, count = collect_from(warmup, observer, core_count(), problem.channel_axes)
     else:
-        job = _job(model, problem, tensors)
         files = list_shards(warmup.data)
         shards = track(files, "calibrate", config.progress) if len(files) > 1 else warmup
-        histograms, count = dict[str, Histogram](), 0
-        for part, batches in collect_on(executor, job, shards, in_flight):
-            histograms, count = merge_histograms(histograms, part), count + batches
+        histograms, count = collect_on(executor, model, problem, tensors, shards, in_flight)
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
     return Calibration(histograms, count, source.fingerprint, source.steps, names)
 
@@ -83,18 +74,6 @@ def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
         problem = pose_problem(source, each)
         tensors.update(tensors_to_observe(problem, before_clamps=True))
     return sorted(tensors)
-
-
-def _job(model: ModelSource, problem: Problem, tensors: list[str]) -> Job:
-    source, config, masks = problem.source, problem.config, problem.evidence.masks
-    if isinstance(model, onnx.ModelProto):
-        model = model.SerializeToString()
-    elif not isinstance(model, bytes):
-        # Workers need no shared disk for the model, unless its weights are in other files.
-        path = user_path(model).absolute()
-        model = path.read_bytes() if path.stat().st_size == source.size else path
-    plain = replace(config, warmup_data=None, metric=None, progress=False)
-    return Job(uuid.uuid4().hex, model, source.steps, tensors, problem.channel_axes, masks, plain)
 
 
 def check_calibration(calibration: Calibration, source: Source, config: QuantizerConfig) -> None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +38,7 @@ from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
+from .workers import collect_on
 
 _CHECKING_FEEDS, _TUNING_FEEDS = 16, 128
 _CHECKING_CALLS, _TUNING_CALLS = 64, 320  # in sequences, where a call is often a single token
@@ -53,7 +55,9 @@ class Gathered:
     notes: tuple[str, ...]
 
 
-def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[Problem, Gathered]:
+def gather(
+    model: ModelSource, config: QuantizerConfig, batches: Any, executor: Executor | None = None
+) -> tuple[Problem, Gathered]:
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
         raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
@@ -71,13 +75,15 @@ def gather(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[P
     )
     problem = pose_problem(source, config, Evidence(find_masks(warmup.first, run)))
     cutter = Cutter(source.model.graph.inputs, run)
-    sampler = Sampler(_TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter)
-    windows = WindowSampler(_TUNING_CALLS if tunes else _CHECKING_CALLS)
+    sampler = Sampler(
+        _TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter, config.memory_budget_mb
+    )
+    windows = WindowSampler(_TUNING_CALLS if tunes else _CHECKING_CALLS, config.memory_budget_mb)
     watched = _watch(
         in_sequences(warmup, source.model.graph, config.state_links, run), sampler, windows
     )
     if calibration is None:
-        histograms = _calibrate(problem, warmup, watched)
+        histograms = _calibrate(model, problem, warmup, watched, executor)
     else:
         histograms = calibration.histograms
         deque(watched, maxlen=0)
@@ -131,10 +137,19 @@ def _watch(feeds: Iterable[Feed], sampler: Sampler, windows: WindowSampler) -> I
         yield feed
 
 
-def _calibrate(problem: Problem, warmup: Warmup, feeds: Iterable[Feed]) -> dict[str, Histogram]:
+def _calibrate(
+    model: ModelSource,
+    problem: Problem,
+    warmup: Warmup,
+    feeds: Iterable[Feed],
+    executor: Executor | None,
+) -> dict[str, Histogram]:
     if not warmup.first and needs_data(problem, first_forms(problem)):
         warmup.require()
-    return problem.collect(feeds, tensors_to_observe(problem))
+    tensors = tensors_to_observe(problem)
+    if executor is None:
+        return problem.collect(feeds, tensors)
+    return collect_on(executor, model, problem, tensors, map(dict, feeds))[0]
 
 
 def is_timed(config: QuantizerConfig) -> bool:

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from concurrent.futures import Executor
 from typing import Any
 
 import onnx_ir as ir
@@ -26,6 +27,7 @@ from ..planning import (
 from ..propagation import QuantParams
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
+from ..runtime.crew import check_executor
 from ..runtime.sessions import Session
 from ..tuning import Tuned, equalize, judged_first_forms, try_speed_passes, tune
 from .baseline import Baseline
@@ -38,17 +40,23 @@ _FEWEST_TO_SPLIT = 4  # batches, for some to be kept from the search
 
 
 def quantize(
-    model: ModelSource, config: QuantizerConfig | Plan | None = None, warmup_batches: Any = None
+    model: ModelSource,
+    config: QuantizerConfig | Plan | None = None,
+    warmup_batches: Any = None,
+    *,
+    executor: Executor | None = None,
 ) -> QuantizedModel:
     """Quantize a model, given as a path, bytes or a ModelProto, which is left unchanged.
 
     A `Calibration` may stand for the batches; tuning then takes its feeds from `warmup_data`.
     With a `Plan` in place of the config, it makes that plan's file again, and needs no data.
+    An `executor` runs the batches of calibration and tuning's trials of single layers.
     """
     if isinstance(config, Plan):
         return _replay(model, config)
     config = own_config(config)
-    quantized, findings = _finish(model, config, warmup_batches)
+    check_executor(executor)
+    quantized, findings = _finish(model, config, warmup_batches, executor)
     dump(quantized, "3-quantized", config)
     if (
         isinstance(warmup_batches, Calibration)
@@ -66,9 +74,11 @@ def quantize(
     return _result(quantized, findings)
 
 
-def _finish(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[ir.Model, Findings]:
+def _finish(
+    model: ModelSource, config: QuantizerConfig, batches: Any, executor: Executor | None
+) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, emit, and check the result."""
-    problem, data = gather(model, config, batches)
+    problem, data = gather(model, config, batches, executor)
     notes = list(data.notes)
     ranges = Ranges(data.histograms, problem.config.percentile)
     if not data.sample:
@@ -96,7 +106,7 @@ def _finish(model: ModelSource, config: QuantizerConfig, batches: Any) -> tuple[
         problem, ranges = equalize(problem, ranges, judge, searched)
         if is_timed(problem.config):
             baseline = Baseline(model, problem, data.timed, notes.append)
-        tuned = tune(problem, ranges, judge, searched, data.timed, baseline)
+        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, executor)
     held_out, float_speedup = checked is not searched, baseline.float_speedup if baseline else None
     del baseline  # and its session
     # A scale that spans the batch is coarser on a whole one.

@@ -1,32 +1,32 @@
-"""Collects histograms on the workers of any `concurrent.futures.Executor`.
+"""Collects histograms on the workers of an executor."""
 
-The executor schedules, and recovers from lost workers if it can. A task names its job by a key
-alone; only a worker that does not know the key yet is sent the model.
-"""
-
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import Lock
 
+import onnx
+
+from ..calibration import Histogram, merge_histograms
 from ..config import QuantizerConfig
 from ..core.graphs import Feed
 from ..core.loading import ModelSource
+from ..core.paths import user_path
 from ..data.feeds import fit_feed, read_feeds
 from ..data.padding import Mask
 from ..passes.source import apply_steps, open_source
 from ..passes.step import Step
+from ..planning import Problem
+from ..runtime.crew import run_on
 from ..runtime.observer import Collected, Observer, collect_from
 
 Shard = Feed | Path
 
 
 @dataclass(frozen=True)
-class Job:
+class Collecting:
     """All that a worker needs. `config` holds no data and no callback."""
 
-    key: str
     model: ModelSource
     steps: tuple[Step, ...]
     tensors: list[str]
@@ -34,63 +34,43 @@ class Job:
     masks: tuple[Mask, ...]
     config: QuantizerConfig
 
+    def __call__(self) -> Callable[[Shard], Collected]:
+        model, config = apply_steps(open_source(self.model), self.steps).model, self.config
+        budget, libraries = config.memory_budget_mb, config.custom_op_libraries
+        observer = Observer(model, self.tensors, budget, libraries, self.masks)
+        inputs, size, axes = model.graph.inputs, config.warmup_batch_size, self.channel_axes
 
-class _Worker:
-    def __init__(self, job: Job) -> None:
-        self._model = apply_steps(open_source(job.model), job.steps).model
-        budget, libraries = job.config.memory_budget_mb, job.config.custom_op_libraries
-        self._observer = Observer(self._model, job.tensors, budget, libraries, job.masks)
-        self._batch_size, self._axes = job.config.warmup_batch_size, job.channel_axes
+        def collect(shard: Shard) -> Collected:
+            feeds = read_feeds(shard, inputs, size) if isinstance(shard, Path) else [shard]
+            return collect_from((fit_feed(feed, inputs) for feed in feeds), observer, 1, axes)
 
-    def collect(self, shard: Shard) -> Collected:
-        inputs = self._model.graph.inputs
-        feeds = read_feeds(shard, inputs, self._batch_size) if isinstance(shard, Path) else [shard]
-        return collect_from(
-            (fit_feed(feed, inputs) for feed in feeds), self._observer, 1, self._axes
-        )
-
-
-# A worker's process keeps its sessions between tasks, for the latest jobs only.
-_KEPT_JOBS = 2
-_workers: dict[str, _Worker] = {}
-_loading = Lock()
-
-
-def _run_task(key: str, shard: Shard, job: Job | None) -> Collected | None:
-    """None asks for the job."""
-    with _loading:
-        if key not in _workers:
-            if job is None:
-                return None
-            _workers[key] = _Worker(job)
-            for old in list(_workers)[:-_KEPT_JOBS]:
-                del _workers[old]
-        worker = _workers[key]
-    return worker.collect(shard)
+        return collect
 
 
 def collect_on(
-    executor: Executor, job: Job, shards: Iterable[Shard], in_flight: int
-) -> Iterator[Collected]:
-    """One result for each shard, as they arrive."""
-    running: dict[Future[Collected | None], Shard] = {}
+    executor: Executor,
+    model: ModelSource,
+    problem: Problem,
+    tensors: list[str],
+    shards: Iterable[Shard],
+    in_flight: int = 16,
+) -> Collected:
+    """`model` is the user's, which the workers take through the problem's steps."""
+    source, masks = problem.source, problem.evidence.masks
+    config = replace(problem.config, warmup_data=None, metric=None, progress=False)
+    sent = _sendable(model, source.size)
+    job = Collecting(sent, source.steps, tensors, problem.channel_axes, masks, config)
+    histograms, count = dict[str, Histogram](), 0
+    for _, (part, batches) in run_on(executor, job, shards, in_flight):
+        histograms, count = merge_histograms(histograms, part), count + batches
+    return histograms, count
 
-    def drain(down_to: int) -> Iterator[Collected]:
-        while len(running) > down_to:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                shard, result = running.pop(future), future.result()
-                if result is None:
-                    running[executor.submit(_run_task, job.key, shard, job)] = shard
-                else:
-                    yield result
 
-    try:
-        for shard in shards:
-            running[executor.submit(_run_task, job.key, shard, None)] = shard
-            yield from drain(in_flight - 1)
-        yield from drain(0)
-    finally:
-        for future in running:
-            future.cancel()
-        with _loading:  # threads of this process are workers too
-            _workers.pop(job.key, None)
+def _sendable(model: ModelSource, size: int) -> ModelSource:
+    """Workers need no shared disk for the model, unless its weights are in other files."""
+    if isinstance(model, onnx.ModelProto):
+        return model.SerializeToString()
+    if isinstance(model, bytes):
+        return model
+    path = user_path(model).absolute()
+    return path.read_bytes() if path.stat().st_size == size else path

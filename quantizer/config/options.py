@@ -140,8 +140,8 @@ class QuantizerConfig:
     memory_budget_mb: int = _option(
         1024,
         types.count,
-        "The most room that the activations being calibrated may take at once. Past it, the "
-        "model runs in consecutive parts.",
+        "The most room for activations and samples, in every stage. Past it, the model runs in "
+        "consecutive parts, and samples thin out or go to disk. Weights come on top.",
     )
     rewrite_files: tuple[Path, ...] = _option(
         (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."

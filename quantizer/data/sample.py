@@ -12,7 +12,7 @@ from .sequences import Continued, chains_of
 
 T = TypeVar("T")
 
-_MOST_BYTES = 96 << 20
+_MOST_BYTES, _BUDGET_SHARE = 96 << 20, 1 / 8
 PIECE_BYTES = _MOST_BYTES // 64  # a larger batch is cut, if it can be
 _FEWEST_FEEDS = 4  # of a kind, however large they are
 _MOST_KINDS, _MOST_FLAG_VALUES = 12, 4
@@ -157,8 +157,9 @@ class Sampler:
         most_feeds: int,
         branches: Callable[[Feed], Hashable] = lambda feed: (),
         cut: Callable[[Feed], list[Feed]] = lambda feed: [feed],
+        budget_mb: int = 1024,
     ) -> None:
-        self.seen = 0
+        self.seen, self._most_bytes = 0, min(_BUDGET_SHARE * (budget_mb << 20), _MOST_BYTES)
         self._most_feeds, self._branches, self._cut = most_feeds, branches, cut
         self._kinds: dict[Hashable, _Kind] = {}
         self._flag_values: dict[str, list[object]] = {}
@@ -227,7 +228,7 @@ class Sampler:
         sizes = [[kept.size for kept in kind.kept] for kind in kinds]
         if sum(map(len, sizes)) > self._most_feeds:
             fullest = max(kinds, key=lambda kind: len(kind.kept))
-        elif sum(map(sum, sizes)) > _MOST_BYTES and max(map(len, sizes)) > _FEWEST_FEEDS:
+        elif sum(map(sum, sizes)) > self._most_bytes and max(map(len, sizes)) > _FEWEST_FEEDS:
             large = (kind for kind in kinds if len(kind.kept) > _FEWEST_FEEDS)
             fullest = max(large, key=lambda kind: sum(kept.size for kept in kind.kept))
         else:

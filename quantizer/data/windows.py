@@ -8,7 +8,7 @@ from ..core.graphs import Feed
 from .sample import Sample
 from .sequences import Continued
 
-_MOST_BYTES = 512 << 20
+_BUDGET_SHARE = 1 / 2
 _FEWEST_WINDOWS = 4  # so that one can be held out
 _LONGEST, _SHORTEST = 64, 4  # calls in a window
 
@@ -18,7 +18,8 @@ Window = list[tuple[Feed, int]]  # each call with its kind
 class WindowSampler:
     """Keeps every `stride`-th window. One that starts in mid-sequence has the recorded state."""
 
-    def __init__(self, most_feeds: int) -> None:
+    def __init__(self, most_feeds: int, budget_mb: int = 1024) -> None:
+        self._most_bytes = _BUDGET_SHARE * (budget_mb << 20)
         self._most_feeds, self._length = most_feeds, min(_LONGEST, most_feeds // 2)
         self._windows: list[Window] = []
         self._sizes: list[int] = []
@@ -33,7 +34,8 @@ class WindowSampler:
             return
         self.is_needed = True
         is_full = len(self._current) >= self._length or (
-            len(self._current) >= _SHORTEST and _size(self._current) > _MOST_BYTES / _FEWEST_WINDOWS
+            len(self._current) >= _SHORTEST
+            and _size(self._current) > self._most_bytes / _FEWEST_WINDOWS
         )
         if is_full or not continues:
             self._close()
@@ -53,7 +55,9 @@ class WindowSampler:
             self._windows.append(self._current)
             self._sizes.append(_size(self._current))
         self._offered, self._current = self._offered + bool(self._current), []
-        is_over = sum(map(len, self._windows)) > self._most_feeds or sum(self._sizes) > _MOST_BYTES
+        is_over = (
+            sum(map(len, self._windows)) > self._most_feeds or sum(self._sizes) > self._most_bytes
+        )
         if is_over and len(self._windows) > _FEWEST_WINDOWS:
             self._windows, self._sizes = self._windows[::2], self._sizes[::2]
             self._stride *= 2

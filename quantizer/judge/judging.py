@@ -16,7 +16,7 @@ from ..runtime.drivers import Driver, Outputs, Parallel, Stream
 from ..runtime.sessions import Opener, Session
 from ..runtime.state_links import results_of
 from .decisions import find_decisions, with_decisions_given, with_decisions_shown
-from .fidelity import Fidelity, FidelityScorer
+from .fidelity import Fidelity, FidelityScorer, Subject
 from .scoring import Call, score
 from .subjects import LEARNING_FEEDS, learn_subjects
 from .values import thinned
@@ -30,6 +30,25 @@ class Evidence:
     links: Mapping[str, str] | None = None  # None until they are looked for
     one_sided_ifs: tuple[str, ...] = ()
     in_sequences: bool = False  # the feeds say themselves where a state is carried
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Calls with the float model's answers. It can be pickled, to be taken in another process."""
+
+    calls: list[Call]
+    wanted: list[Outputs]
+    driver: Driver
+    subjects: Mapping[str, Subject]
+    masks: Sequence[Mask]
+
+    def fidelity(self, session: Session, extra: Feed | None = None) -> Fidelity:
+        """`extra` holds inputs that only `session` has."""
+        runs = self.driver.run(session, [call.feed | (extra or {}) for call in self.calls])
+        got = ({name: thinned(value) for name, value in outputs.items()} for outputs in runs)
+        scorer = FidelityScorer(self.subjects, self.masks)
+        score([scorer], zip(self.calls, self.wanted, got, strict=True))
+        return scorer.fidelity()
 
 
 class Judge:
@@ -70,18 +89,16 @@ class Judge:
         """A version that takes the float model's draws and decisions."""
         return with_fixed_draws(with_decisions_given(model, self.decisions, self._example))
 
-    def fidelity(self, session: Session, sample: Sample, extra: Feed | None = None) -> Fidelity:
-        """`extra` holds inputs that only `session` has."""
+    def fidelity(self, session: Session, sample: Sample) -> Fidelity:
+        return self.exam(sample).fidelity(session)
+
+    def exam(self, sample: Sample) -> Exam:
         wanted = self.expect(sample)
-        feeds = [
-            feed | self._decided(results) | (extra or {})
-            for feed, results in zip(self._feeds(sample), wanted, strict=True)
+        calls = [
+            Call(feed | self._decided(results), kind=kind)
+            for feed, results, kind in zip(self._feeds(sample), wanted, sample.kinds, strict=True)
         ]
-        calls = (Call(feed, kind=kind) for feed, kind in zip(feeds, sample.kinds, strict=True))
-        got = self._thinned(self._driver(self._shown).run(session, feeds))
-        scorer = FidelityScorer(self._subjects, self._masks)
-        score([scorer], zip(calls, wanted, got, strict=True))
-        return scorer.fidelity()
+        return Exam(calls, wanted, self._driver(self._shown), self._subjects, self._masks)
 
     def expect(self, sample: Sample) -> list[Outputs]:
         if sample not in self._wanted:

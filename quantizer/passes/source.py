@@ -7,6 +7,7 @@ from functools import cache
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
+from ..core.errors import QuantizerError
 from ..core.graphs import Feed
 from ..core.loading import ModelSource, fingerprint, load_model, model_size
 from ..core.op_ids import SourceOp, tag_ops
@@ -16,7 +17,7 @@ from .opset_check import must_keep_opset
 from .pass_table import current_passes, pass_of
 from .prepare import PREPARE
 from .rewrite import warn_of_refused_rules
-from .step import Step
+from .step import Pass, Step
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,36 @@ def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -
     """Take a prepared model through the passes that come before calibration."""
     checker = Checker(source.model, config, feeds)
     for each in (each for each in current_passes() if each.keep in ("always", "if_equal")):
-        while True:
-            tried = [step for step in source.steps if step.name == each.name]
-            args = each.find(source.model, config, tried)
-            if args is None:
-                break
-            step = Step(each.name, each.version, args)
-            always = each.keep == "always"
-            source = apply_steps(source, [step]) if always else _attempt(source, step, checker)
+        if each.keep == "always":
+            source = _run_pass(source, each, config, None)
+        else:
+            source = _all_at_once(source, each, config, checker) or _run_pass(
+                source, each, config, checker
+            )
     warn_of_refused_rules(source.steps, config)
     return source
+
+
+def _run_pass(
+    source: Source, each: Pass, config: QuantizerConfig, checker: Checker | None
+) -> Source:
+    while True:
+        tried = [step for step in source.steps if step.name == each.name]
+        if (args := each.find(source.model, config, tried)) is None:
+            return source
+        step = Step(each.name, each.version, args)
+        source = apply_steps(source, [step]) if checker is None else _attempt(source, step, checker)
+
+
+def _all_at_once(
+    source: Source, each: Pass, config: QuantizerConfig, checker: Checker
+) -> Source | None:
+    """One check then serves for all of the steps. None if some step is at fault."""
+    try:
+        changed = _run_pass(source, each, config, None)
+    except QuantizerError:
+        return None
+    return None if changed is not source and checker.refusal(lambda: changed.model) else changed
 
 
 def _attempt(source: Source, step: Step, checker: Checker) -> Source:

@@ -129,10 +129,8 @@ def _integer_layers(verdict: Verdict) -> str:
     others = [name for name, is_integer in layers.items() if not is_integer]
     named = f"; in float: {', '.join(others[:_NAMED_OUTPUTS])}" * bool(others)
     more = f" and {len(others) - _NAMED_OUTPUTS} more" * (len(others) > _NAMED_OUTPUTS)
-    ran = len(layers) - len(others)
-    return (
-        f"the compiled model runs {ran} of {counted(len(layers), 'static layer')} so{named}{more}"
-    )
+    ran = f"{len(layers) - len(others)} of {counted(len(layers), 'static layer')}"
+    return f"the compiled model runs {ran} on integers{named}{more}"
 
 
 def _runtime(verdict: Verdict) -> str:

@@ -1,5 +1,7 @@
-"""The memory that a loaded session takes. In a fresh process, no freed memory can hide it."""
+"""The memory that sessions take."""
 
+import ctypes
+import platform
 import subprocess
 import sys
 import tempfile
@@ -23,7 +25,7 @@ print(psutil.Process().memory_info().rss - before)
 
 
 def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
-    """By how much loading makes the process grow; or None if no process can be started for that."""
+    """By how much loading makes a fresh process grow; or None if none can be started."""
     if not sys.executable or getattr(sys, "frozen", False):
         return None
     with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
@@ -34,3 +36,9 @@ def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
             return int(subprocess.run(command, capture_output=True, check=True).stdout)
         except (OSError, ValueError, subprocess.SubprocessError):
             return None
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what threads and closed sessions have freed, where no later stage finds it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -8,13 +8,15 @@ from threading import Lock
 import onnx_ir as ir
 
 from ..calibration import Histogram, collect
+from ..core.errors import ConfigError
 from ..core.graphs import Array, Feed, feed_bytes, name_of
 from ..data.padding import Mask, drop_padding, real_positions
-from .segments import Segment, cut, find_cuts
+from .segments import Segment, cut, find_cuts, tensor_sizes
 from .sessions import Session, core_count, open_session, run, session_options
 
 Collected = tuple[dict[str, Histogram], int]  # and from how many batches
 
+_PARTS_AT_ONCE = 2  # a part's worth more goes to the sample, and to the runtime's own buffers
 _REGROWTH = 1.25  # a feed this much larger than any before it may need other cuts
 
 
@@ -30,7 +32,7 @@ class Observer:
         masks: Sequence[Mask] = (),
     ) -> None:
         self._model, self._tensors, self._masks = model, tensors, masks
-        self._budget, self._libraries = (budget_mb << 20) // core_count(), libraries
+        self._budget_mb, self._libraries = budget_mb, libraries
         self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
         self._lock = Lock()
         self._largest_feed = -1
@@ -52,7 +54,11 @@ class Observer:
     def _parts_for(self, feed: Feed) -> list[tuple[Segment, Session]]:
         with self._lock:
             if feed_bytes(feed) > _REGROWTH * self._largest_feed:
-                cuts = find_cuts(self._model, self._tensors, feed, self._budget)
+                sizes = tensor_sizes(self._model, self._tensors, feed)
+                _check_fits(sizes, self._budget_mb)
+                cuts = find_cuts(
+                    self._model, sizes, (self._budget_mb << 20) // _PARTS_AT_ONCE // core_count()
+                )
                 if cuts != self._cuts:
                     segments = cut(self._model, self._tensors, cuts)
                     self._parts = [(each, self._open(each, len(cuts) == 1)) for each in segments]
@@ -66,6 +72,15 @@ class Observer:
         options.enable_cpu_mem_arena = alone  # an arena would keep each part's memory for itself
         options.enable_mem_pattern = False
         return open_session(segment.model, options)
+
+
+def _check_fits(sizes: Mapping[str, int], budget_mb: int) -> None:
+    for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:1]:
+        if size > budget_mb << 20:
+            raise ConfigError(
+                f"memory_budget_mb={budget_mb} cannot be met: the tensor {name!r} of one batch "
+                f"takes {-(-size >> 20)} MB. Raise the budget, or use smaller batches."
+            )
 
 
 def collect_from(

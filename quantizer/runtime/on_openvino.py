@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,7 @@ from .sessions import core_count, run
 
 _CONVERSIONS = ("Convert", "FakeQuantize")
 _ROUNDS = 3
+_FIRST_CALL = threading.Lock()
 
 
 def require_openvino() -> ModuleType:
@@ -44,7 +46,7 @@ class Compiled:
         self._defaults = _take_defaults(model.graph)
         self._compiled = _compile(model, threads, profiling)
         self._ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
-        self._own = threading.local()
+        self._own, self._has_run = threading.local(), False
 
     def get_inputs(self) -> list[ir.Value]:
         return [value for value in self._inputs if value.name not in self._defaults]
@@ -57,7 +59,10 @@ class Compiled:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Feed) -> list[Any]:
         feed = {name: v for name, v in (self._defaults | input_feed).items() if name in self._ports}
-        results = self.request.infer(feed, share_inputs=True).to_tuple()
+        # Two threads that first use OpenVINO's bindings at the same moment deadlock.
+        with nullcontext() if self._has_run else _FIRST_CALL:
+            results = self.request.infer(feed, share_inputs=True).to_tuple()
+        self._has_run = True
         by_name = dict(zip(map(name_of, self._outputs), results, strict=True))
         return [by_name[name] for name in output_names or by_name]
 

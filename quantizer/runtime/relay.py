@@ -28,15 +28,15 @@ class Relay:
         ]
         # The inputs stay beside the results, so that no other array can take their IDs.
         self._known: dict[Hashable, tuple[Feed, list[Any]]] = {}
-        self._remembers = False
+        self._room = 0
 
     @contextmanager
-    def remembering(self) -> Iterator[None]:
-        self._remembers = True
+    def remembering(self, most_bytes: int) -> Iterator[None]:
+        self._room = most_bytes
         try:
             yield
         finally:
-            self._remembers = False
+            self._room = 0
 
     def get_outputs(self) -> list[ir.Value]:
         return self._outputs
@@ -53,7 +53,8 @@ class Relay:
         if key in self._known:
             return self._known[key][1]
         results: list[Any] = session.run(None, inputs)
-        if self._remembers and number < len(self._parts) - 1:
+        if self._room > 0 and number < len(self._parts) - 1:
+            self._room -= sum(getattr(result, "nbytes", 0) for result in results)
             self._known[key] = inputs, results
         return results
 

@@ -6,7 +6,7 @@ has its own weights, so nothing is computed or stored twice.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,9 +25,9 @@ class Segment:
     handed_on: set[str]
 
 
-def find_cuts(model: ir.Model, tensors: Sequence[str], feed: Feed, budget: int) -> list[int]:
-    """After how many nodes each part ends. The last ends with the last tensor asked for."""
-    sizes, last_use = _sizes(model, tensors, feed), _last_uses(model.graph)
+def find_cuts(model: ir.Model, sizes: Mapping[str, int], budget: int) -> list[int]:
+    """After how many nodes each part ends. The last ends with the last tensor of `sizes`."""
+    last_use = _last_uses(model.graph)
     cuts, held, end, untyped_until = [], 0, 0, 0
     for index, node in enumerate(model.graph):
         size = sum(sizes.get(name_of(value), 0) for value in node.outputs)
@@ -57,7 +57,7 @@ def _untyped_until(node: ir.Node, last_use: dict[ir.Value, int]) -> int:
     )
 
 
-def _sizes(model: ir.Model, tensors: Sequence[str], feed: Feed) -> dict[str, int]:
+def tensor_sizes(model: ir.Model, tensors: Sequence[str], feed: Feed) -> dict[str, int]:
     """Bytes for this feed. A tensor whose shape cannot be inferred counts as the largest so far."""
     model, wanted = model.clone(), set(tensors)
     for value in model.graph.inputs:

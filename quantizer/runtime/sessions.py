@@ -15,6 +15,7 @@ import onnxruntime as ort
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
 from ..core.protos import save_with_data, to_proto
+from .memory import release_freed_memory
 
 Session = Any  # onnxruntime ships no types
 Opener = Callable[[ir.Model, int], Session]  # a model, and the threads to run it on
@@ -57,6 +58,7 @@ def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
     arguments.setdefault("providers", ["CPUExecutionProvider"])
     if weight_bytes(model) < _IN_MEMORY_BYTES:
         return _load(to_proto(model).SerializeToString(), options, arguments)
+    release_freed_memory()
     folder = tempfile.mkdtemp(prefix="quantizer-")
     try:
         path = Path(folder, "model.onnx")

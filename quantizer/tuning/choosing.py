@@ -139,6 +139,8 @@ class Chooser:
         if chosen.form.is_integer:
             return unit.limit or "its fastest form keeps the outputs right"
         if chosen.form is Form.FLOAT and unit.ops[0].weights:
+            if any(o.form is Form.STORAGE and o.time > chosen.time for o in options):
+                return "timed on this machine, INT8 weights only slow it down"
             return "its weight is too small to gain from INT8"
         if not any(option.form.is_integer for option in unit.options):
             return unit.limit

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Container, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -23,6 +24,7 @@ from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
 from .layer_inputs import sample_inputs
 from .option_times import drop_slow_forms, time_options
+from .probing import Prober
 from .repairs import CORRECTED, ROUNDED, SMOOTHED, Repairer, repairs_of
 from .sensitivity import measure_options
 from .twins import join_twins
@@ -96,9 +98,10 @@ def tune(
     sample: Sample,
     timed: Sample,
     referee: Referee | None,
+    executor: Executor | None = None,
 ) -> Tuned:
     """It searches on `sample`. With a `referee`, it times the calls of `timed`."""
-    search = _Search(problem, ranges, judge, sample, timed)
+    search = _Search(problem, ranges, judge, sample, timed, executor)
     if referee is not None:
         search.check_regions(Clock(judge.open, timed, problem.config.threads))
     while True:
@@ -115,7 +118,13 @@ def tune(
 
 class _Search:
     def __init__(
-        self, problem: Problem, ranges: Ranges, judge: Judge, feeds: Sample, timed: Sample
+        self,
+        problem: Problem,
+        ranges: Ranges,
+        judge: Judge,
+        feeds: Sample,
+        timed: Sample,
+        executor: Executor | None,
     ) -> None:
         self.problem, self.ranges, self.judge = problem, ranges, judge
         self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
@@ -137,8 +146,8 @@ class _Search:
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
         few = len(self.feeds) // _GLANCE
         self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
-        later = self.feeds, self.few
-        measure_options(problem, by_rules, units, self.repair, judge, feeds, float_time, later)
+        later, prober = (self.feeds, self.few), Prober(problem, by_rules, judge, executor)
+        measure_options(prober, units, self.repair, feeds, float_time, later)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help

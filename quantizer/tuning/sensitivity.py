@@ -1,21 +1,16 @@
 """Measures what single layers, quantized alone, do to the model's outputs."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ..core.choices import Form, Target
+from ..core.choices import Form
 from ..core.progress import track
 from ..data.sample import Sample
-from ..data.sequences import chains_of
-from ..forms import emit_switchboard
 from ..judge.judging import Judge
 from ..plan import OpPlan, Plan
 from ..planning import Problem, share_grid
-from ..runtime.relay import Relay
-from ..runtime.sessions import core_count
-from ..runtime.targets import TARGETS
+from .probing import Prober
 from .repairs import Repairer
 from .units import Option, Unit
 
@@ -31,54 +26,25 @@ def _in_parts(count: int) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _measure(
-    problem: Problem,
-    plan: Plan,
-    probes: Sequence[Sequence[OpPlan]],
-    judge: Judge,
-    feeds: Sample,
-    parts: int,
-) -> list[float]:
-    if not probes:
-        return []
-    model, switches = emit_switchboard(problem.model, plan, probes)
-    # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
-    opener = TARGETS[Target.CPU].opener(problem.config.custom_op_libraries)
-    relay = Relay(judge.aligned(model), parts, opener)
-    if parts > 1:
-        with relay.remembering():
-            judge.fidelity(relay, feeds)
-
-    def noise(switch: str) -> float:
-        return judge.fidelity(relay, feeds, {switch: np.array(True)}).noise
-
-    judge.expect(feeds)
-    at_once = 1 if judge.links else len(chains_of(feeds.feeds))
-    with ThreadPoolExecutor(-(-core_count() // at_once) if parts > 1 else 1) as pool:
-        noises = pool.map(noise, switches)
-        return list(track(noises, "measure layers", problem.config.progress, len(switches)))
-
-
 def _parts_for(run_time: float) -> int:
     return int(np.clip(run_time / _PART_TIME, 1, _MOST_RELAY_PARTS))
 
 
 def measure_options(
-    problem: Problem,
-    plan: Plan,
+    prober: Prober,
     units: Sequence[Unit],
     repair: Repairer,
-    judge: Judge,
     feeds: Sample,
     run_time: float,
     later: Sequence[Sample],
 ) -> None:
-    """Set the noise of every option. `plan` has the scales of the static ones.
+    """Set the noise of every option.
 
     Where measuring each form would take too long, a unit's roughest is measured, and the others
     follow from it by their local errors. The judge gets ready for the samples in `later` too, so
     that its float session is gone by then.
     """
+    problem, plan, judge = prober.problem, prober.plan, prober.judge
     units = [unit for unit in units if not unit.settled]
     parts = [[units[i] for i in part] for part in _in_parts(len(units))]
     runs = int(_BUDGET / (run_time + _SWITCH_TIME * sum(len(unit.options) for unit in units)))
@@ -91,7 +57,7 @@ def measure_options(
         for group in track(groups, "round weights", problem.config.progress)
     ]
     judge.prepare(feeds, *later)
-    noises = _measure(problem, plan, probes, judge, feeds, _parts_for(run_time))
+    noises = prober.noises(probes, feeds, _parts_for(run_time))
     for group, noise in zip(groups, noises, strict=True):
         for option in group:
             option.noise = noise / len(group)
@@ -140,5 +106,5 @@ def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
     parts = min(len(probes) // 4 + 1, _MOST_RELAY_PARTS)
-    noises = zip(probes, _measure(problem, plan, probes, judge, feeds, parts), strict=True)
+    noises = zip(probes, Prober(problem, plan, judge).noises(probes, feeds, parts), strict=True)
     return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}
