@@ -29,7 +29,7 @@ $(BIN)/pip:
 
 # The tests also run the examples and the benchmarks.
 EXTRAS_dev := dev,dask,images,openvino,demo,notebook,benchmarks
-EXTRAS_demo := demo,images
+EXTRAS_demo := demo
 
 # One stamp for each set of extras from setup.cfg.
 .venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip

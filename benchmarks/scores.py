@@ -68,7 +68,7 @@ def detection_f1(outputs: Outputs, labels: np.ndarray) -> float:
     """
     hits = total = 0
     for output, rows in zip(outputs, labels, strict=True):
-        found, wanted = _detections(output[0]), [row for row in rows if row[4] >= 0]
+        found, wanted = detections(output[0]), [row for row in rows if row[4] >= 0]
         total += len(found) + len(wanted)
         for box in found:
             fits = [box[4] == row[4] and _overlap(box, row) >= 0.5 for row in wanted]
@@ -78,7 +78,7 @@ def detection_f1(outputs: Outputs, labels: np.ndarray) -> float:
     return 200 * hits / total
 
 
-def _detections(rows: np.ndarray) -> list[np.ndarray]:
+def detections(rows: np.ndarray) -> list[np.ndarray]:
     """From rows of (x, y, width, height, objectness, class scores), after suppression."""
     scores, kept = rows[:, 4:5] * rows[:, 5:], []
     best = scores.max(1)

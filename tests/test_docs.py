@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import batches, build, normal, sqnr, weights
+from helpers import build, normal, sqnr, weights
+from PIL import Image
 
 from docs import option_table
 from quantizer import QuantizerConfig, quantize
@@ -60,11 +61,19 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_the_readme_code_makes_a_smaller_faithful_model_and_a_report(model):
+def test_the_readme_code_makes_a_smaller_faithful_model_and_a_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "g (float[N,3,8,8] x) => (float[N,64,4,4] y) { y = Conv(x, w) }"
+    onnx.save(model := build(text, w=weights(64, 3, 5, 5)), "model.onnx")
+    Path("pictures").mkdir()
+    for i, pixels in enumerate(
+        np.random.default_rng(0).integers(256, size=(8, 8, 8, 3), dtype="u1")
+    ):
+        Image.fromarray(pixels).save(f"pictures/{i}.png")
     exec(code(README, "python"), {})
     quantized = onnx.load("model.int8.onnx")
     assert quantized.ByteSize() < model.ByteSize() / 2
-    assert sqnr(model, quantized, batches(4, 8, 6, 6)) > 20
+    assert sqnr(model, quantized, [{"x": np.tanh(normal(4, 3, 8, 8))}]) > 20
     assert Path("report.html").stat().st_size
 
 

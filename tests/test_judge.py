@@ -6,6 +6,7 @@ from helpers import batches, build, first_outputs, normal, untimed, weights
 
 from quantizer import ConfigError, compare
 from quantizer.api import comparing
+from quantizer.judge.class_scores import offset_of_scores
 
 ROWS = batches(32, 64, count=16)
 UNEVEN = np.repeat(np.float32([3000, 1]), [16, 48])
@@ -222,3 +223,12 @@ def test_made_up_sound_is_judged_as_it_is_heard(change, is_good):
     assert output.worst_part == "the sound's spectrum"
     logits = compare(voice("Identity(wave)", 5), voice(change, 5), feeds, progress=False)
     assert "spectrum" not in logits.outputs["y"].worst_part
+
+
+def test_only_class_scores_get_back_what_their_mean_took():
+    rows = normal(64, 100) - 20
+    winners = rows + 8 * np.eye(64, 100, dtype=np.float32)
+    assert offset_of_scores([winners]) > 100
+    assert offset_of_scores([rows]) == 1  # as a regression's
+    assert offset_of_scores([rows + 8 * np.eye(1, 100)]) == 1  # as an embedding's outlier
+    assert offset_of_scores([winners[None]]) == 1

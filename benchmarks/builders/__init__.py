@@ -1,1 +1,1 @@
-"""Workloads that can be built from published packages alone, one to a module."""
+"""Each builder fills a workload's folder from public sources, and returns what those are."""

@@ -75,7 +75,7 @@ def _model(checkpoint: bytes) -> bytes:
     return model.SerializeToString()
 
 
-def build(workload: Workload) -> None:
+def build(workload: Workload, _: object) -> str:
     """Four words to a feed. A label is the next phoneme, or -1 for padding."""
     (checkpoint,) = from_wheel("g2p-en==2.1.0", "g2p_en/checkpoint20.npz")
     steps, batch, start, end, end_of_word = 16, 4, 2, 3, 2
@@ -97,3 +97,4 @@ def build(workload: Workload) -> None:
     workload.model.write_bytes(_model(checkpoint))
     write_feeds(workload.warmup, feeds[:WARMUP_FEEDS])
     write_feeds(workload.evaluation, feeds[WARMUP_FEEDS:], np.stack(labels[WARMUP_FEEDS:]))
+    return SOURCES

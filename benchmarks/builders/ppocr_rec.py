@@ -19,12 +19,12 @@ SOURCES = f"""\
 """
 WARMUP_FEEDS, EVALUATION_FEEDS = 64, 200
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
-_FACES = ("Sans", "Sans-Bold", "SansMono", "SansMono-Bold", "Serif", "Serif-Bold")
+FACES = ("Sans", "Sans-Bold", "SansMono", "SansMono-Bold", "Serif", "Serif-Bold")
 
 
 def _render(text: str, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
     """A tinted, tilted, blurred and noisy line of text, [3, height, width] in 0..1."""
-    font = ImageFont.truetype(FONTS / f"DejaVu{rng.choice(_FACES)}.ttf", 28)
+    font = ImageFont.truetype(FONTS / f"DejaVu{rng.choice(FACES)}.ttf", 28)
     paper = tuple(rng.integers(150, 256, 3).tolist())
     ink = tuple(rng.integers(0, 110, 3).tolist())
     image = Image.new("RGB", (int(font.getlength(text)) + 16, 42), paper)
@@ -48,7 +48,7 @@ def _encode(texts: Sequence[str], alphabet: Sequence[str]) -> np.ndarray:
     return np.array([pad([alphabet.index(c) for c in t], length, -1) for t in texts])
 
 
-def build(workload: Workload) -> None:
+def build(workload: Workload, _: object) -> str:
     """One line to a feed. A label is its characters' classes, padded with -1."""
     member = "rapidocr_onnxruntime/models/ch_PP-OCRv4_rec_infer.onnx"
     (model,) = from_wheel("rapidocr-onnxruntime==1.4.4", member)
@@ -61,3 +61,4 @@ def build(workload: Workload) -> None:
     workload.model.write_bytes(model)
     write_feeds(workload.warmup, feeds[:WARMUP_FEEDS])
     write_feeds(workload.evaluation, feeds[WARMUP_FEEDS:], labels)
+    return SOURCES

@@ -43,6 +43,7 @@ class Subject:
     choice_axis: int | None = None
     sign: int = 1  # -1 if it takes the smallest
     is_sound: bool = False
+    offset: float = 1  # of class scores: by how much centring lowers their energy
 
 
 @dataclass(frozen=True)
@@ -163,8 +164,9 @@ class _Sums:
             return
         if self._levels[1]:
             yield noise_of_levels(float(self._levels[0] / self._levels[1])), "the sound's spectrum"
-        yield from self._by_columns()
-        yield from self._by_rows()
+        allowance = min(self._subject.offset, _CENTRED_ALLOWANCE)
+        for noise, part in (*self._by_columns(), *self._by_rows()):
+            yield noise / allowance, part
         if self._centred[1]:
             yield float(self._centred[0] / self._centred[1]) / _CENTRED_ALLOWANCE, "the ranking"
         if self._subject.choice_axis is not None and tally.decisions:

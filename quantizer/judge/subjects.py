@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ..core.graphs import Feed, name_of, upstream
 from ..data.padding import Mask
 from ..runtime.drivers import Outputs
+from .class_scores import offset_of_scores
 from .decisions import Decision, choice_of
 from .fidelity import Subject
 from .parts import Seen, find_layout
@@ -48,6 +49,7 @@ def learn_subjects(
             axis,
             sign,
             name in chosen and is_made_up_sound([each for each, _ in seen[name]], feeds),
+            offset_of_scores([each for each, _ in seen[name]]),
         )
         for name, (label, axis, sign) in details.items()
     }

@@ -27,8 +27,9 @@ CONSTANTS = {
     "pads": [0, 0, 1, 1, 0, 0, 1, 1],
     "twice": [1.0, 1, 2, 2],
     "heads": [2, 16, 4, 16],
-    "flat": [2, 16, 64],
-    "square": [2, 16, 8, 8],
+    "one": [1],
+    "nine": [9],
+    "far": [50],
 }
 TOKENS, PICTURES, RGB = (2, 16, 64), (2, 16, 8, 8), (2, 3, 16, 16)
 PRODUCT = "[layer] y = MatMul(x, w)"
@@ -67,8 +68,9 @@ PASSES = {
     "align_channels": (PICTURES, "c = Conv(x, odd)  r = Relu(c)  y = Conv(r, back)"),
     "upsampling": (PICTURES, 'c = Conv(x, k)  r = Resize(c, "", twice)  y = Conv(r, k)'),
     "merge_moves": (
-        TOKENS,
-        "h = MatMul(x, w)  r = Reshape(h, square)  f = Reshape(r, heads)  y = Reshape(f, flat)",
+        (1, 64),
+        """h = MatMul(x, w)  a = Slice(h, one, nine, one)  c = Slice(h, nine, far, one)
+           j = Concat<axis=1>(c, a)  t = Transpose(j)  s = Slice(t, one, far)  y = Flatten(s)""",
     ),
     "fuse_attention": (TOKENS, ATTENTION),
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...core.errors import ConfigError, DataError
 from ...core.graphs import Array, Feed
@@ -88,8 +89,8 @@ class ImageFolder:
 def image_folder(
     path: str | os.PathLike[str],
     *,
-    mean: float | Sequence[float] = 0.0,
-    std: float | Sequence[float] = 1.0,
+    mean: ArrayLike = 0.0,
+    std: ArrayLike = 1.0,
     scale: float | None = None,
     channels: Literal["rgb", "bgr"] = "rgb",
     size: int | Sequence[int] | None = None,

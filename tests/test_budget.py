@@ -1,0 +1,117 @@
+"""Tuning takes its ranges from all of the data, within a budget, and on any executor."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import batches, build, normal, session, sqnr, untimed, weights
+
+from quantizer import Calibration, ConfigError, QuantizerConfig, calibrate, quantize
+from quantizer.calibration import Histogram
+from quantizer.core.protos import to_proto
+from quantizer.passes.source import load_source
+from quantizer.runtime.crew import run_on
+from quantizer.runtime.relay import Relay
+
+GAIN = np.where(np.arange(64) % 16, 1, 40).astype(np.float32)
+
+
+def mlp():
+    return build(
+        """g (float[n,64] x) => (float[n,64] y)
+           { [first] h = MatMul(x, a)  r = Relu(h)  [second] y = MatMul(r, b) }""",
+        a=weights(64, 256) / GAIN[:, None],
+        b=weights(256, 64),
+    )
+
+
+def rows(count):
+    return [{"x": feed["x"] * GAIN} for feed in batches(64, 64, count=count)]
+
+
+def test_a_rare_value_in_one_batch_of_a_thousand_changes_the_smoothing():
+    feeds = rows(1000)
+    rare = {"x": feeds[501]["x"].copy()}  # which no sample has
+    rare["x"][0, 5] = 400
+    plain, warned = (
+        untimed(mlp(), f).plan.ops[0] for f in (feeds, [*feeds[:501], rare, *feeds[502:]])
+    )
+    shares = [op.arrays["smoothing"][5] / op.arrays["smoothing"][6] for op in (plain, warned)]
+    assert shares[1] > 2 * shares[0]
+
+
+def test_a_rare_value_reaches_an_equalized_range():
+    gain = np.where(np.arange(16) % 4, 1, 30).astype(np.float32)
+    model = build(
+        """g (float[n,16,8,8] x) => (float[n,16,4,4] y)
+           { c = Conv(x, a)  r = Relu(c)  y = Conv(r, b) }""",
+        a=weights(16, 16, 3, 3) * gain[:, None, None, None],
+        b=weights(16, 16, 3, 3, seed=1) / gain[:, None, None],
+    )
+    feeds = batches(1, 16, 8, 8, count=1000)
+    louder = [*feeds[:501], {"x": 4 * feeds[501]["x"]}, *feeds[502:]]
+    plain, warned = (untimed(model, each) for each in (feeds, louder))
+    assert plain.plan.equalization
+    widest = [result._findings.histograms["r"].maximum for result in (plain, warned)]
+    assert widest[1] > 1.5 * widest[0]
+
+
+def test_channel_ranges_merge_exactly_and_are_saved(tmp_path):
+    values, (whole, one, other) = normal(20, 6), (Histogram() for _ in range(3))
+    for histogram, part in ((whole, values), (one, values[:7]), (other, values[7:])):
+        histogram.add(part, -1)
+    np.testing.assert_array_equal(one.merge(other).channels.ends, whole.channels.ends)
+    np.testing.assert_array_equal(whole.channels.ends[1], values.max(0))
+    made = calibrate(mlp(), QuantizerConfig(progress=False), rows(4))
+    made.save(tmp_path / "saved")
+    ends = [c.histograms["x"].channels.ends for c in (made, Calibration.load(tmp_path / "saved"))]
+    np.testing.assert_array_equal(*ends)
+
+
+def test_a_small_budget_still_tunes_and_an_impossible_one_fails_early():
+    assert sqnr(mlp(), untimed(mlp(), rows(64), memory_budget_mb=1).model, rows(4)) > 25
+    with pytest.raises(ConfigError, match="memory_budget_mb=1 cannot be met: the tensor"):
+        untimed(mlp(), batches(2048, 64), memory_budget_mb=1)
+
+
+@pytest.mark.parametrize(("room", "runs"), [(1 << 20, 4), (0, 6)])
+def test_a_relay_skips_the_parts_that_it_has_room_to_remember(room, runs):
+    class Counted:
+        def __init__(self, model, threads):
+            self.session = session(to_proto(model))
+
+        def run(self, *arguments):
+            calls.append(1)
+            return self.session.run(*arguments)
+
+    calls, (feed,) = [], rows(1)
+    relay = Relay(load_source(mlp()).model, 3, Counted)
+    with relay.remembering(room):
+        relay.run(["y"], feed)
+    np.testing.assert_allclose(relay.run(["y"], feed), session(mlp()).run(None, feed), atol=1e-5)
+    assert len(calls) == runs
+
+
+class Job:
+    """Counts how often it is sent."""
+
+    sent = 0
+
+    def __reduce__(self):
+        Job.sent += 1
+        return Job, ()
+
+    def __call__(self):
+        return lambda item: os.getpid()
+
+
+def test_workers_get_a_job_once_and_tune_to_the_same_file():
+    config = QuantizerConfig(timing=False, progress=False)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        remote = quantize(mlp(), config, rows(16), executor=pool)
+        workers = dict(run_on(pool, Job(), range(100)))
+    assert remote.model == quantize(mlp(), config, rows(16)).model
+    assert sorted(workers) == list(range(100))
+    assert Job.sent <= 2 * len(set(workers.values()))  # an answer can reach the wrong worker
