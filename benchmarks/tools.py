@@ -125,6 +125,7 @@ def _with_per_channel_opset(path: Path) -> Path:
 
 TOOLS = {
     "ours": Tool("quantizer", ours),
+    "ours-untimed": Tool("quantizer", partial(ours, timing=False)),
     "ours-fast": Tool("quantizer", partial(ours, effort="fast")),
     "ort-static": Tool("onnxruntime.quantization", ort_static),
     "ort-heavy": Tool(

@@ -198,7 +198,7 @@ def test_only_a_network_that_takes_a_larger_image_is_enlarged(tmp_path):
 def test_building_an_unknown_workload_lists_the_known_ones(tmp_path, capsys):
     with pytest.raises(SystemExit):
         build_command.main([str(tmp_path), "silero_if"])
-    assert "choose from g2p_gru, ppocr_rec" in capsys.readouterr().err
+    assert "choose from resnet18, resnet50" in capsys.readouterr().err
 
 
 def test_an_application_is_recorded_quantized_and_judged(tmp_path, capsys):

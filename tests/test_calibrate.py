@@ -27,7 +27,7 @@ from quantizer import (
 )
 from quantizer.api import workers
 from quantizer.passes.source import load_source
-from quantizer.runtime.segments import find_cuts
+from quantizer.runtime.segments import find_cuts, tensor_sizes
 
 TEXT = """g (float[n,8,h,w] x) => (float[n,10] y) {
     [conv1] a = Conv<pads=[1,1,1,1]>(x, w1)  [relu1] r = Relu(a)
@@ -135,8 +135,8 @@ def test_a_small_memory_budget_runs_the_model_in_parts_to_the_same_result():
     tight = calibrate(MODEL, config(memory_budget_mb=1), feeds)
     assert tight == calibrate(MODEL, config(), feeds)
     model, tensors = load_source(MODEL).model, ["r", "c", "t"]
-    assert find_cuts(model, tensors, feeds[0], 1 << 20) == [5]
-    assert find_cuts(model, tensors, feeds[1], 1 << 20) == [2, 4, 5]
+    cuts = [find_cuts(model, tensor_sizes(model, tensors, feed), 1 << 20) for feed in feeds[:2]]
+    assert cuts == [[5], [2, 4, 5]]
 
 
 def test_parts_hand_on_what_a_subgraph_or_a_sequence_reads():

@@ -103,11 +103,12 @@ def test_a_layer_type_is_stored_in_int8(monkeypatch):
 def test_a_target_judges_on_its_own_runtime(monkeypatch):
     def open_model(model, *arguments):
         opened.append(op_types(ir.to_proto(model)))
-        return portable.open(model, *arguments)
+        return portable.runtime.open(model, *arguments)
 
     portable, opened = TARGETS["portable"], []
     toy = add_member(monkeypatch, type(CONFIG.target), "toy")
-    monkeypatch.setitem(TARGETS, toy, replace(portable, open=open_model))
+    runtime = replace(portable.runtime, open=open_model)
+    monkeypatch.setitem(TARGETS, toy, replace(portable, runtime=runtime))
     result = quantize(model_of(), replace(CONFIG, target="toy"), FEEDS)
     assert opened[-1] == op_types(result.model)
     assert [entry.domain for entry in result.model.opset_import] == [""]

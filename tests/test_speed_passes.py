@@ -9,6 +9,7 @@ import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, untimed, weights
 
 from quantizer import Form, Plan, QuantizerConfig, calibrate, list_ops, quantize
+from quantizer.api.baseline import Baseline
 from quantizer.passes.source import apply_steps, load_source
 from quantizer.passes.speed import SPEED_PASSES
 from quantizer.runtime import clock
@@ -408,8 +409,10 @@ def test_without_a_clock_only_the_passes_that_always_pay_run():
 
 
 @pytest.mark.parametrize(("pads", "stem"), [(1.5, 1.2), (1.5, 1.0), (0.9, 1.2)])
-def test_the_clock_decides_and_the_plan_replays(pads, stem, rigged_clock, tmp_path):
-    rigged_clock(pads, stem, 2.5, 1.25)
+def test_the_clock_decides_and_the_plan_replays(pads, stem, rigged_clock, monkeypatch, tmp_path):
+    rigged_clock(pads, stem, 1)
+    finals = (clock.Timing(clock.Latency(1, 1), clock.Latency(1, 1), x) for x in (2.5, 1.25))
+    monkeypatch.setattr(Baseline, "time", lambda *_: next(finals))
     result = untimed(padded_convs(), PICTURES, timing=True)
     assert passes_of(result) == {"fold_pads": pads > 1, "stem": stem > 1}
     assert ("SpaceToDepth" in op_types(result.model)) == (stem > 1)

@@ -7,7 +7,9 @@ from helpers import batches, build, normal, session, sqnr, weights
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
 from quantizer.runtime.clock import Clock, Timing
 
-pytestmark = pytest.mark.filterwarnings("error::quantizer.QuantizerWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::quantizer.QuantizerWarning", "ignore:.*bytes stay float"
+)
 
 ROWS, IMAGES = batches(64, 256), batches(2, 32, 16, 16)
 

@@ -63,7 +63,7 @@ def _refusal(spec: FormSpec, op: Op, model: ir.Model, target: TargetSpec) -> str
         return "tensors inside a subgraph cannot be calibrated"
     if spec.form.is_integer and opset < OLDEST_OPSET:
         return f"the model cannot be raised to opset {OLDEST_OPSET}"
-    if spec.form not in target.forms:
+    if target.forms is not None and spec.form not in target.forms:
         return f"{target.runtime.name} would run it in float"
     if spec.domain not in target.domains:
         return "its integer kernel exists in onnxruntime alone"

@@ -30,11 +30,11 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 def _own_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     """A static product from floats to floats, which adds its bias inside the kernel."""
-    x, grid = smoothed_input(b, op, plan), plan.input
+    # The order of the constants is a part of what a released plan replays to.
+    x, w, grid = smoothed_input(b, op, plan), layer_matrix(b, op, plan), plan.input
     assert grid is not None
     step, zero_point = b.grid(grid, name_of(x))
     codes = b.once(("own grid", x, step, zero_point), lambda: b.quantize(x, grid, name_of(x)))
-    w = layer_matrix(b, op, plan)
     if not b.target.products_as_qdq:
         return [integer_product(b, codes, step, zero_point, w)]
     rows = b.once(("own rows", codes), lambda: b.dequantize(codes, grid, name_of(x)))

@@ -33,7 +33,7 @@ class TargetSpec:
 
     domains: frozenset[str]
     runtime: Runtime
-    forms: frozenset[Form] = frozenset(Form)
+    forms: frozenset[Form] | None = None  # all
     # Ops that join the kernel of the layer before them, unless a QuantizeLinear comes between.
     # With any, every layer can write floats.
     fused_ops: frozenset[str] = frozenset()

@@ -20,6 +20,8 @@ def large_constants(op: Op) -> dict[str, ir.Value]:
     """By connection, for an op that is no layer yet."""
     if op.weights or op.grid or subgraphs_of(op.node) or "quantized" in op.limit:
         return {}
+    if op.op_type == "Identity":  # it hands the constant itself to the user
+        return {}
     return {f"input{i}": v for i, v in enumerate(op.node.inputs) if v is not None and _is_large(v)}
 
 
