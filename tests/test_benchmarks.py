@@ -33,6 +33,26 @@ def benchmark(folder, *options):
     return json.loads(out.read_text())
 
 
+def test_openvino_gets_a_row_for_each_tool(tmp_path, monkeypatch, capsys):
+    run_openvino = pytest.importorskip("benchmarks.run_openvino")
+    openvino, ours = run_openvino.openvino, run_openvino.quantize_in_process
+
+    def quantize_in_process(tool, model, warmup, out):
+        if tool == "ours-openvino":
+            return ours(tool, model, warmup, out)
+        louder = openvino.Core().read_model(build(LINEAR, w=1.1 * W).SerializeToString())
+        openvino.save_model(louder, out, compress_to_fp16=False)  # in the place of NNCF's result
+        return {"seconds": 0}
+
+    monkeypatch.setattr(run_openvino, "quantize_in_process", quantize_in_process)
+    write_workload(tmp_path / "tiny")
+    run_openvino.main([str(tmp_path), "tiny", "--seconds", "0"])
+    rows = re.findall(r"\| tiny \| (\w+) \| ([\d.]+) dB", capsys.readouterr().out)
+    assert rows[0] == ("nncf", "20.0")
+    assert rows[1][0] == "ours"
+    assert float(rows[1][1]) > 30
+
+
 def test_figures_of_a_file_with_a_known_error(tmp_path):
     referee = judge.Judge(write_workload(tmp_path / "tiny"))
     onnx.save(build(LINEAR, w=1.1 * W), tmp_path / "louder.onnx")

@@ -171,6 +171,17 @@ def test_a_comparison_that_only_selects_is_no_decision():
     assert [output["name"] for output in report["outputs"]] == ["y"]
 
 
+@pytest.mark.parametrize(("lookup", "is_decision"), [("GatherElements", False), ("Gather", True)])
+def test_finding_the_piece_of_a_spline_is_no_decision(lookup, is_decision):
+    text = f"""g (float[n,64] x) => (float[n,?] y) {{
+        knots = MatMul(x, w)  [find] below = Less(knots, zero)  ones = Cast<to=7>(below)
+        count = ReduceSum(ones, last)  piece = Min(count, top)
+        heights = MatMul(x, v)  picked = {lookup}<axis=1>(heights, piece)  y = Flatten(picked) }}"""
+    model = build(text, w=weights(64, 64), v=weights(64, 64, seed=1), zero=0.0, last=[1], top=[63])
+    report = untimed(model, ROWS, effort="fast").report
+    assert ("`find` were judged by the scores" in " ".join(str(report).split())) == is_decision
+
+
 def test_near_ties_count_though_the_scores_are_close():
     codes = normal(64, 1) + normal(64, 64, std=1e-3)
     codes[:, 32:] *= -1

@@ -12,7 +12,9 @@ from quantizer import Form, Plan, QuantizerConfig, calibrate, list_ops, quantize
 from quantizer.api.baseline import Baseline
 from quantizer.passes.source import apply_steps, load_source
 from quantizer.passes.speed import SPEED_PASSES
+from quantizer.report import remarks
 from quantizer.runtime import clock
+from quantizer.runtime.cpu import Cpu
 
 PASSES = {each.name: each for each in SPEED_PASSES}
 
@@ -421,6 +423,15 @@ def test_the_clock_decides_and_the_plan_replays(pads, stem, rigged_clock, monkey
     assert f"{stem:.2f}\u00d7" in result.report.html
     result.plan.save(tmp_path / "plan.json")
     assert quantize(padded_convs(), Plan.load(tmp_path / "plan.json")).model == result.model
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+def test_a_cpu_on_which_integers_lose_is_named(vnni, rigged_clock, monkeypatch):
+    rigged_clock(0.9)
+    monkeypatch.setattr(remarks, "find_cpu", lambda: Cpu("any", vnni))
+    result = untimed(padded_convs(), PICTURES, timing=True)
+    assert not any(op.form.is_integer for op in result.plan.ops)
+    assert ("quantize there, or set timing=False" in " ".join(str(result.report).split())) != vnni
 
 
 @pytest.mark.parametrize("name", ["pad", "conv"])

@@ -10,6 +10,7 @@ from ..core.graphs import all_nodes, name_of
 from ..judge.fidelity import Score
 from ..judge.sqnr import to_decibels
 from ..passes.channel_groups import EQUALIZE
+from ..runtime.cpu import find_cpu
 from ..runtime.draws import with_fixed_draws
 from .findings import Check, Findings
 from .leftover_weights import describe_float_weights, float_weights, is_much
@@ -18,6 +19,7 @@ _NAMED = 3
 _WORTH_NAMING = 0.1  # of the worst op's noise
 _PINNED_SHARE = 0.25  # of the noise, for a setting that pins ops to be named as a cause
 _SLOWER = 0.95  # above this, a loss is within the noise of a timing
+_LITTLE_GAIN = 1.1
 _RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
@@ -153,6 +155,12 @@ def find_notes(findings: Findings) -> Iterator[str]:
         yield from _on_the_check(findings, findings.check)
     if findings.timing is not None and findings.timing.doubt:
         yield findings.timing.doubt
+    if _held_back_by_the_cpu(findings):
+        yield (
+            "Timed on this CPU, which has no VNNI, integer arithmetic gained little, so layers "
+            "only store their weights as INT8. If another CPU will run the model, quantize there, "
+            "or set timing=False."
+        )
     if count := sum(op.form is Form.BLOCKWISE for op in findings.plan.ops if op.weights):
         yield (
             f"On WebAssembly, and on Arm CPUs without dot-product instructions, the {count} "
@@ -162,6 +170,15 @@ def find_notes(findings: Findings) -> Iterator[str]:
     undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
     if undone := undone + list(findings.skipped_repairs):
         yield f"These repairs did not help, and were left out: {', '.join(undone)}."
+
+
+def _held_back_by_the_cpu(findings: Findings) -> bool:
+    timing, ops = findings.timing, findings.problem.ops
+    if timing is None or find_cpu().vnni is not False:
+        return False
+    stored = (ops[op.name] for op in findings.plan.ops if op.form is Form.STORAGE)
+    could_be_integer = any(op.forms[0].is_integer for op in stored)
+    return could_be_integer and timing.speedup < _LITTLE_GAIN * (findings.float_speedup or 1)
 
 
 def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:

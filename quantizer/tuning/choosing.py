@@ -46,7 +46,7 @@ class Chooser:
         border: float,
         hoped_gain: float,
     ) -> None:
-        self.integers = True
+        self.integers, self._is_timed = True, problem.config.timing
         self._units, self._regions = units, Regions(problem, work, border)
         self._convs = [unit for unit in units if unit.ops[0].family is Family.CONV]
         self._rest = weightless_time(problem, work) + 1
@@ -146,6 +146,8 @@ class Chooser:
             return unit.limit
         if not self.integers:
             return "timed on this model, integer ops are no faster"
+        if self._is_timed:
+            return "timed on this machine, integer arithmetic gains too little"
         return "it is too small for integer arithmetic to be faster"
 
     def _open(self, unit: Unit) -> list[Option]:

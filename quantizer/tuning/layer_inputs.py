@@ -22,6 +22,7 @@ from ..runtime.sessions import core_count
 from .rounding import LONGEST_BLOCK
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 6144, 256, 2
+_DEPTHWISE_ROWS = 512  # their rows are the widest, yet only a kernel is rounded together
 _MOST_BYTES = 512 << 20
 _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 _FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
@@ -104,7 +105,11 @@ def _sample_slots(
     for slot, tensor in tensors.items():
         readers[tensor].append(slot)
     width = sum(_width(problem.ops[name]) for name, _ in tensors)
-    wanted = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
+    most = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
+    wanted = {
+        slot: min(most, _DEPTHWISE_ROWS) if problem.ops[slot[0]].is_depthwise else most
+        for slot in tensors
+    }
     first = spread(range(len(feeds)), _FIRST_FEEDS)
     observer = problem.observer(list(readers), masked=False)
 
@@ -113,7 +118,7 @@ def _sample_slots(
         reals, parts = real_positions(masks, feeds[number]), {}
         for tensor, x in observer(feeds[number]):
             for slot in readers[tensor] if x.size and np.isfinite([x.min(), x.max()]).all() else ():
-                count = -(-max(wanted - full[slot], 1) // len(numbers))
+                count = -(-max(wanted[slot] - full[slot], 1) // len(numbers))
                 rows, ends = _sample(problem.ops[slot[0]], slot[1], x, reals, count, rng)
                 is_sequence = problem.ops[slot[0]].family is Family.PRODUCT and x.ndim == 3
                 firsts = x[:_MOST_FIRSTS, :1] if is_sequence and x.shape[1] > 1 else rows[:0]
@@ -130,8 +135,8 @@ def _sample_slots(
                 for slot, part in parts.items():
                     found[slot].parts.append(part)
         needs = (
-            _feeds_needed(problem.ops[name], len(seen) / len(first), len(feeds), wanted)
-            for (name, _), seen in found.items()
+            _feeds_needed(problem.ops[slot[0]], len(seen) / len(first), len(feeds), wanted[slot])
+            for slot, seen in found.items()
         )
         numbers, rest = spread(rest, (max(needs) or len(feeds)) - len(first)), []
     return found
