@@ -118,10 +118,13 @@ class Chooser:
         }
         return self._rest + sum(o.time for o in choice.values()) + self._regions.divide(sides)[1]
 
+    def size(self, choice: Choice) -> float:
+        """Of its weights, as a share of the float file."""
+        return sum(option.size for option in choice.values()) / self._float_size
+
     def cost(self, choice: Choice) -> float:
-        size = sum(option.size for option in choice.values())
         time = self.time(choice) - sum(self._rebates.get(option, 0) for option in choice.values())
-        return time / self._time_unit + _SIZE_PRICE * size / self._float_size
+        return time / self._time_unit + _SIZE_PRICE * self.size(choice)
 
     def reason(self, unit: Unit, chosen: Option, price: float) -> str:
         if unit.settled:

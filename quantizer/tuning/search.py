@@ -38,8 +38,9 @@ _DEARER = (*(1.5**n for n in range(24)), 1e12)
 _CHEAPER = (1e-4, *(2.0**n for n in range(-6, 0)))  # where a threshold alone says what is enough
 _FOR_ACCURACY = 16
 _WORTH_TRYING = 0.7  # of the last trial's expected noise
-# Data that the search has not seen usually fares worse. The full margin is worth 3% of the time.
-_MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME = 3, 0.5, 1.03
+# Data that the search has not seen usually fares worse. The full margin is worth 3% of the time,
+# and 2% of the float size.
+_MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME, _MARGIN_SIZE = 3, 0.5, 1.03, 0.02
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
@@ -225,8 +226,9 @@ class _Search:
 
     def _is_enough(self, best: _Trial, dearer: Choice) -> bool:
         """Whether more margin would cost too much."""
-        allowed = _MARGIN_TIME * self.chooser.time(best.choice)
-        return self._reaches_aim(best) and self.chooser.time(dearer) > allowed
+        slower = self.chooser.time(dearer) > _MARGIN_TIME * self.chooser.time(best.choice)
+        larger = self.chooser.size(dearer) > _MARGIN_SIZE + self.chooser.size(best.choice)
+        return self._reaches_aim(best) and (slower or larger)
 
     def _rank(self, trial: _Trial) -> tuple[bool, float]:
         cost = self.chooser.cost(trial.choice) + self.fair_price * trial.noise
