@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..core.graphs import Feed, name_of
 from ..data.padding import Mask, Run
 from ..data.sample import Sample
+from ..data.sequences import chains_of
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
 from ..runtime.sessions import Opener, Session
@@ -72,6 +73,8 @@ class Judge:
         self._model, self._masks = model, evidence.masks
         # Tuning judges the same few samples many times.
         self._wanted: dict[Sample, list[Outputs]] = {}
+        # And samples share feeds. Each stays beside its outputs, so that its ID stays its own.
+        self._answers: dict[int, tuple[Feed, Outputs]] = {}
         own = [name_of(value) for value in model.graph.outputs]
         results = outputs or results_of(model.graph, states)
         scores = [d.score_name(i) for d in self.decisions for i in d.scores]
@@ -108,17 +111,27 @@ class Judge:
     def prepare(self, *samples: Sample) -> None:
         """Keep the float model's outputs for these alone, and free its session."""
         self._wanted = {sample: self.expect(sample) for sample in samples}
+        self._answers.clear()
         vars(self).pop("_float_session", None)
 
     @cached_property
     def _float_session(self) -> Session:
         return self.open(with_fixed_draws(with_decisions_shown(self._model, self.decisions)), 1)
 
-    def _run_float(self, sample: Sample) -> Iterable[Outputs]:
-        shown = self._shown + [decision.result_name for decision in self.decisions]
-        return self._thinned(self._driver(shown).run(self._float_session, self._feeds(sample)))
+    def _run_float(self, sample: Sample) -> Iterator[Outputs]:
+        if self.links or self.draws or len(chains_of(sample.feeds)) < len(sample):
+            yield from self._run_anew(self._feeds(sample))  # a call depends on its position
+            return
+        new = {id(feed): feed for feed in sample.feeds if id(feed) not in self._answers}
+        runs = self._run_anew(list(new.values()))
+        for feed in sample.feeds:
+            if id(feed) not in self._answers:
+                self._answers[id(feed)] = feed, next(runs)
+            yield self._answers[id(feed)][1]
 
-    def _thinned(self, runs: Iterable[Outputs]) -> Iterator[Outputs]:
+    def _run_anew(self, feeds: Sequence[Feed]) -> Iterator[Outputs]:
+        shown = self._shown + [decision.result_name for decision in self.decisions]
+        runs = self._driver(shown).run(self._float_session, feeds) if feeds else ()
         return ({n: thinned(v) if n in self._shown else v for n, v in r.items()} for r in runs)
 
     def _driver(self, outputs: Sequence[str]) -> Driver:

@@ -56,7 +56,7 @@ class LayerInput:
         stride = 1 if most is None else -(-len(self) // most)
         starts = accumulate((part.size for part in self.parts), initial=0)
         pairs = zip(self.parts, starts, strict=False)
-        return np.concatenate([p.rows()[-at % stride :: stride] for p, at in pairs]).astype("f4")
+        return np.concatenate([p.rows()[-at % stride :: stride] for p, at in pairs], dtype="f4")
 
     def firsts(self) -> Array:
         """[row, group, value] at the start of each sequence."""

@@ -3,6 +3,9 @@
 It minimizes the layer's error on sampled inputs, and costs nothing at run time.
 """
 
+import operator
+from functools import reduce
+
 import numpy as np
 
 from ..core.graphs import Array
@@ -10,12 +13,17 @@ from ..propagation import PAIR_LIMIT
 
 LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
 _CHUNK = 64
+_VALUES_AT_ONCE = 1 << 21
 
 
 def learn_feedback(inputs: Array, channels: int) -> Array:
     """From [row, group, value], whose values run through `channels` for each kernel position."""
-    blocks = _in_blocks(inputs, channels)
-    return _feedback(blocks.reshape(len(inputs), -1, blocks.shape[-1]).swapaxes(0, 1))
+    peak = max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
+    # A part with fewer rows than a block is long would spend its time on adding up the moments.
+    rows = max(_VALUES_AT_ONCE // inputs[0].size, 2 * min(inputs.shape[2], LONGEST_BLOCK))
+    parts = np.array_split(inputs, -(-len(inputs) // rows))
+    moments = reduce(operator.iadd, (_moments(part / peak, channels) for part in parts))
+    return _feedback(moments, len(inputs))
 
 
 def smooth_feedback(feedback: Array, smoothing: Array) -> Array:
@@ -55,11 +63,16 @@ def _order(width: int, channels: int, padded: int) -> Array:
     return np.stack([firsts, firsts + 1], axis=1).ravel()
 
 
-def _feedback(inputs: Array) -> Array:
-    """From [block, row, value] to [block, j, i]: how much of weight i's error j takes on."""
-    _, rows, length = inputs.shape
-    inputs = inputs / max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
-    moments = inputs.swapaxes(1, 2) @ inputs
+def _moments(inputs: Array, channels: int) -> Array:
+    """[block, value, value]."""
+    blocks = _in_blocks(inputs, channels)
+    blocks = blocks.reshape(len(inputs), -1, blocks.shape[-1]).swapaxes(0, 1)
+    return np.asarray(blocks.swapaxes(1, 2) @ blocks)
+
+
+def _feedback(moments: Array, rows: int) -> Array:
+    """[block, j, i]: how much of weight i's error j takes on."""
+    length = moments.shape[1]
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.
     # With fewer rows than weights, an input that was silent may not be so on the next one.
