@@ -77,7 +77,9 @@ STORED = {
 
 
 @EFFORTS
-@pytest.mark.parametrize("kind", STORED)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(k, marks=[pytest.mark.recent] * (k == "DeformConv")) for k in STORED]
+)
 def test_any_large_weight_is_stored(kind, effort, tmp_path):
     shape, text = STORED[kind]
     model = one_op(shape, text, 19)
@@ -159,6 +161,7 @@ def test_maps_go_in_and_come_out(effort, tmp_path):
 
 
 @EFFORTS
+@pytest.mark.recent
 def test_the_subgraph_of_a_search_keeps_its_names(effort):
     decoder = build(
         """d (int32[n,t] input_ids, int32[n,t] position_ids, int32[n,all] attention_mask,
@@ -199,6 +202,7 @@ CHANGED = {
 
 
 @pytest.mark.parametrize("kind", CHANGED)
+@pytest.mark.recent
 def test_lowering_the_opset_keeps_the_meaning(kind):
     model, feeds = one_op(TOKENS, CHANGED[kind], 29, size=np.array(64)), batches(*TOKENS)
     lowered = untimed(model, feeds, enabled_op_types={"Conv"}).model
@@ -206,6 +210,7 @@ def test_lowering_the_opset_keeps_the_meaning(kind):
     np.testing.assert_allclose(session(lowered).run(None, feeds[0])[0], want, atol=1e-4)
 
 
+@pytest.mark.recent
 def test_a_lowering_that_goes_wrong_is_found_by_running_it(monkeypatch):
     monkeypatch.setattr(changed_ops, "_CHANGED_AT", 99)
     model = one_op(TOKENS, CHANGED["window"], 29, size=np.array(64))

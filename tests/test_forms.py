@@ -67,6 +67,7 @@ def test_odd_sizes(form, inputs, outputs):
 
 @pytest.mark.parametrize("kind", ["MatMul and bias", "Gemm and bias"])
 @pytest.mark.parametrize(("form", "target"), [c for c in CHOICES if c[0] != "float"])
+@pytest.mark.recent
 def test_empty_and_silent_inputs(form, target, kind):
     lead = (4,) if "Gemm" in kind else (2, 4)
     model = product_model(kind, len(lead))

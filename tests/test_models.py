@@ -65,7 +65,9 @@ def classifier(opset):
     return model
 
 
-@pytest.mark.parametrize("opset", range(7, 29))
+@pytest.mark.parametrize(
+    "opset", [*range(7, 23), *(pytest.param(n, marks=pytest.mark.recent) for n in range(23, 29))]
+)
 def test_every_opset_reaches_integer_kernels(opset):
     check(classifier(opset), IMAGES, reference=classifier(17))
 
@@ -250,6 +252,7 @@ def test_unknown_shapes_behind_runtime_ops(effort):
     assert forms(check(model, ROWS, effort), "BiasGelu") == ["float"]
 
 
+@pytest.mark.recent
 def test_integers_of_unknown_type_are_not_quantized(effort):
     body = """h = MatMul(x, w)  i = ArgMax<axis=1, keepdims=0>(h)
               e = com.microsoft.ExpandDims(i, at)

@@ -86,6 +86,7 @@ def test_openvino_computes_the_same(openvino, case):
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
+@pytest.mark.recent
 def test_an_opset_that_cannot_be_lowered_gets_no_op_of_onnxruntime(effort):
     model = build(
         """g (float[n,16,8,8] x) => (float[n,16,6,64] y) {

@@ -184,10 +184,12 @@ def test_opset_stays_when_an_op_has_no_equivalent():
         ("y = Mod(x, x)", 28),
     ],
 )
+@pytest.mark.recent
 def test_newest_opset_is_lowered_when_the_meaning_stays(body, opset):
     assert prepared(build(f"{IMAGE} {{ {body} }}", opset=28)).opset_imports == {"": opset}
 
 
+@pytest.mark.recent
 def test_versions_beyond_the_runtime_are_lowered():
     text = f"{MATRIX} {{ y = Gemm(x, w) }}"
     proto = build(text, opset=29, w=weights(8, 8))
