@@ -24,7 +24,9 @@ from ..runtime.clock import time_each
 from .costs import NODE
 from .work import Shapes, Work
 
-_BORDERS = {"Convert", "FakeQuantize", "Reorder"}  # OpenVINO's, and then onnxruntime's
+# OpenVINO's float and integer Convs share a layout, so only a model's ends pay for these.
+_ENDS = {"Reorder", "Subtract"}
+_BORDERS = {"Convert", "FakeQuantize"}  # OpenVINO's, and then onnxruntime's
 _BORDERS |= {"QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput"}
 _MOST_SHAPES = 3  # the commonest stand for the rest
 # Run alone, a layer finds its weight in the core's cache. In a model past this size, it does not.
@@ -72,11 +74,14 @@ def measure(
     values = is_cold * sum(op.weight(connection).size for op in ops for connection in op.weights)
     measured = []
     for model, layers, total in zip(models, variants, totals.tolist(), strict=True):
-        border = (
-            total * _border_share(problem, model, feeds[0]) if ops[0].family is Family.CONV else 0
+        is_conv = ops[0].family is Family.CONV
+        kernels = problem.kernels(model, Sample(feeds[:1], [0], {0: 1})) if is_conv else ()
+        border, ends = (
+            total * sum(kernel.share for kernel in kernels if kernel.op_type in op_types)
+            for op_types in (_BORDERS, _ENDS)
         )
         reading = work.calls * values * (1 if layers[0].form.is_integer else 4) * _COLD_BYTE
-        measured.append(Measured(total - border + reading + work.calls * NODE, border))
+        measured.append(Measured(total - border - ends + reading + work.calls * NODE, border))
     return measured
 
 
@@ -147,8 +152,3 @@ def _idle_model(op: Op, alone: ir.Model) -> ir.Model:
     node = ir.node("Size", inputs[:1], outputs=[ir.val(f"{op.name}:size", ir.DataType.INT64)])
     graph = ir.Graph(inputs, node.outputs, nodes=[node], opset_imports={"": 13}, name="idle")
     return ir.Model(graph, ir_version=7)
-
-
-def _border_share(problem: Problem, model: ir.Model, feed: Feed) -> float:
-    kernels = problem.kernels(model, Sample([feed], [0], {0: 1}))
-    return sum(kernel.share for kernel in kernels if kernel.op_type in _BORDERS)
