@@ -132,6 +132,20 @@ def test_smoothing_pays_on_outlier_channels_and_folds_into_a_norm(shown):
     assert ("Mul" in readers) == shown
 
 
+def test_smoothing_leaves_room_for_channels_that_were_quiet_at_warm_up():
+    """As in a classifier's head: one row a picture, and each class has its own loud features."""
+    pytest.importorskip("openvino")  # whose only integer form is static
+    model = build(
+        "g (float[1,1024] x) => (float[1,256] y) { y = MatMul(x, w) }", w=weights(1024, 256)
+    )
+    rng = np.random.default_rng(0)
+    rows = rng.random((200, 1, 1024)) * np.where(rng.random((200, 1, 1024)) < 0.004, 5, 0.05)
+    feeds = [{"x": row.astype(np.float32)} for row in rows * rng.uniform(0.3, 1, 1024)]
+    result = tuned(model, feeds[:100], target="openvino")
+    assert result.plan.ops[0].form == "static"
+    assert sqnr(model, result.model, feeds[100:]) > sqnr(model, result.model, feeds[:100]) - 2
+
+
 CHAINS = {
     "plain": ("r = Relu(a)  y = Conv(r, full, b)", 1),
     "grouped": ("r = Relu(a)  y = Conv<group=2>(r, half, b)", 1),

@@ -14,16 +14,37 @@ _QUIETEST = 1e-3  # of the largest channel: one that was silent at warm-up may n
 
 def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
     """For each input channel, input peak^a / weight peak^(1 - a), at the best strength a."""
-    peaks = np.abs(product.inputs.real).max(0), np.abs(product.weights).max(0)
-    if not all(peak.any() for peak in peaks):
+    inputs, weights = np.abs(product.inputs.real).max(0), np.abs(product.weights).max(0)
+    if not (inputs.any() and weights.any()):
         return None
-    inputs, weights = (np.maximum(peak / peak.max(), _QUIETEST) for peak in peaks)
-    if product.count < _ENOUGH_ROWS and product.inputs.feeds > 1:
-        inputs = np.maximum(inputs, _surprise(product.halves) / peaks[0].max())
-    candidates = [(inputs**a / weights ** (1 - a)).astype(np.float32) for a in _STRENGTHS]
-    errors = [product_error(product, spec, factors) for factors in candidates]
-    pays = min(errors) < _MUST_LEAVE * product_error(product, spec, None)
-    return candidates[int(np.argmin(errors))] if pays else None
+    is_scarce = product.count < _ENOUGH_ROWS and product.inputs.feeds > 1
+    floor = max(_QUIETEST * inputs.max(), _surprise(product.halves) if is_scarce else 0)
+    weights = np.maximum(weights / weights.max(), _QUIETEST)
+
+    def factors(peaks: Array, strength: float) -> Array:
+        shares = np.maximum(peaks, floor) / inputs.max()
+        return np.asarray(shares**strength / weights ** (1 - strength), np.float32)
+
+    def error(strength: float) -> float:
+        rounding = product_error(product, spec, factors(inputs, strength))
+        return rounding + _clipping(product, spec, factors(product.halves, strength))
+
+    plain = product_error(product, spec, None) + _clipping(product, spec, np.ones(1))
+    least, strength = min((error(strength), strength) for strength in _STRENGTHS)
+    return factors(inputs, strength) if least < _MUST_LEAVE * plain else None
+
+
+def _clipping(product: Product, spec: FormSpec, factors: Array) -> float:
+    """The error from what each half of the feeds holds beyond the other half's range.
+
+    Smoothing takes every channel near the end of a fixed range, where new data crosses it.
+    """
+    if not spec.calibrated or product.inputs.feeds < 2:
+        return 0.0
+    limits = (product.halves / factors).max(1, keepdims=True) * factors
+    beyond = np.maximum(product.halves[::-1] - limits, 0).astype(np.float64)
+    # Both halves together are crossed half as often as one.
+    return float(np.mean(beyond**2, 0) @ np.mean(product.weights**2, 0)) / product.count
 
 
 def _surprise(halves: Array) -> float:
