@@ -42,13 +42,10 @@ def first_outputs(model: Path, feeds: list[dict[str, Any]]) -> list[Any]:
     return outputs
 
 
-def measure(workload: Workload, kept: Path, seconds: float, ours: str) -> list[list[str]]:
+def measure(workload: Workload, kept: Path, seconds: float) -> list[list[str]]:
     kept.mkdir(parents=True, exist_ok=True)
     feeds, lines = workload.feeds[:FEEDS], []
-    files = {
-        "nncf-openvino": kept / "nncf-openvino.xml",
-        f"{ours}-openvino": kept / "openvino.onnx",
-    }
+    files = {"nncf-openvino": kept / "nncf-openvino.xml", "ours-openvino": kept / "openvino.onnx"}
     wanted = first_outputs(workload.model, feeds)
     for tool, file in files.items():
         cost = quantize_in_process(tool, workload.model, workload.warmup, file)
@@ -71,7 +68,6 @@ def main(argv: list[str] | None = None) -> None:
     add = parser.add_argument
     add("folder", type=Path, help="holds a folder for each workload")
     add("names", nargs="*", metavar="NAME", help=f"(default: {', '.join(NAMES)})")
-    add("--tool", choices=("ours", "ours-untimed"), default="ours", help="(default: ours)")
     add("--keep", type=Path, metavar="DIR", help="keep the INT8 files here")
     add("--seconds", type=float, default=SECONDS_PER_PAIR, help="to time each pair of models")
     args = parser.parse_args(argv)
@@ -81,7 +77,7 @@ def main(argv: list[str] | None = None) -> None:
     for name in args.names or [name for name in NAMES if name in found]:
         with tempfile.TemporaryDirectory() as scratch:
             kept = Path(args.keep or scratch, name)
-            lines += measure(Workload(args.folder / name), kept, args.seconds, args.tool)
+            lines += measure(Workload(args.folder / name), kept, args.seconds)
     print(f"{table(HEADINGS, lines)}\n\n{caption(describe_machine())}")
 
 

@@ -138,6 +138,5 @@ TOOLS = {
 
 OPENVINO_TOOLS = {
     "ours-openvino": Tool("quantizer", partial(ours, target="openvino")),
-    "ours-untimed-openvino": Tool("quantizer", partial(ours, target="openvino", timing=False)),
     "nncf-openvino": Tool("nncf", nncf_on_openvino),
 }
