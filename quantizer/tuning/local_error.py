@@ -60,6 +60,19 @@ def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> 
     return float(from_weights + from_inputs) / 12
 
 
+def clipping_error(product: Product, spec: FormSpec, factors: Array) -> float:
+    """The error from what each half of the feeds holds beyond the other half's range.
+
+    Smoothing takes every channel near the end of a fixed range, where new data crosses it.
+    """
+    if not spec.calibrated or product.inputs.feeds < 2:
+        return 0.0
+    limits = (product.halves / factors).max(1, keepdims=True) * factors
+    beyond = np.maximum(product.halves[::-1] - limits, 0)
+    # Both halves together are crossed half as often as one.
+    return float(_mean_squares(beyond) @ _mean_squares(product.weights)) / product.count
+
+
 def _mean_squares(rows: Array) -> Array:
     return np.asarray(np.einsum("r...,r...->...", rows, rows, dtype=np.float64) / len(rows))
 

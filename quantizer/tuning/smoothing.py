@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core.graphs import Array
 from ..forms import FormSpec
-from .local_error import Product, product_error
+from .local_error import Product, clipping_error, product_error
 
 _STRENGTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _MUST_LEAVE = 0.8  # of the error, to be worth a pass over the input
@@ -27,24 +27,11 @@ def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
 
     def error(strength: float) -> float:
         rounding = product_error(product, spec, factors(inputs, strength))
-        return rounding + _clipping(product, spec, factors(product.halves, strength))
+        return rounding + clipping_error(product, spec, factors(product.halves, strength))
 
-    plain = product_error(product, spec, None) + _clipping(product, spec, np.ones(1))
+    plain = product_error(product, spec, None) + clipping_error(product, spec, np.ones(1))
     least, strength = min((error(strength), strength) for strength in _STRENGTHS)
     return factors(inputs, strength) if least < _MUST_LEAVE * plain else None
-
-
-def _clipping(product: Product, spec: FormSpec, factors: Array) -> float:
-    """The error from what each half of the feeds holds beyond the other half's range.
-
-    Smoothing takes every channel near the end of a fixed range, where new data crosses it.
-    """
-    if not spec.calibrated or product.inputs.feeds < 2:
-        return 0.0
-    limits = (product.halves / factors).max(1, keepdims=True) * factors
-    beyond = np.maximum(product.halves[::-1] - limits, 0).astype(np.float64)
-    # Both halves together are crossed half as often as one.
-    return float(np.mean(beyond**2, 0) @ np.mean(product.weights**2, 0)) / product.count
 
 
 def _surprise(halves: Array) -> float:
