@@ -11,6 +11,8 @@ from helpers import build, normal, weights
 
 from benchmarks import build as build_command
 from benchmarks import cost, generated, judge, metric, publish, run, run_apps, scaling, scores
+from benchmarks.feeds import read_feeds
+from benchmarks.tools import OPENVINO_TOOLS
 from benchmarks.workloads import Workload
 
 LINEAR = "g (float[4, 64] x) => (float[4, 64] y) { y = MatMul(x, w) }"
@@ -35,11 +37,13 @@ def benchmark(folder, *options):
 
 def test_openvino_gets_a_row_for_each_tool(tmp_path, monkeypatch, capsys):
     run_openvino = pytest.importorskip("benchmarks.run_openvino")
-    openvino, ours = run_openvino.openvino, run_openvino.quantize_in_process
+    openvino = run_openvino.openvino
 
     def quantize_in_process(tool, model, warmup, out):
         if tool == "ours-openvino":
-            return ours(tool, model, warmup, out)
+            # Timed, so small a layer stays float by chance.
+            OPENVINO_TOOLS[tool].quantize(model, read_feeds(warmup), out, timing=False)
+            return {"seconds": 0}
         louder = openvino.Core().read_model(build(LINEAR, w=1.1 * W).SerializeToString())
         openvino.save_model(louder, out, compress_to_fp16=False)  # in the place of NNCF's result
         return {"seconds": 0}

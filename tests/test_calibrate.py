@@ -4,6 +4,7 @@ import io
 import json
 import multiprocessing
 import threading
+import time
 import weakref
 import zipfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -225,6 +226,9 @@ def test_a_dask_cluster_gives_the_same_also_when_it_loses_a_worker(whole):
 
         executor = client.get_executor()
         assert calibrate(MODEL, config(), stream(), executor=executor, in_flight=3) == whole
+        deadline = time.monotonic() + 10  # the scheduler may hear of the loss after the last task
+        while before <= set(client.nthreads()) and time.monotonic() < deadline:
+            time.sleep(0.05)
         assert not before <= set(client.nthreads())
 
 
