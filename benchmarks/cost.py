@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from . import generated
+from .apps import APPS
+from .checkout_worker import cost_at
 from .cost_worker import cost_of_ours
 from .feeds import read_feeds
 from .machine import describe_machine
 from .measure import last_line
 from .table import LONGEST_ERROR, caption, table
-from .worker import ToolCrash, quantize_in_process
+from .worker import CHECKOUT, ToolCrash, quantize_in_process
 from .workloads import Workload, named_workload
 
 EFFORTS = ("fast", "balanced")
@@ -86,7 +88,13 @@ def large_model(args: argparse.Namespace, scratch: Path) -> Part:
     generated.write_noise(model, warmup, LARGE_FEEDS)
     gigabytes = 4 * LARGE_LAYERS * width**2 / 1e9
     heading = f"{LARGE_LAYERS} MatMuls with {gigabytes:.2f} GB of external data"
-    return heading, [{"fast": partial(cost_of_ours, model, warmup, effort="fast")}]
+    return heading, [{e: partial(cost_of_ours, model, warmup, effort=e) for e in EFFORTS}]
+
+
+def checkout(args: argparse.Namespace, scratch: Path) -> Part:
+    sides = {"other checkout": args.against, "this checkout": CHECKOUT}
+    group: Group = {k: partial(cost_at, path, args.folder / args.name) for k, path in sides.items()}
+    return f"{args.name}, beside another checkout", [group]
 
 
 PARTS = {
@@ -127,12 +135,16 @@ def main(argv: list[str] | None = None) -> None:
     add("--nodes", type=int, default=1000, help="in the shorter chain (default: 1000)")
     add("--side", type=int, default=1024, help="of the large input (default: 1024)")
     add("--gigabytes", type=float, default=2.2, help="of the large model (default: 2.2)")
+    add("--against", type=Path, metavar="DIR", help="only compare with this other checkout")
     args = parser.parse_args(argv)
-    if set(args.only) - NEED_NO_WORKLOAD:
+    if args.against and not (args.against / "quantizer").is_dir():
+        parser.error(f"{args.against} is no checkout of this project")
+    is_app = args.against and args.name in APPS
+    if set(args.only) - NEED_NO_WORKLOAD and not is_app:
         args.workload = named_workload(parser, args.folder, args.name)
-    for part in args.only:
+    for part in [checkout] if args.against else [PARTS[name] for name in args.only]:
         with tempfile.TemporaryDirectory() as scratch:
-            heading, groups = PARTS[part](args, Path(scratch))
+            heading, groups = part(args, Path(scratch))
             lines = [line for group in groups for line in _measure(group)]
         print(f"### {heading}\n\n{table(HEADINGS, lines)}\n", flush=True)
     print(caption(describe_machine(), f"{os.cpu_count()} cores"))

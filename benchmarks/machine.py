@@ -2,9 +2,12 @@
 
 import platform
 from importlib import metadata
+from pathlib import Path
+from runpy import run_path
 from typing import Any
 
-from quantizer.runtime.cpu import find_cpu
+# Importing the package would add its memory to that of every peer.
+find_cpu = run_path(str(Path(__file__).parents[1] / "quantizer/runtime/cpu.py"))["find_cpu"]
 
 LIBRARIES = ("onnxruntime", "onnx", "numpy", "nncf", "openvino")
 

@@ -201,7 +201,7 @@ def test_the_metric_sees_the_even_feeds_and_the_judge_the_odd(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("part", "runs"),
-    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 3), ("large-model", 1)],
+    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 3), ("large-model", 2)],
 )
 def test_each_part_of_the_cost_benchmark_measures_its_runs(tmp_path, capsys, part, runs):
     write_workload(tmp_path / "tiny")
@@ -209,6 +209,16 @@ def test_each_part_of_the_cost_benchmark_measures_its_runs(tmp_path, capsys, par
     cost.main([str(tmp_path), "tiny", "--only", part, *sizes])
     printed = capsys.readouterr()
     assert printed.out.count(" GB | ") == runs, printed.err
+
+
+def test_the_cost_beside_another_checkout_is_of_that_checkouts_package(tmp_path, capsys):
+    write_workload(tmp_path / "tiny")
+    (tmp_path / "quantizer").mkdir()
+    (tmp_path / "quantizer/__init__.py").write_text("raise SystemExit('the other package')")
+    cost.main([str(tmp_path), "tiny", "--against", str(tmp_path)])
+    other, own = capsys.readouterr().out.splitlines()[4:6]
+    assert "crash: the other package" in other
+    assert " GB | " in own
 
 
 def test_only_a_network_that_takes_a_larger_image_is_enlarged(tmp_path):
