@@ -82,8 +82,10 @@ class QuantParams:
 
     def quantize(self, values: NDArray[Any]) -> NDArray[Any]:
         limits = np.iinfo(self.dtype)
-        codes = np.rint(values / self.steps(values.ndim)) + self.zero_point
-        return np.asarray(np.clip(codes, limits.min, limits.max).astype(self.dtype))
+        codes = np.asarray(values / self.steps(values.ndim))
+        np.rint(codes, out=codes)  # in place, since a weight may be huge
+        codes += self.zero_point
+        return np.asarray(np.clip(codes, limits.min, limits.max, out=codes).astype(self.dtype))
 
     def dequantize(self, codes: NDArray[Any]) -> NDArray[np.float32]:
         return (codes.astype(np.float32) - np.float32(self.zero_point)) * self.steps(codes.ndim)

@@ -79,7 +79,7 @@ def test_a_small_budget_still_tunes_and_an_impossible_one_fails_early():
 @pytest.mark.parametrize(("room", "runs"), [(1 << 20, 4), (0, 6)])
 def test_a_relay_skips_the_parts_that_it_has_room_to_remember(room, runs):
     class Counted:
-        def __init__(self, model, threads):
+        def __init__(self, model):
             self.session = session(to_proto(model))
 
         def run(self, *arguments):

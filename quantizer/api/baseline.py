@@ -7,23 +7,22 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.errors import ModelError
-from ..core.loading import ModelSource, load_model
 from ..data.sample import Sample
 from ..forms import emit
 from ..passes.pass_table import pass_of
-from ..passes.source import apply_steps, open_source
+from ..passes.source import Source, apply_steps
 from ..planning import Problem, Ranges, plan_layer, plan_model
 from ..runtime.clock import Clock, Timing
 from ..runtime.sessions import Session
 
 
 class Baseline:
-    """It reads the file again when it is first needed. `note` takes what the user must know."""
+    """`original` is that file, before any pass. `note` takes what the user must know."""
 
     def __init__(
-        self, model: ModelSource, problem: Problem, calls: Sample, note: Callable[[str], None]
+        self, original: Source, problem: Problem, calls: Sample, note: Callable[[str], None]
     ) -> None:
-        self._model, self._problem, self._note = model, problem, note
+        self._original, self._problem, self._note = original, problem, note
         self._clock = Clock(problem.opener, calls, problem.config.threads)
 
     def time(self, model: ir.Model) -> Timing:
@@ -43,10 +42,10 @@ class Baseline:
     @cached_property
     def _session(self) -> Session:
         try:
-            return self._clock.open(load_model(self._model))
+            return self._clock.open(self._original.model)
         except ModelError:  # preparing cures some files, such as those of too new an opset
             self._note(
                 "The runtime cannot load your file, so the speed is against its prepared graph."
             )
             steps = [s for s in self._problem.source.steps if pass_of(s).keep == "always"]
-            return self._clock.open(apply_steps(open_source(self._model), steps).model)
+            return self._clock.open(apply_steps(self._original, steps).model)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..calibration import Histogram
 from ..config import QuantizerConfig
 from ..core.choices import Effort, Target
+from ..core.depot import Depot
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of
 from ..core.loading import ModelSource
@@ -46,8 +47,12 @@ _CHECKING_CALLS, _TUNING_CALLS = 64, 320  # in sequences, where a call is often 
 
 @dataclass(frozen=True)
 class Gathered:
-    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut."""
+    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut.
 
+    `original` is the model before any pass.
+    """
+
+    original: Source
     histograms: dict[str, Histogram]
     sample: Sample
     uncut: Sample
@@ -56,7 +61,11 @@ class Gathered:
 
 
 def gather(
-    model: ModelSource, config: QuantizerConfig, batches: Any, executor: Executor | None = None
+    model: ModelSource,
+    config: QuantizerConfig,
+    batches: Any,
+    depot: Depot,
+    executor: Executor | None = None,
 ) -> tuple[Problem, Gathered]:
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
@@ -64,16 +73,18 @@ def gather(
     if config.target is Target.OPENVINO:
         require_openvino()  # before the long work
     source, tunes = open_source(model), config.effort is Effort.BALANCED
+    depot.take_in(source.model)
+    original = replace(source, model=source.model.clone())
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
     warmup = open_warmup(None if calibration else batches, source, config)
     source = _through_passes(source, config, warmup, calibration)
+    depot.take_in(source.model)
 
-    run, branches = (
-        lazy_runner(source.model, opener_for(config)),
-        Branches(source.model, opener_for(config)),
-    )
-    problem = pose_problem(source, config, Evidence(find_masks(warmup.first, run)))
+    opener = opener_for(config)
+    masks = find_masks(warmup.first, lazy_runner(source.model, opener))  # whose session then goes
+    problem = pose_problem(source, config, Evidence(masks))
+    run, branches = lazy_runner(source.model, opener), Branches(source.model, opener)
     cutter = Cutter(source.model.graph.inputs, run)
     sampler = Sampler(
         _TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter, config.memory_budget_mb
@@ -102,7 +113,7 @@ def gather(
         problem = pose_problem(source, config, evidence)
     uncut = sound_feeds(sampler.uncut(), run)
     problem = replace(problem, evidence=evidence)
-    return problem, Gathered(histograms, sample, uncut, sampler.timed(), tuple(notes))
+    return problem, Gathered(original, histograms, sample, uncut, sampler.timed(), tuple(notes))
 
 
 def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort, Form
+from ..core.depot import Depot
 from ..core.errors import ConfigError, DataError, QuantizerWarning
 from ..core.graphs import name_of
 from ..core.loading import ModelSource
@@ -37,6 +38,7 @@ from .result import QuantizedModel
 from .saved_calibration import Calibration
 
 _FEWEST_TO_SPLIT = 4  # batches, for some to be kept from the search
+_ENOUGH_TO_LEARN = 24  # batches, for the judge to learn the outputs' parts from
 
 
 def quantize(
@@ -56,7 +58,8 @@ def quantize(
         return _replay(model, config)
     config = own_config(config)
     check_executor(executor)
-    quantized, findings = _finish(model, config, warmup_batches, executor)
+    with Depot() as depot:
+        quantized, findings = _finish(model, config, warmup_batches, executor, depot)
     dump(quantized, "3-quantized", config)
     if (
         isinstance(warmup_batches, Calibration)
@@ -75,10 +78,14 @@ def quantize(
 
 
 def _finish(
-    model: ModelSource, config: QuantizerConfig, batches: Any, executor: Executor | None
+    model: ModelSource,
+    config: QuantizerConfig,
+    batches: Any,
+    executor: Executor | None,
+    depot: Depot,
 ) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, emit, and check the result."""
-    problem, data = gather(model, config, batches, executor)
+    problem, data = gather(model, config, batches, depot, executor)
     notes = list(data.notes)
     ranges = Ranges(data.histograms, problem.config.percentile)
     if not data.sample:
@@ -91,29 +98,36 @@ def _finish(
     if is_timed(problem.config):
         problem, ranges = try_speed_passes(problem, ranges, data.sample, data.timed)
         dump(problem.model, "2-rewritten", problem.config)
-    judge = problem.judge(data.sample)
+        depot.take_in(problem.model)
     searched = checked = data.sample
-    if problem.config.effort is Effort.FAST:
-        plan = plan_model(problem, ranges, judged_first_forms(problem, ranges, judge, data.sample))
-        tuned = Tuned(plan, emit(problem.model, plan))
-    else:
+    if problem.config.effort is Effort.BALANCED:
         if len(data.sample) >= _FEWEST_TO_SPLIT:
             searched, checked = data.sample.split()
         else:
             notes.append(
                 f"Under {_FEWEST_TO_SPLIT} batches, the result is checked on those that tuned it."
             )
-        problem, ranges = equalize(problem, ranges, judge, searched)
-        if is_timed(problem.config):
-            baseline = Baseline(model, problem, data.timed, notes.append)
-        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, executor)
-    held_out, float_speedup = checked is not searched, baseline.float_speedup if baseline else None
-    del baseline  # and its session
+    held_out = checked is not searched
+    # The float model runs on those anyway.
+    judge = problem.judge(checked if len(checked) >= _ENOUGH_TO_LEARN else data.sample)
     # A scale that spans the batch is coarser on a whole one.
     checked = checked.plus(data.uncut)
-    judge.prepare(checked)
+    judge.foresee(checked)
+    if problem.config.effort is Effort.FAST:
+        plan = plan_model(problem, ranges, judged_first_forms(problem, ranges, judge, data.sample))
+        tuned = Tuned(plan, emit(problem.model, plan))
+    else:
+        problem, ranges = equalize(problem, ranges, judge, searched)
+        depot.take_in(problem.model)
+        if is_timed(problem.config):
+            baseline = Baseline(data.original, problem, data.timed, notes.append)
+        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, executor)
+    float_speedup = baseline.float_speedup if baseline else None
+    del baseline  # and its session
+    judge.prepare()
     session = judge.session(tuned.model)
     fidelity = judge.fidelity(session, checked)
+    judge.foresee()
     judge.prepare()
     return tuned.model, Findings(
         problem,

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from .model_checks import bodies
 
 _MARK = "quantizer.map:"
-_INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot follow them into a file
+INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot follow them into a file
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -36,7 +36,7 @@ def save_with_data(model: ir.Model, path: Path) -> None:
     """The weights go to `<path>.data`."""
     data = f"{path.name}.data"
     # Saving swaps the model's tensors for a while, which another thread must not see.
-    ir.save(model.clone(), path, "protobuf", external_data=data, size_threshold_bytes=_INLINE_BYTES)
+    ir.save(model.clone(), path, "protobuf", external_data=data, size_threshold_bytes=INLINE_BYTES)
     proto = onnx.load_model(path, format="protobuf", load_external_data=False)
     if _restore_maps(proto):
         path.write_bytes(proto.SerializeToString())

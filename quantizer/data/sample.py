@@ -56,6 +56,14 @@ class Sample:
         missed = (own[len(own) // 2] for kind, own in self._by_kind() if kind not in covered)
         return self.take([*chosen, *missed])
 
+    def distinct(self) -> "Sample":
+        """One feed for each set of shapes in a kind."""
+        looks = [
+            (kind, *(getattr(value, "shape", id(value)) for value in feed.values()))
+            for feed, kind in zip(self.feeds, self.kinds, strict=True)
+        ]
+        return self.take(map(looks.index, looks))
+
     def split(self) -> tuple["Sample", "Sample"]:
         """The feeds to tune on, and those to check on. A kind with a single feed is in both."""
         chains = chains_of(self.feeds)

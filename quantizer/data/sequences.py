@@ -104,7 +104,7 @@ def is_alike(value: object, other: object) -> bool:
 
 
 def _is_same(value: Any, other: Any) -> bool:
-    return is_alike(value, other) and np.array_equal(value, other)
+    return is_alike(value, other) and (value is other or np.array_equal(value, other))
 
 
 def _is_near(value: Array, other: Any) -> bool:

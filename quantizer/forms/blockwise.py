@@ -19,13 +19,12 @@ _INT8_ARITHMETIC = 4  # as an accuracy_level
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
     hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
-    rows = np.moveaxis(layer_codes(op, plan, connection), op.axis, 0).astype(np.int16)
+    rows = np.moveaxis(layer_codes(op, plan, connection), op.axis, 0)
     outputs, inputs = rows.shape
     blocks = -(-inputs // _BLOCK)
-    padded = np.pad(rows - params.zero_point, [(0, 0), (0, blocks * _BLOCK - inputs)])
-    codes = b.weight_codes(
-        (padded + 128).astype(np.uint8).reshape(outputs, blocks, _BLOCK), op.weights[connection]
-    )
+    padded = np.full((outputs, blocks * _BLOCK), 128, np.uint8)
+    padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
+    codes = b.weight_codes(padded.reshape(outputs, blocks, _BLOCK), op.weights[connection])
     # The file holds one step for each channel; the runtime repeats it for each block as it loads.
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(

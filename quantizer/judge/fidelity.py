@@ -13,11 +13,11 @@ import numpy as np
 from ..core.graphs import Array
 from ..data.padding import Mask
 from ..runtime.drivers import Outputs
-from .parts import Layout, along, describe_columns, sum_columns
+from .parts import Layout, along, column_energies, describe_columns, sum_columns
 from .scoring import Call
 from .sound import level_differences, noise_of_levels
 from .sqnr import Tally, to_decibels
-from .values import as_array, is_broken, plain_numbers, real_places
+from .values import as_array, counted, is_broken, plain_numbers, real_places
 
 # 6 dB: top-1 agreement holds up at a lower ratio of centred logits than of plain ones.
 _CENTRED_ALLOWANCE = 4
@@ -109,29 +109,34 @@ class _Sums:
             differences = level_differences(want, have)
             self._levels += differences.sum(), differences.size
         elif want.dtype.kind == "f" and want.size:
-            counts = np.broadcast_to(real & plain_numbers(want), want.shape)
-            values = np.where(counts, want, 0).astype(np.float64)
-            errors = np.where(counts, have, 0) - values
-            self._add_columns(values, np.square(errors), counts)
-            self._add_rows(values, np.square(errors), counts, kind)
+            counts = real & plain_numbers(want)
+            counts = np.broadcast_to(counts, want.shape) if not counts.all() else np.array(True)
+            values = counted(want, counts).astype(np.float64)
+            errors = counted(have, counts) - values
+            self._add_columns(values, errors, counts)
+            self._add_rows(values, errors, counts, kind)
             self._add_centred(values, errors, counts)
 
     def _add_columns(self, values: Array, errors: Array, counts: Array) -> None:
+        """`counts` has the shape of the values, or is a single True."""
         for columns, sums in zip(self._layout.columns, self._columns, strict=True):
             if columns.fits(values):
-                signal = np.square(values - along(columns.mean, columns.axis)) * counts
-                sums += [sum_columns(each, columns.axis) for each in (errors, signal, counts)]
+                axis = columns.axis
+                signal = counted(values - along(columns.mean, axis), counts)
+                sums[:2] += [column_energies(each, axis) for each in (errors, signal)]
+                sums[2] += sum_columns(counts, axis) if counts.ndim else values.size / sums[2].size
 
     def _add_rows(self, values: Array, errors: Array, counts: Array, kind: int) -> None:
         axes, centre = self._layout.row_axes, self._layout.centre
         if not 0 < axes <= values.ndim:
             return
         fits = values.shape[values.ndim - centre.ndim :] == centre.shape
-        around = np.square(values - centre if fits else values) * counts
-        error, plain, centred, count = (
-            each.reshape(-1, math.prod(values.shape[-axes:])).sum(1, dtype=np.float64)
-            for each in (errors, np.square(values), around, counts)
+        around = counted(values - centre, counts) if fits else values
+        width = math.prod(values.shape[-axes:])
+        error, plain, centred = (
+            column_energies(each.reshape(-1, width), -2) for each in (errors, values, around)
         )
+        count = counts.reshape(-1, width).sum(1) if counts.ndim else np.full(len(error), width)
         rows = np.stack([error, np.minimum(plain, centred), count])[:, count > 0]
         self._rows[kind].append(rows[:, :: -(-len(count) // _MOST_ROWS)])
 
@@ -141,11 +146,9 @@ class _Sums:
         if axis is None and values.ndim in (2, 3) and values.min() < 0:
             axis = -1
         if axis is not None and values.ndim and values.shape[axis] > 1:
-            count = np.maximum(counts.sum(axis, keepdims=True), 1)
-            self._centred += [
-                (np.square(each - each.sum(axis, keepdims=True) / count) * counts).sum()
-                for each in (errors, values)
-            ]
+            count = counts.sum(axis, keepdims=True).clip(1) if counts.ndim else values.shape[axis]
+            centred = (each - each.sum(axis, keepdims=True) / count for each in (errors, values))
+            self._centred += [column_energies(counted(each, counts), None)[0] for each in centred]
 
     def score(self) -> Score:
         found = list(self._noises())

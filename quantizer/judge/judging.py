@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,7 @@ class Exam:
 
     def fidelity(self, session: Session, extra: Feed | None = None) -> Fidelity:
         """`extra` holds inputs that only `session` has."""
-        runs = self.driver.run(session, [call.feed | (extra or {}) for call in self.calls])
-        got = ({name: thinned(value) for name, value in outputs.items()} for outputs in runs)
+        got = self.driver.run(session, [call.feed | (extra or {}) for call in self.calls])
         scorer = FidelityScorer(self.subjects, self.masks)
         score([scorer], zip(self.calls, self.wanted, got, strict=True))
         return scorer.fidelity()
@@ -55,7 +54,8 @@ class Exam:
 class Judge:
     """It learns the outputs' parts from `sample`. Without `outputs`, all but the states matter.
 
-    A streaming model runs on its own state, since error builds up there.
+    A streaming model runs on its own state, since error builds up there. The float model runs
+    when its outputs are first needed, so that its session is not held through other stages.
     """
 
     def __init__(
@@ -75,14 +75,21 @@ class Judge:
         self._wanted: dict[Sample, list[Outputs]] = {}
         # And samples share feeds. Each stays beside its outputs, so that its ID stays its own.
         self._answers: dict[int, tuple[Feed, Outputs]] = {}
+        self._upcoming: list[Sample] = []
+        self._sample = sample
         own = [name_of(value) for value in model.graph.outputs]
-        results = outputs or results_of(model.graph, states)
+        self._results = outputs or results_of(model.graph, states)
         scores = [d.score_name(i) for d in self.decisions for i in d.scores]
-        self._shown = [name for name in own if name in results] + scores
-        first = sample.spread(LEARNING_FEEDS)
+        self._shown = [name for name in own if name in self._results] + scores
+
+    @cached_property
+    def _learned(self) -> tuple[dict[str, Subject], Feed]:
+        """What to judge, and an example of each decision."""
+        first = self._sample.spread(LEARNING_FEEDS)
         runs = zip(first.feeds, self._run_float(first), strict=True)
-        self._subjects = learn_subjects(model.graph, results, self.decisions, self._masks, runs)
-        self._example = self._decided(next(iter(self._run_float(sample.take([0])))))
+        graph = self._model.graph
+        subjects = learn_subjects(graph, self._results, self.decisions, self._masks, runs)
+        return subjects, self._decided(next(self._run_float(first.take([0]))))
 
     def session(self, model: ir.Model) -> Session:
         """For `fidelity`."""
@@ -90,7 +97,7 @@ class Judge:
 
     def aligned(self, model: ir.Model) -> ir.Model:
         """A version that takes the float model's draws and decisions."""
-        return with_fixed_draws(with_decisions_given(model, self.decisions, self._example))
+        return with_fixed_draws(with_decisions_given(model, self.decisions, self._learned[1]))
 
     def fidelity(self, session: Session, sample: Sample) -> Fidelity:
         return self.exam(sample).fidelity(session)
@@ -101,16 +108,21 @@ class Judge:
             Call(feed | self._decided(results), kind=kind)
             for feed, results, kind in zip(self._feeds(sample), wanted, sample.kinds, strict=True)
         ]
-        return Exam(calls, wanted, self._driver(self._shown), self._subjects, self._masks)
+        return Exam(calls, wanted, self._driver(), self._learned[0], self._masks)
 
     def expect(self, sample: Sample) -> list[Outputs]:
         if sample not in self._wanted:
             self._wanted[sample] = list(self._run_float(sample))
         return self._wanted[sample]
 
+    def foresee(self, *samples: Sample) -> None:
+        """Name the samples that every `prepare` includes."""
+        self._upcoming = list(samples)
+
     def prepare(self, *samples: Sample) -> None:
         """Keep the float model's outputs for these alone, and free its session."""
-        self._wanted = {sample: self.expect(sample) for sample in samples}
+        _ = self._learned
+        self._wanted = {sample: self.expect(sample) for sample in (*samples, *self._upcoming)}
         self._answers.clear()
         vars(self).pop("_float_session", None)
 
@@ -130,12 +142,13 @@ class Judge:
             yield self._answers[id(feed)][1]
 
     def _run_anew(self, feeds: Sequence[Feed]) -> Iterator[Outputs]:
-        shown = self._shown + [decision.result_name for decision in self.decisions]
-        runs = self._driver(shown).run(self._float_session, feeds) if feeds else ()
-        return ({n: thinned(v) if n in self._shown else v for n, v in r.items()} for r in runs)
+        driver = self._driver([decision.result_name for decision in self.decisions])
+        return driver.run(self._float_session, feeds) if feeds else iter(())
 
-    def _driver(self, outputs: Sequence[str]) -> Driver:
-        return Stream(outputs, self.links) if self.links else Parallel(outputs)
+    def _driver(self, results: Sequence[str] = ()) -> Driver:
+        """It gives the decisions' `results` too."""
+        stream = Stream([*self._shown, *results], self.links, partial(thinned, whole=results))
+        return stream if self.links else Parallel(stream)
 
     def _feeds(self, sample: Sample) -> list[Feed]:
         return [feed | draw_for(i) if self.draws else feed for i, feed in enumerate(sample.feeds)]

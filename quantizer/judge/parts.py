@@ -55,6 +55,14 @@ def sum_columns(values: Array, axis: int | None) -> Array:
     return np.asarray(values.sum(others, dtype=np.float64))
 
 
+def column_energies(values: Array, axis: int | None) -> Array:
+    """The sums of their squares."""
+    if axis is None:
+        values, axis = values.reshape(1, -1), 0
+    axes = list(range(values.ndim))
+    return np.asarray(np.einsum(values, axes, values, axes, [axes[axis]]))
+
+
 def along(vector: Array, axis: int | None) -> Array:
     """One value for each column, shaped to broadcast over the output."""
     return vector.reshape(()) if axis is None else vector.reshape(-1, *[1] * (-axis - 1))

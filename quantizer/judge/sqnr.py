@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.graphs import Array
-from .values import is_broken, plain_numbers
+from .values import counted, is_broken, plain_numbers
 
 _MOST_DB = 200.0  # what identical outputs score: a number that JSON can hold
 _EVERYWHERE = np.array(True)
@@ -15,6 +15,10 @@ _EVERYWHERE = np.array(True)
 def to_decibels(noise: float) -> float:
     """The SQNR for an error energy given as a share of the signal's."""
     return min(-10 * math.log10(min(max(noise, 1e-300), 10 ** (_MOST_DB / 10))), _MOST_DB)
+
+
+def _energy(values: Array) -> float:
+    return float(np.einsum("i,i", values.ravel(), values.ravel()))
 
 
 @dataclass
@@ -52,17 +56,18 @@ class Tally:
                 self._count(np.zeros(max(want.size, 1), bool))
             self.signal, self.error = self.decisions, self.decisions - self.agreeing
             return
-        counted = real & plain_numbers(want)
-        signal = np.where(counted, want, 0).astype(np.float64)
-        energy = float(np.square(signal).sum())
+        counts = real & plain_numbers(want)
+        signal = counted(want, counts).astype(np.float64)
+        energy = _energy(signal)
         self.signal += energy
         if is_broken(want, have, real):
             self.error += max(energy, 1e-30)
             return
-        self.error += float(np.square(signal - np.where(counted, have, 0)).sum())
+        self.error += _energy(signal - counted(have, counts))
         if -want.ndim <= self.axis < want.ndim and want.shape[self.axis] > 1:
             same = want.argmax(self.axis) == have.argmax(self.axis)
-            self._count(same[np.broadcast_to(real, want.shape).any(self.axis)])
+            is_real = np.broadcast_to(real, want.shape).any(self.axis) if real.ndim else real
+            self._count(same[is_real])
 
     def _count(self, same: Array) -> None:
         self.agreeing += int(np.sum(same))

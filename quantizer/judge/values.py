@@ -1,6 +1,6 @@
 """Which values of an output can be judged."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,24 @@ def as_array(output: Any) -> Array:
     return np.zeros(0) if output is None else np.asarray(output)
 
 
-def thinned(output: Any) -> Any:
+def thinned(outputs: Mapping[str, Any], whole: Container[str] = ()) -> dict[str, Any]:
+    """Copies to keep, since a session's own arrays would hold on to all of its working memory."""
+    return {
+        name: _thinned(value, name in whole) if isinstance(value, np.ndarray) else value
+        for name, value in outputs.items()
+    }
+
+
+def _thinned(output: Array, whole: bool) -> Array:
     """Evenly spaced rows of a huge map, such as attention's. Scoring all would take seconds."""
-    if not isinstance(output, np.ndarray) or output.ndim < 4 or output.size <= _HUGE_MAP:
-        return output
+    if whole or output.ndim < 4 or output.size <= _HUGE_MAP:
+        return output.copy()
     return output[..., :: output.size // _THINNED_MAP | 1, :].copy()
+
+
+def counted(values: Array, counts: Array) -> Array:
+    """With zeros where they do not count."""
+    return values if counts.ndim == 0 and counts else np.where(counts, values, 0)
 
 
 def real_places(name: str, output: Array, masks: Iterable[Mask], feed: Feed) -> Array:
@@ -57,6 +70,8 @@ def is_broken(want: Array, have: Array, real: Array) -> bool:
     if want.dtype.kind != "f":
         return False
     plain = plain_numbers(want)
+    if plain.ndim == 0 and plain and np.isfinite(have).all():
+        return False
     if (~np.isfinite(have) & plain & real).any():
         return True
     odd = np.broadcast_to(~plain & real, want.shape)

@@ -9,6 +9,7 @@ from ..core.errors import QuantizerError
 from ..core.graphs import Feed, name_of
 from ..judge.equality import Equality
 from ..judge.scoring import Call, score
+from ..judge.values import thinned
 from ..runtime.draws import with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.sessions import core_count, open_session, session_options
@@ -41,6 +42,8 @@ class Checker:
         return equality.difference
 
     def _outputs(self, model: ir.Model) -> list[Outputs]:
-        options = session_options(threads=core_count(), optimize=False, libraries=self._libraries)
-        driver = Stream([name_of(value) for value in model.graph.outputs])
+        options = session_options(
+            threads=core_count(), optimize=False, libraries=self._libraries, brief=True
+        )
+        driver = Stream([name_of(value) for value in model.graph.outputs], keep=thinned)
         return list(driver.run(open_session(with_fixed_draws(model), options), self._feeds))

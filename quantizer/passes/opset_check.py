@@ -12,6 +12,7 @@ from ..core.graphs import Feed, name_of
 from ..core.protos import to_proto
 from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..data.feeds import fit_feed
+from ..judge.values import thinned
 from ..runtime.draws import draws_numbers
 from ..runtime.drivers import Outputs
 from .checker import Checker
@@ -50,4 +51,4 @@ def _by_reference(model: ir.Model, feed: Feed) -> Outputs | None:
     except Exception as error:  # its errors share no base class
         logger.debug("the change of opset is unchecked: %s", error)
         return None
-    return dict(zip(map(name_of, model.graph.outputs), results, strict=True))
+    return thinned(dict(zip(map(name_of, model.graph.outputs), results, strict=True)))

@@ -1,6 +1,7 @@
 """Times two sessions in turn, so that neither the machine's load nor its changes move the ratio."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from time import perf_counter, thread_time
@@ -11,14 +12,15 @@ import onnx_ir as ir
 from ..core.graphs import Array, Feed
 from ..data.sample import Sample
 from .draws import with_fixed_draws
-from .sessions import Opener, Session, run
+from .sessions import Opener, Session, core_count, run
 
 _SECONDS, _TURN_SECONDS = 0.3, 0.004
 _FEWEST_TURNS = 4
 _SHORT_ROUNDS, _SHORT_TURN = 7, 0.001
 _MOST_ATTEMPTS = 4
-_SLOW_ROUND = 2.0  # seconds; such long calls even out the load by themselves
+_SLOW_ROUND = 0.25  # seconds; such long calls even out the load by themselves
 _CLEAR = 1.04  # two halves of the turns agree within this
+_FAR = 1.1  # from a tie, so that the first turns settle it
 _QUANTILE = 25  # disturbances only ever add time
 _FINEST_TICK = 1e-4
 
@@ -82,11 +84,11 @@ def time_in_turn(
 ) -> Timing:
     """Goes on for longer while the answer is unclear."""
     clock = _cpu_clock(sessions, threads)
-    start = perf_counter()
-    for session in sessions:
-        for feed in calls.feeds:  # the first run plans the memory
-            run(session, feed)
-    is_slow = perf_counter() - start > _SLOW_ROUND
+    distinct = calls.distinct()
+    round_time = _warm_up(sessions, distinct.feeds, threads)
+    if round_time * len(calls) / len(distinct) > seconds:  # a round of all would use up the time
+        calls = distinct
+    is_slow = round_time > _SLOW_ROUND
     rounds: list[list[list[float]]] = []  # [round, feed, session]
     latencies: list[list[list[float]]] = [[[] for _ in calls.feeds] for _ in sessions]
     fewest = 2 if is_slow else max(-(-_FEWEST_TURNS // len(calls)), 2)
@@ -104,10 +106,26 @@ def time_in_turn(
             )
         times = np.array(rounds)
         halves = [_speedup(half, calls.weights) for half in np.array_split(times, 2)]
-        if is_clear := max(halves) < _CLEAR * min(halves):
+        is_clear = max(halves) < _CLEAR * min(halves)
+        is_close = min(halves) < _FAR and max(halves) > 1 / _FAR
+        if is_clear and not (is_close and len(rounds) * len(calls) < _FEWEST_TURNS):
             break
     first, second = (_latency(own, calls.weights) for own in latencies)
     return Timing(first, second, _speedup(times, calls.weights), is_clear, _by_kind(times, calls))
+
+
+def _warm_up(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> float:
+    """A first run plans the memory, and a second takes it. Returns the seconds of a round."""
+
+    def twice(session: Session) -> float:
+        for _ in range(2):
+            start = perf_counter()
+            for feed in feeds:
+                run(session, feed)
+        return perf_counter() - start
+
+    with ThreadPoolExecutor(max(core_count() // threads, 1)) as pool:
+        return sum(pool.map(twice, sessions))
 
 
 def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:

@@ -24,13 +24,13 @@ class Driver(Protocol):
 class Parallel:
     """Sequences and single calls, one to a core. It reads all the feeds at once."""
 
-    outputs: Sequence[str]
+    stream: "Stream"
 
     def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]:
         listed = list(feeds)
 
         def run_chain(chain: range) -> list[Outputs]:
-            return list(Stream(self.outputs).run(session, (listed[i] for i in chain)))
+            return list(self.stream.run(session, (listed[i] for i in chain)))
 
         with ThreadPoolExecutor(core_count()) as pool:
             for results in pool.map(run_chain, chains_of(listed)):
@@ -42,10 +42,12 @@ class Stream:
     """Calls in order. A `Continued` feed gets the model's own state in place of the recorded one.
 
     For other feeds, `links` maps an input to the output that feeds it next, where that fits.
+    `keep` gives what is wanted of a call's outputs.
     """
 
     outputs: Sequence[str]
     links: Mapping[str, str] = field(default_factory=dict)
+    keep: Callable[[Outputs], Outputs] = dict
 
     def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]:
         return map(self.start(session), feeds)
@@ -62,7 +64,7 @@ class Stream:
             own = {name: made.get(o) if o else state.get(name) for name, o in sources.items()}
             state = {n: v for n, v in own.items() if v is not None and is_alike(v, feed.get(n))}
             made = _call(session, feed | state, names)
-            return {name: made[name] for name in self.outputs}
+            return self.keep({name: made[name] for name in self.outputs})
 
         return call
 

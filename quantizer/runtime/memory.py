@@ -1,6 +1,7 @@
 """The memory that sessions take."""
 
 import ctypes
+import gc
 import platform
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import onnx_ir as ir
 
 from ..core.atomic import save_model
 
+_WORTH_COLLECTING = 128 << 20
 _PROGRAM = """
 import sys, onnxruntime as ort, psutil
 options = ort.SessionOptions()
@@ -38,7 +40,9 @@ def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
             return None
 
 
-def release_freed_memory() -> None:
+def release_freed_memory(model_bytes: int) -> None:
     """glibc keeps what threads and closed sessions have freed, where no later stage finds it."""
+    if model_bytes > _WORTH_COLLECTING:  # a dropped graph has cycles, which hold its weights
+        gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

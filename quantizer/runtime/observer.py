@@ -12,7 +12,7 @@ from ..core.errors import ConfigError
 from ..core.graphs import Array, Feed, feed_bytes, name_of
 from ..data.padding import Mask, drop_padding, real_positions
 from .segments import Segment, cut, find_cuts, tensor_sizes
-from .sessions import Session, core_count, open_session, run, session_options
+from .sessions import Session, core_count, open_session, run, session_options, without_arena
 
 Collected = tuple[dict[str, Histogram], int]  # and from how many batches
 
@@ -69,9 +69,8 @@ class Observer:
         # Unoptimized and on one thread, a tensor's bits depend neither on what else is fetched,
         # nor on the cuts, nor on the number of cores.
         options = session_options(optimize=False, libraries=self._libraries)
-        options.enable_cpu_mem_arena = alone  # an arena would keep each part's memory for itself
         options.enable_mem_pattern = False
-        return open_session(segment.model, options)
+        return open_session(segment.model, options if alone else without_arena(options))
 
 
 def _check_fits(sizes: Mapping[str, int], budget_mb: int) -> None:

@@ -3,7 +3,7 @@
 A change to one layer then costs only the run from that layer's part on.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,17 +12,19 @@ import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
 from .segments import cut, even_cuts
-from .sessions import Opener, Session
+from .sessions import Session
 
 
 class Relay:
     """Stands in for a session. Arrays are known by their identity, so they must not change."""
 
-    def __init__(self, model: ir.Model, parts: int, open_model: Opener) -> None:
+    def __init__(
+        self, model: ir.Model, parts: int, open_part: Callable[[ir.Model], Session]
+    ) -> None:
         self._outputs = list(model.graph.outputs)
         segments = cut(model, list(map(name_of, self._outputs)), even_cuts(model, parts))
         self._parts = [
-            ([*map(name_of, graph.inputs)], [*map(name_of, graph.outputs)], open_model(s.model, 1))
+            ([*map(name_of, graph.inputs)], [*map(name_of, graph.outputs)], open_part(s.model))
             for s in segments
             if (graph := s.model.graph).outputs
         ]

@@ -1,8 +1,6 @@
 """Opens onnxruntime sessions, for models of any size."""
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,16 +10,15 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
+from ..core.depot import IN_MEMORY_BYTES, Depot, page_out
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
-from ..core.protos import save_with_data, to_proto
+from ..core.protos import to_proto
 from .memory import release_freed_memory
 
 Session = Any  # onnxruntime ships no types
 Opener = Callable[[ir.Model, int], Session]  # a model, and the threads to run it on
 
-# Past this, a detour over the disk is quicker than serializing, and spares three copies.
-_IN_MEMORY_BYTES = 8 << 20
 OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the user's
 
 
@@ -30,8 +27,13 @@ def core_count() -> int:
 
 
 def session_options(
-    *, threads: int = 1, optimize: bool = True, libraries: Sequence[str | Path] = ()
+    *,
+    threads: int = 1,
+    optimize: bool = True,
+    libraries: Sequence[str | Path] = (),
+    brief: bool = False,
 ) -> Any:
+    """A `brief` session runs too seldom to gain from a packed copy of its weights."""
     options = ort.SessionOptions()
     options.log_severity_level = 4  # failures reach the caller as exceptions
     options.intra_op_num_threads, options.logid = threads, OWN_LOG_ID
@@ -39,7 +41,15 @@ def session_options(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if brief:
+        options.add_session_config_entry("session.disable_prepacking", "1")
     register_libraries(options, libraries)
+    return options
+
+
+def without_arena(options: Any) -> Any:
+    """For one of several parts of a model. An arena would keep each part's memory for itself."""
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     return options
 
 
@@ -56,19 +66,15 @@ def register_libraries(options: Any, libraries: Sequence[str | Path]) -> None:
 def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
     """A session on the CPU, unless `arguments` names other providers."""
     arguments.setdefault("providers", ["CPUExecutionProvider"])
-    if weight_bytes(model) < _IN_MEMORY_BYTES:
+    if weight_bytes(model) < IN_MEMORY_BYTES:
         return _load(to_proto(model).SerializeToString(), options, arguments)
-    release_freed_memory()
-    folder = tempfile.mkdtemp(prefix="quantizer-")
-    try:
-        path = Path(folder, "model.onnx")
-        save_with_data(model, path)
+    with Depot() as depot:
+        path = depot.write_model(model)
+        page_out(model)
+        release_freed_memory(weight_bytes(model))
         session = _load(str(path), options, arguments)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    # The session maps the file, and Windows cannot delete a mapped file.
-    weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)
+        # The session maps the file, and Windows cannot delete a mapped file.
+        weakref.finalize(session, depot.pop_all().close)
     return session
 
 

@@ -1,6 +1,6 @@
 """A rough INT8 model, made quickly. It is about as fast as the tuned one, to time passes on."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -86,7 +86,7 @@ class Drafter:
 
 
 def with_new_tensors(
-    problem: Problem, ranges: Ranges, feeds: Sequence[Feed], layers: dict[str, OpPlan] | None = None
+    problem: Problem, ranges: Ranges, feeds: Iterable[Feed], layers: dict[str, OpPlan] | None = None
 ) -> Ranges:
     """With a histogram for each tensor that lacks one: its source's, or else one from `feeds`."""
     needed = tensors_to_observe(problem, layers)

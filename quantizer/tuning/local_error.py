@@ -6,6 +6,7 @@ the layer matters to the model is measured elsewhere.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,19 @@ class Product:
     halves: Array
     count: int
 
+    @cached_property
+    def input_power(self) -> Array:
+        return _mean_squares(self.inputs.rows)
+
+    @cached_property
+    def weight_power(self) -> Array:
+        return _mean_squares(self.weights)
+
+    @cached_property
+    def filled(self) -> Array:
+        """1 where a row's value is not zero, which every grid holds exactly."""
+        return np.asarray(self.inputs.rows != 0, np.float64)
+
 
 def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     rows, ends = seen.rows(_ROWS)[:, 0], seen.ends()
@@ -54,9 +68,11 @@ def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> 
     inputs = smoothed_inputs(product, smoothing)
     weights = product.weights if smoothing is None else product.weights * smoothing
     steps = weight_params(weights, 0, pair_safe=spec.pair_safe).scale.astype(np.float64)
-    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * _mean_squares(inputs.rows).sum()
-    input_steps = spec.input_steps(inputs).astype(np.float64)
-    from_inputs = np.mean(input_steps**2 * (inputs.rows != 0), axis=0) @ _mean_squares(weights)
+    squares = 1.0 if smoothing is None else np.square(smoothing, dtype=np.float64)
+    from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.sum(product.input_power / squares)
+    noise = np.broadcast_to(np.square(spec.input_steps(inputs), dtype=float), inputs.rows.shape)
+    by_channel = np.einsum("rc,rc->c", noise, product.filled) / len(noise)
+    from_inputs = np.sum(by_channel * product.weight_power * squares)
     return float(from_weights + from_inputs) / 12
 
 
@@ -70,7 +86,7 @@ def clipping_error(product: Product, spec: FormSpec, factors: Array) -> float:
     limits = (product.halves / factors).max(1, keepdims=True) * factors
     beyond = np.maximum(product.halves[::-1] - limits, 0)
     # Both halves together are crossed half as often as one.
-    return float(_mean_squares(beyond) @ _mean_squares(product.weights)) / product.count
+    return float(np.sum(_mean_squares(beyond) * product.weight_power)) / product.count
 
 
 def _mean_squares(rows: Array) -> Array:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from ..core.choices import Target
 from ..core.graphs import weight_bytes
 from ..core.loading import load_model
 from ..core.progress import track
@@ -21,8 +21,7 @@ from ..plan import OpPlan, Plan
 from ..planning import Problem
 from ..runtime.crew import run_on
 from ..runtime.relay import Relay
-from ..runtime.sessions import core_count
-from ..runtime.targets import TARGETS
+from ..runtime.sessions import Session, core_count, open_session, session_options, without_arena
 
 _MOST_SENT_BYTES = 2000 << 20  # in one protobuf
 _RELAY_SHARE = 1 / 4  # of the memory budget
@@ -30,22 +29,38 @@ _RELAY_SHARE = 1 / 4  # of the memory budget
 
 @dataclass(frozen=True)
 class _Probing:
-    """A job whose task is the name of a switch, and gives the noise with that one on."""
+    """A job whose task is the name of a switch, and gives the noise with that one on.
+
+    It takes the `exams` in turn, until one finds less noise than `negligible`.
+    """
 
     model: ir.Model | bytes
-    exam: Exam
+    exams: Sequence[Exam]
+    negligible: float
     parts: int
     libraries: Sequence[Path]
     budget_mb: int
 
     def __call__(self) -> Callable[[str], float]:
         model = load_model(self.model) if isinstance(self.model, bytes) else self.model
-        # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
-        relay = Relay(model, self.parts, TARGETS[Target.CPU].opener(self.libraries))
+        relay = Relay(model, self.parts, self._open)
         if self.parts > 1:
             with relay.remembering(int(_RELAY_SHARE * (self.budget_mb << 20))):
-                self.exam.fidelity(relay)
-        return lambda switch: self.exam.fidelity(relay, {switch: np.array(True)}).noise
+                for exam in self.exams:
+                    exam.fidelity(relay)
+        return partial(self._noise, relay)
+
+    def _noise(self, relay: Relay, switch: str) -> float:
+        for exam in self.exams:
+            noise = exam.fidelity(relay, {switch: np.array(True)}).noise
+            if noise < self.negligible:
+                break
+        return noise
+
+    def _open(self, part: ir.Model) -> Session:
+        # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
+        options = session_options(libraries=self.libraries)
+        return open_session(part, options if self.parts == 1 else without_arena(options))
 
 
 @dataclass(frozen=True)
@@ -57,20 +72,29 @@ class Prober:
     judge: Judge
     executor: Executor | None = None
 
-    def noises(self, probes: Sequence[Sequence[OpPlan]], feeds: Sample, parts: int) -> list[float]:
-        """The model runs in so many `parts`, of which those before a probe need not run again."""
+    def noises(
+        self,
+        probes: Sequence[Sequence[OpPlan]],
+        samples: Sequence[Sample],
+        parts: int,
+        negligible: float = 0,
+    ) -> list[float]:
+        """A probe goes on to the next of the `samples` unless its noise is `negligible`.
+
+        The model runs in so many `parts`, of which those before a probe need not run again.
+        """
         if not probes:
             return []
         config = self.problem.config
         model, switches = emit_switchboard(self.problem.model, self.plan, probes)
-        model, exam = self.judge.aligned(model), self.judge.exam(feeds)
-        rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb
+        model, exams = self.judge.aligned(model), list(map(self.judge.exam, samples))
+        rest = exams, negligible, parts, config.custom_op_libraries, config.memory_budget_mb
         if self.executor is not None and weight_bytes(model) < _MOST_SENT_BYTES:
             job = _Probing(to_proto(model).SerializeToString(), *rest)
             results = run_on(self.executor, job, switches)
             found = dict(track(results, "measure layers", config.progress, len(switches)))
             return [found[switch] for switch in switches]
-        at_once = 1 if self.judge.links else len(chains_of(feeds.feeds))
+        at_once = 1 if self.judge.links else len(chains_of(samples[0].feeds))
         with ThreadPoolExecutor(-(-core_count() // at_once) if parts > 1 else 1) as pool:
             noises = pool.map(_Probing(model, *rest)(), switches)
             return list(track(noises, "measure layers", config.progress, len(switches)))

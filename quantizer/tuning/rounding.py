@@ -80,8 +80,23 @@ def _feedback(moments: Array, rows: int) -> Array:
     diagonal += (
         (0.01 + 0.25 * length / rows) * diagonal + unseen * diagonal.mean(1, keepdims=True) + 1e-12
     )
-    upper = np.linalg.cholesky(moments[:, ::-1, ::-1])[:, ::-1, ::-1]
+    upper = _cholesky(moments[:, ::-1, ::-1])[:, ::-1, ::-1]
     return np.ascontiguousarray((upper / np.einsum("bii->bi", upper)[:, None]).swapaxes(1, 2))
+
+
+def _cholesky(matrices: Array) -> Array:
+    """A few columns at a time, so that most of the work is products in float32.
+
+    numpy's own works in float64, and scipy's has a second pool of threads that stalls numpy's.
+    """
+    lower = np.zeros(matrices.shape, matrices.dtype)
+    for start in range(0, matrices.shape[1], _CHUNK):
+        chunk, done = slice(start, start + _CHUNK), lower[:, start:, :start]
+        panel = matrices[:, start:, chunk] - done @ done[:, :_CHUNK].swapaxes(1, 2)
+        corner = lower[:, chunk, chunk] = np.linalg.cholesky(panel[:, :_CHUNK])
+        if panel.shape[1] > _CHUNK:
+            lower[:, chunk.stop :, chunk] = panel[:, _CHUNK:] @ np.linalg.inv(corner).swapaxes(1, 2)
+    return lower
 
 
 def _round(targets: Array, feedback: Array, pair_safe: bool) -> Array:

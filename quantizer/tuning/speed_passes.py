@@ -14,7 +14,7 @@ from ..core.loading import model_size
 from ..core.op_ids import positions
 from ..core.progress import track
 from ..core.protos import to_proto
-from ..data.sample import Sample, outline_of
+from ..data.sample import Sample, outline_of, spread
 from ..passes.checker import Checker
 from ..passes.source import Source
 from ..passes.speed import SPEED_PASSES, SpeedPass
@@ -33,6 +33,7 @@ _CLEAR_GAIN, _CLEAR_LOSS = 1.01, 0.97
 _FLOAT_GAIN, _HOPELESS = 1.1, 0.75
 _MOST_GROWTH, _SLIGHT_GROWTH = 0.015, 4096  # of the float file's size; bytes
 _WORTH_TIMING = 0.01  # of the float model's time, in the ops that a pass changes
+_OBSERVING, _FEWEST_OBSERVED = 5e6, 24  # microseconds, and feeds, for the ranges of new tensors
 
 
 def apply_sure_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
@@ -70,7 +71,13 @@ def try_speed_passes(
                     step, refusal = _timed(problem, each, model, step, drafter, clock)
                 source = _after(problem.source, model, step, refusal)
                 problem = pose_problem(source, config, problem.evidence)
-    return problem, with_new_tensors(problem, ranges, sample.feeds)
+    return problem, with_new_tensors(problem, ranges, _affordable(sample, drafter))
+
+
+def _affordable(sample: Sample, drafter: Drafter) -> Iterator[Feed]:
+    """A generator, so that nothing is profiled unless there is a tensor to observe."""
+    microseconds = sum(work.microseconds for work in drafter.work.values())
+    yield from spread(sample.feeds, max(int(_OBSERVING / (microseconds + 1)), _FEWEST_OBSERVED))
 
 
 def _few_calls(timed: Sample) -> Sample:

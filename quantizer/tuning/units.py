@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
 from ..planning import Problem, plan_layer
 from ..propagation import recurrent_params, weight_params
+from ..runtime.sessions import core_count
 from .costs import layer_time
 from .layer_inputs import LayerInput, Slot
 from .local_error import Product, conv_error, product_error, sample_product, smoothed_inputs
@@ -103,7 +105,9 @@ class Lister:
                 options = [self._plain(op, form) for form in self._forms(op)]
                 objected = Form.STATIC in op.forms and ruled.form is not Form.STATIC
                 units.append(Unit([op], options, limit=ruled.reason if objected else op.limit))
-        units += [Unit(ops, self._products(ops), limit=ops[0].limit) for ops in siblings.values()]
+        with ThreadPoolExecutor(core_count()) as pool:
+            found = zip(siblings.values(), pool.map(self._products, siblings.values()), strict=True)
+            units += [Unit(ops, options, limit=ops[0].limit) for ops, options in found]
         order = {name: i for i, name in enumerate(self._problem.ops)}
         return sorted(units, key=lambda unit: order[unit.ops[0].name])
 
@@ -159,9 +163,14 @@ class Lister:
             option = self._option(ops, self._product_layers(ops, product, form, smoothing))
             option.local_error = product_error(product, spec, smoothing)
             if smoothing is not None:
-                option.unsmoothed = partial(self._product_layers, ops, product, form, None)
+                option.unsmoothed = partial(self._unsmoothed, ops, form)
             options.append(option)
         return options
+
+    def _unsmoothed(self, ops: list[Op], form: Form) -> list[OpPlan]:
+        """It samples anew, since the samples of all layers would take much memory."""
+        product = sample_product(ops, self._seen[ops[0].name, "B"])
+        return self._product_layers(ops, product, form, None)
 
     def _product_layers(
         self, ops: list[Op], product: Product, form: Form, smoothing: Array | None

@@ -30,7 +30,10 @@ def measure_work(problem: Problem, sample: Sample, timed: Sample) -> dict[str, W
     branches = any(op.node.graph is not problem.model.graph for op in problem.layers)
     # Any feed may be the one that reaches a branch, but only `timed` is sure to be uncut.
     sample = sample if branches and _is_uncut(sample, timed) else timed
-    options = session_options(optimize=False, libraries=problem.config.custom_op_libraries)
+    if len(list(problem.model.graphs())) == 1:  # in a subgraph, the work depends on the values too
+        sample = sample.distinct()
+    libraries = problem.config.custom_op_libraries
+    options = session_options(optimize=False, libraries=libraries, brief=True)
     work: dict[str, Work] = defaultdict(Work)
     runs = profile(problem.model, options, sample.feeds)
     for calls, share in zip(runs, sample.weights, strict=True):
