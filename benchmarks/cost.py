@@ -74,11 +74,15 @@ def large_input(args: argparse.Namespace, scratch: Path) -> Part:
         generated.write_cnn(model, args.side)
         name = "A generated CNN"
     generated.write_noise(model, warmup, LARGE_FEEDS)
-    cost = partial(cost_of_ours, model, warmup, effort="fast")
-    group: Group = {
-        f"fast, memory_budget_mb={mb}": partial(cost, memory_budget_mb=mb) for mb in BUDGETS_MB
-    }
-    return f"{name} on {LARGE_FEEDS} inputs of {args.side} x {args.side}", [group]
+    cost = partial(cost_of_ours, model, warmup)
+    groups: list[Group] = [
+        {
+            f"{effort}, memory_budget_mb={mb}": partial(cost, effort=effort, memory_budget_mb=mb)
+            for mb in BUDGETS_MB
+        }
+        for effort in EFFORTS
+    ]
+    return f"{name} on {LARGE_FEEDS} inputs of {args.side} x {args.side}", groups
 
 
 def large_model(args: argparse.Namespace, scratch: Path) -> Part:

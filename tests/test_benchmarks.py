@@ -201,7 +201,7 @@ def test_the_metric_sees_the_even_feeds_and_the_judge_the_odd(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("part", "runs"),
-    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 3), ("large-model", 2)],
+    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 6), ("large-model", 2)],
 )
 def test_each_part_of_the_cost_benchmark_measures_its_runs(tmp_path, capsys, part, runs):
     write_workload(tmp_path / "tiny")

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from helpers import batches, build, normal, session, sqnr, untimed, weights
 from quantizer import Calibration, ConfigError, QuantizerConfig, calibrate, quantize
 from quantizer.calibration import Histogram
 from quantizer.core.protos import to_proto
+from quantizer.judge.values import thinned
 from quantizer.passes.source import load_source
 from quantizer.runtime.crew import run_on
 from quantizer.runtime.relay import Relay
+from quantizer.tuning.probing import _Probing
 
 GAIN = np.where(np.arange(64) % 16, 1, 40).astype(np.float32)
 
@@ -92,6 +95,31 @@ def test_a_relay_skips_the_parts_that_it_has_room_to_remember(room, runs):
         relay.run(["y"], feed)
     np.testing.assert_allclose(relay.run(["y"], feed), session(mlp()).run(None, feed), atol=1e-5)
     assert len(calls) == runs
+
+
+def test_a_probe_that_is_quiet_at_a_glance_is_measured_no_further():
+    def exam(noise):
+        return SimpleNamespace(fidelity=lambda *_: SimpleNamespace(noise=noise))
+
+    model = load_source(mlp()).model
+    for glance, found in ((1e-5, 1e-5), (1e-3, 2e-3)):
+        assert _Probing(model, [exam(glance), exam(2e-3)], 1e-4, 1, (), 64)()("switch") == found
+
+
+def test_kept_outputs_do_not_hold_on_to_their_session():
+    (output,) = session(mlp()).run(None, rows(1)[0])
+    kept = thinned({"y": output})["y"]
+    np.testing.assert_array_equal(kept, output)
+    assert kept.base is None and not np.shares_memory(kept, output)
+
+
+def test_every_long_stage_tells_its_total_so_that_a_bar_shows_the_time_left():
+    totals = {}
+    config = QuantizerConfig(progress=lambda stage, done, total: totals.update({stage: total}))
+    quantize(mlp(), config, rows(16))
+    stages = {"calibrate", "sample", "time layers", "round weights", "measure layers"}
+    assert {*stages, "try repairs"} <= totals.keys()
+    assert None not in totals.values()
 
 
 class Job:

@@ -15,7 +15,7 @@ from quantizer.planning import pose_problem
 from quantizer.propagation import is_pair_safe, to_rows
 from quantizer.tuning.bias_correction import corrected_bias, mean_error
 from quantizer.tuning.layer_inputs import sample_inputs
-from quantizer.tuning.rounding import learn_feedback, round_with_feedback
+from quantizer.tuning.rounding import _cholesky, learn_feedback, round_with_feedback
 
 
 def tuned(model, feeds, **options):
@@ -213,3 +213,13 @@ def test_every_integer_weight_of_a_tuned_model_is_pair_safe():
     assert len(codes) == 8
     for array in codes:  # matrices are stored as [..., input, output]
         assert is_pair_safe(to_rows(array, 0) if array.ndim == 4 else array.swapaxes(-1, -2))
+
+
+@pytest.mark.parametrize("size", [1, 64, 65, 200])
+def test_the_factors_in_float32_match_those_in_float64(size):
+    rng = np.random.default_rng(size)
+    rows = rng.standard_normal((2, 3 * size, size)) + 1
+    sizes = 10.0 ** rng.uniform(-5, 1, size)  # channels differ widely
+    moments = (rows.swapaxes(1, 2) @ rows + np.eye(size)) * sizes * sizes[:, None]
+    found, wanted = _cholesky(moments.astype(np.float32)), np.linalg.cholesky(moments)
+    np.testing.assert_allclose(found / sizes[:, None], wanted / sizes[:, None], atol=1e-3)

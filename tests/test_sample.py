@@ -118,6 +118,17 @@ def test_a_ratio_that_keeps_moving_is_called_unclear(monkeypatch):
     assert not clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3).is_clear
 
 
+@pytest.mark.parametrize(("other", "runs"), [(0.1, 2 + 2), (0.29, 2 + 4)])
+def test_slow_calls_are_timed_for_longer_only_near_a_tie(monkeypatch, other, runs):
+    Machine(monkeypatch)
+    monkeypatch.setattr(clock, "core_count", lambda: 1)
+    made = []
+    sessions = [lambda feed: made.append(feed) or 0.3, lambda feed: other]
+    calls = Sample([{"x": np.zeros(4)}] * 3, [0] * 3, {0: 3})
+    assert clock.time_in_turn(sessions, calls, 1, 0.3).speedup == pytest.approx(0.3 / other)
+    assert len(made) == runs
+
+
 def test_the_baseline_is_the_users_own_file(monkeypatch):
     opened = []
     monkeypatch.setattr(clock.Clock, "open", lambda _, model: [n.op_type for n in model.graph])

@@ -1,6 +1,7 @@
 """Calibrate once, quantize many times: makes a `Calibration`, and takes one up again."""
 
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 from ..config import QuantizerConfig, own_config
@@ -8,16 +9,16 @@ from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
-from ..data.padding import find_masks
+from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
 from ..judge.judging import Evidence
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
-from ..planning import opener_for, pose_problem, tensors_to_observe
+from ..planning import pose_problem, tensors_to_observe
 from ..runtime.crew import check_executor
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
-from ..runtime.sessions import core_count
+from ..runtime.sessions import core_count, open_briefly
 from ..tuning import apply_sure_passes
 from .recording_calls import calls_for
 from .saved_calibration import Calibration
@@ -46,7 +47,7 @@ def calibrate(
     warmup.require()
     source = prepare_source(source, config, warmup.given)
     source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
-    masks = find_masks(warmup.first, lazy_runner(source.model, opener_for(config)))
+    masks = masks_of(source, config, warmup)
     tensors = _every_useful_tensor(source, config)
     problem = pose_problem(source, config, Evidence(masks))
     if executor is None:
@@ -65,6 +66,11 @@ def open_warmup(batches: Any, source: Source, config: QuantizerConfig) -> Warmup
     data = config.warmup_data if batches is None else batches
     data = calls_for(data, [source.model], config, [source.fingerprint])
     return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress)
+
+
+def masks_of(source: Source, config: QuantizerConfig, warmup: Warmup) -> tuple[Mask, ...]:
+    opener = partial(open_briefly, libraries=config.custom_op_libraries)
+    return find_masks(warmup.first, lazy_runner(source.model, opener))
 
 
 def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:

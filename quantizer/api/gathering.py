@@ -15,7 +15,6 @@ from ..core.depot import Depot
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of
 from ..core.loading import ModelSource
-from ..data.padding import find_masks
 from ..data.pieces import Cutter
 from ..data.sample import Sample, Sampler
 from ..data.warmup import Warmup
@@ -36,7 +35,7 @@ from ..runtime.drivers import lazy_runner
 from ..runtime.on_openvino import require_openvino
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
 from ..tuning import apply_sure_passes
-from .calibrating import check_calibration, open_warmup
+from .calibrating import check_calibration, masks_of, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
 from .workers import collect_on
@@ -82,8 +81,7 @@ def gather(
     depot.take_in(source.model)
 
     opener = opener_for(config)
-    masks = find_masks(warmup.first, lazy_runner(source.model, opener))  # whose session then goes
-    problem = pose_problem(source, config, Evidence(masks))
+    problem = pose_problem(source, config, Evidence(masks_of(source, config, warmup)))
     run, branches = lazy_runner(source.model, opener), Branches(source.model, opener)
     cutter = Cutter(source.model.graph.inputs, run)
     sampler = Sampler(

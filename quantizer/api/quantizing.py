@@ -60,6 +60,7 @@ def quantize(
     check_executor(executor)
     with Depot() as depot:
         quantized, findings = _finish(model, config, warmup_batches, executor, depot)
+        messages = list(find_warnings(findings))  # which may run the model again
     dump(quantized, "3-quantized", config)
     if (
         isinstance(warmup_batches, Calibration)
@@ -72,7 +73,7 @@ def quantize(
             QuantizerWarning,
             stacklevel=2,
         )
-    for message in find_warnings(findings):
+    for message in messages:
         warnings.warn(message, QuantizerWarning, stacklevel=2)
     return _result(quantized, findings)
 

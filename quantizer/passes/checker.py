@@ -12,7 +12,7 @@ from ..judge.scoring import Call, score
 from ..judge.values import thinned
 from ..runtime.draws import with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
-from ..runtime.sessions import core_count, open_session, session_options
+from ..runtime.sessions import core_count, open_briefly
 
 
 class Checker:
@@ -42,8 +42,6 @@ class Checker:
         return equality.difference
 
     def _outputs(self, model: ir.Model) -> list[Outputs]:
-        options = session_options(
-            threads=core_count(), optimize=False, libraries=self._libraries, brief=True
-        )
+        session = open_briefly(with_fixed_draws(model), core_count(), self._libraries)
         driver = Stream([name_of(value) for value in model.graph.outputs], keep=thinned)
-        return list(driver.run(open_session(with_fixed_draws(model), options), self._feeds))
+        return list(driver.run(session, self._feeds))

@@ -47,6 +47,12 @@ def session_options(
     return options
 
 
+def open_briefly(model: ir.Model, threads: int, libraries: Sequence[str | Path]) -> Session:
+    """For a few runs of a float model, which would not repay optimizing it."""
+    options = session_options(threads=threads, optimize=False, libraries=libraries, brief=True)
+    return open_session(model, options)
+
+
 def without_arena(options: Any) -> Any:
     """For one of several parts of a model. An arena would keep each part's memory for itself."""
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False

@@ -56,6 +56,10 @@ class Repairer:
             arrays[BIAS] = corrected_bias(bias, [shifts.get(name) for name in op.weights])
         return replace(layer, arrays=arrays)
 
+    def forget(self) -> None:
+        """Free the codes. Any that are asked for again are rounded anew."""
+        self._done.clear()
+
     def _reads_an_offset(self, op: Op) -> bool:
         """Then most of a product's error is the same in every row, and worth a new bias."""
         if op.family is not Family.PRODUCT:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.errors import ConfigError
+from ..core.progress import track
 from ..data.sample import Sample
 from ..forms import emit
 from ..judge.judging import Judge
@@ -107,6 +108,7 @@ def tune(
         search.check_regions(Clock(judge.open, timed, problem.config.threads))
     while True:
         trial, scores = search.climb()
+        search.repair.forget()  # to make room for the user's file
         timing = referee.time(trial.model) if referee else None
         least = max(_NO_SLOWER * (referee.float_speedup or 1), 1) if referee else 1
         is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
@@ -250,7 +252,8 @@ class _Search:
         """Each repair stays only if the outputs are worse without it."""
         used = {repair for op in trial.plan.ops for repair in repairs_of(op)}
         unrounded = trial
-        for repair in (repair for repair in (CORRECTED, ROUNDED) if repair in used):
+        doubted = [repair for repair in (CORRECTED, ROUNDED) if repair in used]
+        for repair in track(doubted, "try repairs", self.problem.config.progress):
             unrounded = self._try(trial.choice, repair, rival=trial)
             logger.debug("without %s: %.1f dB", repair, unrounded.sqnr_db)
             if unrounded.noise <= trial.noise:
@@ -273,7 +276,9 @@ class _Search:
         if not any(params.origin == "observed" for params in trial.plan.scales.values()):
             return trial
         best = self.ranges
-        for algo in (ScaleAlgo.MSE, ScaleAlgo.MAX):
+        for algo in track(
+            (ScaleAlgo.MSE, ScaleAlgo.MAX), "try ranges", self.problem.config.progress
+        ):
             self.ranges = best.preferring(algo)
             other = self._try(trial.choice, rival=trial)
             logger.debug("%s ranges give %.1f dB", algo, other.sqnr_db)
