@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from quantizer.judge.values import thinned
 from quantizer.passes.source import load_source
 from quantizer.runtime.crew import run_on
 from quantizer.runtime.relay import Relay
-from quantizer.tuning.probing import _Probing
 
 GAIN = np.where(np.arange(64) % 16, 1, 40).astype(np.float32)
 
@@ -95,15 +93,6 @@ def test_a_relay_skips_the_parts_that_it_has_room_to_remember(room, runs):
         relay.run(["y"], feed)
     np.testing.assert_allclose(relay.run(["y"], feed), session(mlp()).run(None, feed), atol=1e-5)
     assert len(calls) == runs
-
-
-def test_a_probe_that_is_quiet_at_a_glance_is_measured_no_further():
-    def exam(noise):
-        return SimpleNamespace(fidelity=lambda *_: SimpleNamespace(noise=noise))
-
-    model = load_source(mlp()).model
-    for glance, found in ((1e-5, 1e-5), (1e-3, 2e-3)):
-        assert _Probing(model, [exam(glance), exam(2e-3)], 1e-4, 1, (), 64)()("switch") == found
 
 
 def test_kept_outputs_do_not_hold_on_to_their_session():

@@ -3,12 +3,13 @@
 import gc
 import os
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import batches, build, session, sqnr, untimed, weights
 
-from quantizer import DataError
+from quantizer import DataError, QuantizerError
 from quantizer.core import depot
 from quantizer.core.graphs import constant_of, weight_bytes
 from quantizer.core.loading import fingerprint, load_model
@@ -71,6 +72,16 @@ def test_the_result_is_the_same_and_no_file_outlives_the_call(folder, monkeypatc
     assert result.report.to_dict()
     monkeypatch.setattr(depot.Depot, "take_in", lambda *_: None)
     assert untimed(large(), FEEDS).model == result.model
+
+
+def test_a_full_disk_is_named_with_the_fix(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(QuantizerError, match=r"No space left on device\. Set TMPDIR"):
+        untimed(large(), FEEDS)
+    assert not list(folder.iterdir())
 
 
 def test_a_failed_call_leaves_no_weights_on_disk(folder):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from .errors import QuantizerError
 from .graphs import Array, name_of, weight_bytes
 from .protos import INLINE_BYTES, to_proto
 
@@ -90,11 +91,17 @@ def _weights(model: ir.Model) -> Iterator[tuple[ir.Value, Array]]:
 def _write(path: Path, arrays: Sequence[Array]) -> list[int]:
     """Returns their offsets."""
     offsets = []
-    with path.open("wb") as file:
-        for array in arrays:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            offsets.append(file.tell())
-            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    try:
+        with path.open("wb") as file:
+            for array in arrays:
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                offsets.append(file.tell())
+                file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    except OSError as error:
+        raise QuantizerError(
+            f"Cannot write the model's weights to {path.parent}: {error.strerror or error}. "
+            "Set TMPDIR to a folder with room for twice the model."
+        ) from error
     return offsets
 
 

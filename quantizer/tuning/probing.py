@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +28,10 @@ _RELAY_SHARE = 1 / 4  # of the memory budget
 
 @dataclass(frozen=True)
 class _Probing:
-    """A job whose task is the name of a switch, and gives the noise with that one on.
-
-    It takes the `exams` in turn, until one finds less noise than `negligible`.
-    """
+    """A job whose task is the name of a switch, and gives the noise with that one on."""
 
     model: ir.Model | bytes
-    exams: Sequence[Exam]
-    negligible: float
+    exam: Exam
     parts: int
     libraries: Sequence[Path]
     budget_mb: int
@@ -46,16 +41,8 @@ class _Probing:
         relay = Relay(model, self.parts, self._open)
         if self.parts > 1:
             with relay.remembering(int(_RELAY_SHARE * (self.budget_mb << 20))):
-                for exam in self.exams:
-                    exam.fidelity(relay)
-        return partial(self._noise, relay)
-
-    def _noise(self, relay: Relay, switch: str) -> float:
-        for exam in self.exams:
-            noise = exam.fidelity(relay, {switch: np.array(True)}).noise
-            if noise < self.negligible:
-                break
-        return noise
+                self.exam.fidelity(relay)
+        return lambda switch: self.exam.fidelity(relay, {switch: np.array(True)}).noise
 
     def _open(self, part: ir.Model) -> Session:
         # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
@@ -72,29 +59,20 @@ class Prober:
     judge: Judge
     executor: Executor | None = None
 
-    def noises(
-        self,
-        probes: Sequence[Sequence[OpPlan]],
-        samples: Sequence[Sample],
-        parts: int,
-        negligible: float = 0,
-    ) -> list[float]:
-        """A probe goes on to the next of the `samples` unless its noise is `negligible`.
-
-        The model runs in so many `parts`, of which those before a probe need not run again.
-        """
+    def noises(self, probes: Sequence[Sequence[OpPlan]], feeds: Sample, parts: int) -> list[float]:
+        """The model runs in so many `parts`, of which those before a probe need not run again."""
         if not probes:
             return []
         config = self.problem.config
         model, switches = emit_switchboard(self.problem.model, self.plan, probes)
-        model, exams = self.judge.aligned(model), list(map(self.judge.exam, samples))
-        rest = exams, negligible, parts, config.custom_op_libraries, config.memory_budget_mb
+        model, exam = self.judge.aligned(model), self.judge.exam(feeds)
+        rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb
         if self.executor is not None and weight_bytes(model) < _MOST_SENT_BYTES:
             job = _Probing(to_proto(model).SerializeToString(), *rest)
             results = run_on(self.executor, job, switches)
             found = dict(track(results, "measure layers", config.progress, len(switches)))
             return [found[switch] for switch in switches]
-        at_once = 1 if self.judge.links else len(chains_of(samples[0].feeds))
+        at_once = 1 if self.judge.links else len(chains_of(feeds.feeds))
         with ThreadPoolExecutor(-(-core_count() // at_once) if parts > 1 else 1) as pool:
             noises = pool.map(_Probing(model, *rest)(), switches)
             return list(track(noises, "measure layers", config.progress, len(switches)))

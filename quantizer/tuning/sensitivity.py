@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..config import QuantizerConfig
-from ..core.choices import Form, Prefer
+from ..core.choices import Form
 from ..core.progress import track
 from ..data.sample import Sample
 from ..judge.judging import Judge
@@ -19,8 +18,8 @@ _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost sta
 _MOST_RELAY_PARTS, _PART_TIME = 12, 1e6  # a shorter part is not worth its call
 _BUDGET = 9e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
+# A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
-_GLANCE, _FEWEST_GLANCED = 4, 4  # a probe that is quiet on one feed in 4 is measured no further
 
 
 def _in_parts(count: int) -> list[range]:
@@ -58,12 +57,8 @@ def measure_options(
         _with_tied_tables(problem, plan, [repair(x) for option in group for x in option.layers])
         for group in track(groups, "round weights", problem.config.progress)
     ]
-    few = max(len(feeds) // _GLANCE, _FEWEST_GLANCED)
-    is_dear = len(feeds) >= 2 * few and len(groups) * len(feeds) > runs / _GLANCE
-    negligible = _negligible(problem.config, len(parts))
-    samples = [feeds.spread(few), feeds] if is_dear and negligible else [feeds]
-    judge.prepare(*samples, *later)
-    noises = prober.noises(probes, samples, _parts_for(run_time), negligible)
+    judge.prepare(feeds, *later)
+    noises = prober.noises(probes, feeds, _parts_for(run_time))
     for group, noise in zip(groups, noises, strict=True):
         for option in group:
             option.noise = noise / len(group)
@@ -73,12 +68,6 @@ def measure_options(
             if option not in measured:
                 known = _roughest(unit)
                 option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
-
-
-def _negligible(config: QuantizerConfig, parts: int) -> float:
-    """Were every part as noisy as this, they would together use half of what is allowed."""
-    has_known_aim = config.metric is None and config.prefer is not Prefer.ACCURACY
-    return float(10 ** (-config.min_sqnr_db / 10)) / 2 / max(parts, 1) * has_known_aim
 
 
 def _with_tied_tables(problem: Problem, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
@@ -118,5 +107,5 @@ def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
     parts = min(len(probes) // 4 + 1, _MOST_RELAY_PARTS)
-    noises = zip(probes, Prober(problem, plan, judge).noises(probes, [feeds], parts), strict=True)
+    noises = zip(probes, Prober(problem, plan, judge).noises(probes, feeds, parts), strict=True)
     return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}
