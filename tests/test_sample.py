@@ -129,6 +129,17 @@ def test_slow_calls_are_timed_for_longer_only_near_a_tie(monkeypatch, other, run
     assert len(made) == runs
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_file_with_its_nodes_out_of_order_is_timed_and_its_plan_replays(opset):
+    text = (
+        "g (float[n,64] x) => (float[n,64] y) { y = MatMul(r, w)  r = Relu(h)  h = MatMul(x, v) }"
+    )
+    model = build(text, opset, w=weights(64, 64), v=weights(64, 64, seed=1))
+    result = quantize(model, CONFIG, batches(64, 64))
+    assert result.report.to_dict()["speedup"] > 0
+    assert quantize(model, result.plan).model == result.model
+
+
 def test_the_baseline_is_the_users_own_file(monkeypatch):
     opened = []
     monkeypatch.setattr(clock.Clock, "open", lambda _, model: [n.op_type for n in model.graph])

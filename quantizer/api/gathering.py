@@ -13,7 +13,7 @@ from ..config import QuantizerConfig
 from ..core.choices import Effort, Target
 from ..core.depot import Depot
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import Feed, name_of
+from ..core.graphs import Feed, name_of, sorted_copy
 from ..core.loading import ModelSource
 from ..data.pieces import Cutter
 from ..data.sample import Sample, Sampler
@@ -73,7 +73,7 @@ def gather(
         require_openvino()  # before the long work
     source, tunes = open_source(model), config.effort is Effort.BALANCED
     depot.take_in(source.model)
-    original = replace(source, model=source.model.clone())
+    original = replace(source, model=sorted_copy(source.model))
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
     warmup = open_warmup(None if calibration else batches, source, config)

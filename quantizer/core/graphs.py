@@ -56,6 +56,18 @@ def all_values(model: ir.Model) -> list[ir.Value]:
     return values
 
 
+def sorted_copy(model: ir.Model) -> ir.Model:
+    """A file may list its nodes in any order, but only sorted ones can be cloned."""
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    orders = {graph: list(graph) for root in roots for graph in (root, *root.subgraphs())}
+    for root in roots:
+        root.sort()
+    copy = model.clone()
+    for graph, nodes in orders.items():  # the names that preparing gives depend on the order
+        graph.extend(nodes)
+    return copy
+
+
 def weight_bytes(model: ir.Model) -> int:
     values = (value for graph in model.graphs() for value in graph.initializers.values())
     return sum(value.const_value.nbytes for value in values if value.const_value is not None)

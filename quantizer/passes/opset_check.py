@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ..config import QuantizerConfig
 from ..core.errors import ModelError, QuantizerError
-from ..core.graphs import Feed, name_of
+from ..core.graphs import Feed, name_of, sorted_copy
 from ..core.protos import to_proto
 from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..data.feeds import fit_feed
@@ -25,7 +25,7 @@ def must_keep_opset(model: ir.Model, config: QuantizerConfig, feed: Feed) -> boo
     opset = model.opset_imports.get("", OLDEST_OPSET)
     if OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return False
-    kept, moved = model.clone(), model.clone()
+    kept, moved = sorted_copy(model), sorted_copy(model)
     normalize(kept, keep_opset=True)
     normalize(moved)
     if moved.opset_imports[""] == opset or draws_numbers(moved):
