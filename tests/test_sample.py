@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import batches, build, normal, untimed, weights
 
-from quantizer import QuantizerConfig, quantize
+from quantizer import QuantizerConfig, compare, quantize
 from quantizer.api.gathering import gather
 from quantizer.core.depot import Depot
 from quantizer.data.sample import Sample, Sampler
@@ -125,8 +125,17 @@ def test_slow_calls_are_timed_for_longer_only_near_a_tie(monkeypatch, other, run
     made = []
     sessions = [lambda feed: made.append(feed) or 0.3, lambda feed: other]
     calls = Sample([{"x": np.zeros(4)}] * 3, [0] * 3, {0: 3})
-    assert clock.time_in_turn(sessions, calls, 1, 0.3).speedup == pytest.approx(0.3 / other)
+    assert clock.Clock(None, calls, 1).time_sessions(*sessions).speedup == pytest.approx(
+        0.3 / other
+    )
     assert len(made) == runs
+
+
+def test_without_a_hurry_every_slow_call_is_timed(monkeypatch):
+    Machine(monkeypatch)
+    calls = Sample([{"x": np.full(4, seconds)} for seconds in (0.3, 0.9)], [0, 0], {0: 2})
+    timing = clock.time_in_turn([lambda feed: feed["x"][0], lambda feed: 0.3], calls, 1, 1)
+    assert (timing.speedup, timing.baseline.p95_ms) == pytest.approx((2, 900))
 
 
 @pytest.mark.parametrize("opset", [11, 17])
@@ -138,13 +147,16 @@ def test_a_file_with_its_nodes_out_of_order_is_timed_and_its_plan_replays(opset)
     result = quantize(model, CONFIG, batches(64, 64))
     assert result.report.to_dict()["speedup"] > 0
     assert quantize(model, result.plan).model == result.model
+    assert compare(model, result, batches(4, 64), progress=False).outputs["y"].sqnr_db > 20
 
 
 def test_the_baseline_is_the_users_own_file(monkeypatch):
     opened = []
     monkeypatch.setattr(clock.Clock, "open", lambda _, model: [n.op_type for n in model.graph])
     monkeypatch.setattr(
-        clock, "time_in_turn", lambda pair, *_: opened.append(pair) or clock.Timing(None, None, 2.0)
+        clock.Clock,
+        "time_sessions",
+        lambda _, *pair: opened.append(pair) or clock.Timing(None, None, 2.0),
     )
     text = "g (float[n,64] x) => (float[n,64] y) { t = Transpose(w)  y = MatMul(x, t) }"
     quantize(build(text, w=weights(64, 64)), CONFIG, batches(64, 64))

@@ -393,7 +393,7 @@ def rigged_clock(monkeypatch):
             clock.Latency(1, 1),
         )
         monkeypatch.setattr(
-            clock, "time_in_turn", lambda *_: clock.Timing(latency, latency, next(answers))
+            clock.Clock, "time_sessions", lambda *_: clock.Timing(latency, latency, next(answers))
         )
 
     return rig

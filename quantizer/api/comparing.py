@@ -10,7 +10,7 @@ from ..config import QuantizerConfig
 from ..core.atomic import PathLike
 from ..core.choices import Target
 from ..core.errors import ConfigError, DataError, ModelError
-from ..core.graphs import Array, Feed, is_constant, name_of
+from ..core.graphs import Array, Feed, is_constant, name_of, sort_nodes
 from ..core.loading import ModelSource, load_model, model_size
 from ..core.progress import Progress, track
 from ..core.shapes import infer_shapes
@@ -72,9 +72,12 @@ def compare(
     models = [load_model(s.model if isinstance(s, QuantizedModel) else s) for s in sources]
     _check_interfaces(*(model.graph for model in models))
     check_links(models[0].graph, config.state_links or {})
+    batches = calls_for(batches, models, config)  # a recording knows a model by its nodes' order
+    for model in models:
+        sort_nodes(model)
     opener = opener_for(config)
     sessions = [opener(with_fixed_draws(model), threads) for model in models]
-    scored = _score(models, sessions, calls_for(batches, models, config), labels, scorer, config)
+    scored = _score(models, sessions, batches, labels, scorer, config)
     if any(map(draws_numbers, models)):
         sessions[:] = [opener(model, threads) for model in models]
     accuracy, note = scorer.verdict(sessions)

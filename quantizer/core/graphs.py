@@ -56,12 +56,19 @@ def all_values(model: ir.Model) -> list[ir.Value]:
     return values
 
 
-def sorted_copy(model: ir.Model) -> ir.Model:
+def sort_nodes(model: ir.Model) -> None:
     """A file may list its nodes in any order, but only sorted ones can be cloned."""
-    roots = [model.graph, *(function.graph for function in model.functions.values())]
-    orders = {graph: list(graph) for root in roots for graph in (root, *root.subgraphs())}
-    for root in roots:
+    for root in _roots(model):
         root.sort()
+
+
+def _roots(model: ir.Model) -> list[ir.Graph]:
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def sorted_copy(model: ir.Model) -> ir.Model:
+    orders = {graph: list(graph) for root in _roots(model) for graph in (root, *root.subgraphs())}
+    sort_nodes(model)
     copy = model.clone()
     for graph, nodes in orders.items():  # the names that preparing gives depend on the order
         graph.extend(nodes)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.graphs import Array
+from .parts import column_energies
 from .values import counted, is_broken, plain_numbers
 
 _MOST_DB = 200.0  # what identical outputs score: a number that JSON can hold
@@ -18,7 +19,7 @@ def to_decibels(noise: float) -> float:
 
 
 def _energy(values: Array) -> float:
-    return float(np.einsum("i,i", values.ravel(), values.ravel()))
+    return float(column_energies(values, None)[0])
 
 
 @dataclass

@@ -25,7 +25,8 @@ def must_keep_opset(model: ir.Model, config: QuantizerConfig, feed: Feed) -> boo
     opset = model.opset_imports.get("", OLDEST_OPSET)
     if OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return False
-    kept, moved = sorted_copy(model), sorted_copy(model)
+    kept = sorted_copy(model)
+    moved = kept.clone()
     normalize(kept, keep_opset=True)
     normalize(moved)
     if moved.opset_imports[""] == opset or draws_numbers(moved):

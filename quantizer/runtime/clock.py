@@ -76,19 +76,22 @@ class Clock:
         return self._open(with_fixed_draws(model), self._threads)
 
     def time_sessions(self, baseline: Session, other: Session) -> Timing:
-        return time_in_turn([baseline, other], self._calls, self._threads, _SECONDS)
+        return time_in_turn([baseline, other], self._calls, self._threads, _SECONDS, hurry=True)
 
 
 def time_in_turn(
-    sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
+    sessions: Sequence[Session], calls: Sample, threads: int, seconds: float, hurry: bool = False
 ) -> Timing:
-    """Goes on for longer while the answer is unclear."""
+    """Goes on for longer while the answer is unclear.
+
+    In a `hurry`, slow calls get fewer turns, and one stands for all of its shapes.
+    """
     clock = _cpu_clock(sessions, threads)
     distinct = calls.distinct()
     round_time = _warm_up(sessions, distinct.feeds, threads)
-    if round_time * len(calls) / len(distinct) > seconds:  # a round of all would use up the time
+    if hurry and round_time * len(calls) / len(distinct) > seconds:
         calls = distinct
-    is_slow = round_time > _SLOW_ROUND
+    is_slow = hurry and round_time > _SLOW_ROUND
     rounds: list[list[list[float]]] = []  # [round, feed, session]
     latencies: list[list[list[float]]] = [[[] for _ in calls.feeds] for _ in sessions]
     fewest = 2 if is_slow else max(-(-_FEWEST_TURNS // len(calls)), 2)
