@@ -68,7 +68,7 @@ def test_sigterm_leaves_no_temporary_folder(command, tmp_path):
 
 @posix_only
 def test_saved_files_get_the_usual_permissions(tmp_path, monkeypatch):
-    monkeypatch.setattr("quantizer.core.atomic._MOST_INLINE_BYTES", 0)
+    monkeypatch.setattr("quantizer.core.atomic.MOST_PROTO_BYTES", 0)
     result = untimed(MODEL, FEEDS)
     (tmp_path / "usual").touch()
     result.save(tmp_path / "q.onnx")

@@ -79,7 +79,7 @@ def test_something_else_in_place_of_the_model_or_data(model, data):
 
 @pytest.mark.parametrize("kind", ["model", "plan"])
 def test_a_file_and_its_side_file_are_whole_wherever_saving_stops(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "_MOST_INLINE_BYTES", 0)
+    monkeypatch.setattr(atomic, "MOST_PROTO_BYTES", 0)
     text, file = "g (float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", tmp_path / "out"
     models = [build(text, w=weights(64, 64, seed=seed)) for seed in (0, 1)]
     config, feeds = QuantizerConfig(timing=False, progress=False), batches(64, 64)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort, Form
-from ..core.depot import Depot
+from ..core.depot import Depot, page_out
 from ..core.errors import ConfigError, DataError, QuantizerWarning
 from ..core.graphs import name_of
 from ..core.loading import ModelSource
@@ -171,7 +171,9 @@ def _integer_layers(problem: Problem, plan: Plan, session: Session) -> dict[str,
 
 def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
     scales = _named_scales(findings.problem, findings.plan)
-    return QuantizedModel(to_proto(quantized), findings.plan, scales, findings)
+    proto = to_proto(quantized)
+    page_out(findings.problem.model)
+    return QuantizedModel(proto, findings.plan, scales, findings)
 
 
 def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:

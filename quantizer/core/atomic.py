@@ -14,11 +14,9 @@ from .errors import QuantizerError
 from .external_data import external_tensors
 from .graphs import weight_bytes
 from .paths import user_path
-from .protos import save_with_data, to_proto
+from .protos import MOST_PROTO_BYTES, save_with_data, to_proto
 
 PathLike = str | os.PathLike[str]
-
-_MOST_INLINE_BYTES = (1 << 31) - (1 << 26)  # 2 GB, less room for the graph
 
 
 Repoint = Callable[[Path, str], bytes]  # a file's content, had its side file that other name
@@ -98,7 +96,7 @@ def _file_path(path: object) -> Path:
 def save_model(model: ir.Model, path: PathLike) -> None:
     """Past protobuf's limit, the weights go to `<path>.data`."""
     with replacing(path, _with_data_file) as draft:
-        if weight_bytes(model) < _MOST_INLINE_BYTES:
+        if weight_bytes(model) < MOST_PROTO_BYTES:
             draft.write_bytes(to_proto(model).SerializeToString())
         else:
             save_with_data(model, draft)

@@ -16,7 +16,7 @@ from .external_data import LFS_HEADER, ExternalData
 from .graphs import weight_bytes
 from .model_checks import bodies, check_structure
 from .paths import user_path
-from .protos import from_proto
+from .protos import MOST_PROTO_BYTES, from_proto
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -53,8 +53,10 @@ def model_size(model: onnx.ModelProto | ir.Model) -> int:
     if isinstance(model, ir.Model):
         return int(model.meta[_SIZE])
     try:
-        return model.ByteSize()
-    except EncodeError:  # past 2 GB, where the graph is a rounding error
+        # ByteSize() serializes, and takes twice the memory before it gives up at 2 GB.
+        weights = sum(tensor.ByteSize() for tensor in model.graph.initializer)
+        return model.ByteSize() if weights < MOST_PROTO_BYTES else weights
+    except EncodeError:  # past 2 GB, the graph is a rounding error
         return weight_bytes(from_proto(model))
 
 

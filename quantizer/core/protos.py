@@ -12,6 +12,7 @@ import onnx_ir as ir
 from .model_checks import bodies
 
 _MARK = "quantizer.map:"
+MOST_PROTO_BYTES = (1 << 31) - (1 << 26)  # of weights: 2 GB, less room for the graph
 INLINE_BYTES = 1024  # shape inference reads small tensors, and cannot follow them into a file
 
 

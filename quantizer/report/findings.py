@@ -15,8 +15,6 @@ from ..planning import Problem
 from ..runtime.clock import Timing
 from ..tuning import Seen, blame
 
-_BLAMING_FEEDS = 4
-
 
 @dataclass(frozen=True)
 class Check:
@@ -50,10 +48,7 @@ class Findings:
         """What each quantized layer alone adds at the outputs. Measured when first asked for."""
         if self.check is None:
             return {}
-        judge, sample = self.check.judge, self.check.sample
-        sample = sample if judge.links else sample.spread(_BLAMING_FEEDS)
-        judge.prepare(sample)
-        return blame(self.problem, self.plan, judge, sample)
+        return blame(self.problem, self.plan, self.check.judge, self.check.sample)
 
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""

@@ -3,9 +3,9 @@
 A change to one layer then costs only the run from that layer's part on.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,13 @@ from .segments import cut, even_cuts
 from .sessions import Session
 
 
+class _Part(NamedTuple):
+    reads: list[str]
+    writes: list[str]
+    session: Session
+    handed_on: set[str]
+
+
 class Relay:
     """Stands in for a session. Arrays are known by their identity, so they must not change."""
 
@@ -22,9 +29,9 @@ class Relay:
         self, model: ir.Model, parts: int, open_part: Callable[[ir.Model], Session]
     ) -> None:
         self._outputs = list(model.graph.outputs)
-        segments = cut(model, list(map(name_of, self._outputs)), even_cuts(model, parts))
+        segments = cut(model, _names(self._outputs), even_cuts(model, parts))
         self._parts = [
-            ([*map(name_of, graph.inputs)], [*map(name_of, graph.outputs)], open_part(s.model))
+            _Part(_names(graph.inputs), _names(graph.outputs), open_part(s.model), s.handed_on)
             for s in segments
             if (graph := s.model.graph).outputs
         ]
@@ -45,9 +52,10 @@ class Relay:
 
     def run(self, outputs: Sequence[str], feed: Feed) -> list[Any]:
         live = dict(feed)
-        for number, (reads, writes, session) in enumerate(self._parts):
-            inputs = {name: live[name] for name in reads if name in live}
-            live.update(zip(writes, self._results(number, session, inputs), strict=True))
+        for number, part in enumerate(self._parts):
+            inputs = {name: live[name] for name in part.reads if name in live}
+            live.update(zip(part.writes, self._results(number, part.session, inputs), strict=True))
+            live = {n: value for n, value in live.items() if n in part.handed_on or n in outputs}
         return [live[name] for name in outputs]
 
     def _results(self, number: int, session: Session, inputs: Feed) -> list[Any]:
@@ -59,6 +67,10 @@ class Relay:
             self._room -= sum(getattr(result, "nbytes", 0) for result in results)
             self._known[key] = inputs, results
         return results
+
+
+def _names(values: Iterable[ir.Value]) -> list[str]:
+    return list(map(name_of, values))
 
 
 def _identity(value: object) -> Hashable:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ..core.graphs import weight_bytes
 from ..core.loading import load_model
 from ..core.progress import track
-from ..core.protos import to_proto
+from ..core.protos import MOST_PROTO_BYTES, to_proto
 from ..data.sample import Sample
 from ..data.sequences import chains_of
 from ..forms import emit_switchboard
@@ -22,7 +22,6 @@ from ..runtime.crew import run_on
 from ..runtime.relay import Relay
 from ..runtime.sessions import Session, core_count, open_session, session_options, without_arena
 
-_MOST_SENT_BYTES = 2000 << 20  # in one protobuf
 _RELAY_SHARE = 1 / 4  # of the memory budget
 
 
@@ -67,12 +66,12 @@ class Prober:
         model, switches = emit_switchboard(self.problem.model, self.plan, probes)
         model, exam = self.judge.aligned(model), self.judge.exam(feeds)
         rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb
-        if self.executor is not None and weight_bytes(model) < _MOST_SENT_BYTES:
+        if self.executor is not None and weight_bytes(model) < MOST_PROTO_BYTES:
             job = _Probing(to_proto(model).SerializeToString(), *rest)
             results = run_on(self.executor, job, switches)
             found = dict(track(results, "measure layers", config.progress, len(switches)))
             return [found[switch] for switch in switches]
         at_once = 1 if self.judge.links else len(chains_of(feeds.feeds))
-        with ThreadPoolExecutor(-(-core_count() // at_once) if parts > 1 else 1) as pool:
+        with ThreadPoolExecutor(max(core_count() // at_once, 1) if parts > 1 else 1) as pool:
             noises = pool.map(_Probing(model, *rest)(), switches)
             return list(track(noises, "measure layers", config.progress, len(switches)))

@@ -13,6 +13,7 @@ from ..planning import Problem, share_grid
 from .probing import Prober
 from .repairs import Repairer
 from .units import Option, Unit
+from .work import measure_work
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
 _MOST_RELAY_PARTS, _PART_TIME = 12, 1e6  # a shorter part is not worth its call
@@ -20,6 +21,7 @@ _BUDGET = 9e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
 # A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
+_BLAMING_FEEDS, _BLAMING_BUDGET = 4, 40e6  # at most; microseconds of running the model
 
 
 def _in_parts(count: int) -> list[range]:
@@ -106,6 +108,14 @@ def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str
     choosers = {op.name for op in problem.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
+    if probes and not judge.links:
+        feeds = feeds.spread(_affordable_feeds(problem, feeds.spread(1), len(probes)))
+    judge.prepare(feeds)
     parts = min(len(probes) // 4 + 1, _MOST_RELAY_PARTS)
     noises = zip(probes, Prober(problem, plan, judge).noises(probes, feeds, parts), strict=True)
     return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}
+
+
+def _affordable_feeds(problem: Problem, calls: Sample, probes: int) -> int:
+    microseconds = sum(work.microseconds for work in measure_work(problem, calls, calls).values())
+    return int(np.clip(_BLAMING_BUDGET / (probes * microseconds + 1), 1, _BLAMING_FEEDS))
