@@ -1,7 +1,9 @@
 """Tuning takes its ranges from all of the data, within a budget, and on any executor."""
 
+import mmap
 import multiprocessing
 import os
+import weakref
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -13,6 +15,7 @@ from quantizer.calibration import Histogram
 from quantizer.core.protos import to_proto
 from quantizer.judge.values import thinned
 from quantizer.passes.source import load_source
+from quantizer.runtime import memory
 from quantizer.runtime.crew import run_on
 from quantizer.runtime.relay import Relay
 
@@ -88,11 +91,40 @@ def test_a_relay_skips_the_parts_that_it_has_room_to_remember(room, runs):
             return self.session.run(*arguments)
 
     calls, (feed,) = [], rows(1)
-    relay = Relay(load_source(mlp()).model, 3, Counted)
+    relay = Relay(load_source(mlp()).model, 3, Counted, 1024)
     with relay.remembering(room):
         relay.run(["y"], feed)
     np.testing.assert_allclose(relay.run(["y"], feed), session(mlp()).run(None, feed), atol=1e-5)
     assert len(calls) == runs
+
+
+def test_a_relay_holds_no_tensor_that_the_next_parts_do_not_read():
+    class Watched:
+        def __init__(self, model):
+            self.session = session(to_proto(model))
+
+        def run(self, *arguments):
+            alive.append(sum(earlier() is not None for earlier in made))
+            results = self.session.run(*arguments)
+            made.extend(map(weakref.ref, results))
+            return results
+
+    made, alive = [], []
+    Relay(load_source(mlp()).model, 3, Watched, 1024).run(["y"], rows(1)[0])
+    assert alive == [0, 1, 1]
+
+
+def test_freed_memory_is_given_back_once_the_process_has_grown(monkeypatch):
+    given_back = []
+    monkeypatch.setattr(memory, "release_freed_memory", lambda: given_back.append(True))
+    sweep = memory.Sweeper(budget_mb=64)
+    sweep()
+    assert not given_back
+    with mmap.mmap(-1, 64 << 20) as fresh:  # which no earlier test can have left resident
+        fresh.write(bytes(len(fresh)))
+        sweep()
+        sweep()
+    assert len(given_back) == 1
 
 
 def test_kept_outputs_do_not_hold_on_to_their_session():

@@ -68,6 +68,11 @@ def test_model_size_includes_external_data(tmp_path):
     assert size(dense()) == size(dense().SerializeToString()) > 32 * 32 * 4
 
 
+def test_a_model_too_large_to_serialize_has_the_size_of_its_weights(monkeypatch):
+    monkeypatch.setattr("quantizer.core.loading.MOST_PROTO_BYTES", 0)
+    assert 32 * 32 * 4 <= model_size(dense()) < dense().ByteSize()
+
+
 def test_external_data_over_2_gb_is_mapped(tmp_path):
     path = save_external(tmp_path)
     model = onnx.load(path, load_external_data=False)

@@ -6,6 +6,7 @@ from helpers import batches, build, normal, session, sqnr, weights
 
 from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
 from quantizer.runtime.clock import Clock, Timing
+from quantizer.tuning.probing import Prober
 
 pytestmark = pytest.mark.filterwarnings(
     "error::quantizer.QuantizerWarning", "ignore:.*bytes stay float"
@@ -98,6 +99,20 @@ def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
 def test_a_miss_warns_and_names_the_worst_op(effort):
     with pytest.warns(QuantizerWarning, match=r"below min_sqnr_db=20.*alone: 'touchy'"):
         tuned(magnifier(), ROWS, effort=effort, overrides={"touchy": {"form": "dynamic"}})
+
+
+def test_a_slow_model_has_its_worst_op_named_from_one_batch(monkeypatch):
+    def counted(prober, probes, feeds, parts):
+        sizes.append(len(feeds))
+        return noises(prober, probes, feeds, parts)
+
+    sizes, noises = [], Prober.noises
+    monkeypatch.setattr(Prober, "noises", counted)
+    for budget in (1e9, 0):
+        monkeypatch.setattr("quantizer.tuning.sensitivity._BLAMING_BUDGET", budget)
+        with pytest.warns(QuantizerWarning, match="alone: 'touchy'"):
+            tuned(magnifier(), ROWS, effort="fast", overrides={"touchy": {"form": "dynamic"}})
+    assert sizes == [4, 1]
 
 
 def test_a_higher_aim_is_met():

@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
+import psutil
 
 from ..core.atomic import save_model
 
 _WORTH_COLLECTING = 128 << 20
+_SLACK_SHARE = 1 / 2  # of the memory budget
 _PROGRAM = """
 import sys, onnxruntime as ort, psutil
 options = ort.SessionOptions()
@@ -40,9 +42,25 @@ def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
             return None
 
 
-def release_freed_memory(model_bytes: int) -> None:
+def release_freed_memory(model_bytes: int = 0) -> None:
     """glibc keeps what threads and closed sessions have freed, where no later stage finds it."""
     if model_bytes > _WORTH_COLLECTING:  # a dropped graph has cycles, which hold its weights
         gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class Sweeper:
+    """Call it between the parts of a model, whose freed tensors leave holes that fit no others.
+
+    Memory that was given back is slow to take again, so it waits until the process has grown.
+    """
+
+    def __init__(self, budget_mb: int) -> None:
+        self._process, self._slack = psutil.Process(), _SLACK_SHARE * (budget_mb << 20)
+        self._swept = self._process.memory_info().rss
+
+    def __call__(self) -> None:
+        if self._process.memory_info().rss > self._swept + self._slack:
+            release_freed_memory()
+            self._swept = self._process.memory_info().rss

@@ -11,6 +11,7 @@ from ..calibration import Histogram, collect
 from ..core.errors import ConfigError
 from ..core.graphs import Array, Feed, feed_bytes, name_of
 from ..data.padding import Mask, drop_padding, real_positions
+from .memory import Sweeper
 from .segments import Segment, cut, find_cuts, tensor_sizes
 from .sessions import Session, core_count, open_session, run, session_options, without_arena
 
@@ -34,7 +35,7 @@ class Observer:
         self._model, self._tensors, self._masks = model, tensors, masks
         self._budget_mb, self._libraries = budget_mb, libraries
         self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
-        self._lock = Lock()
+        self._lock, self._sweep = Lock(), Sweeper(budget_mb)
         self._largest_feed = -1
         self._cuts: list[int] = []
         self._parts: list[tuple[Segment, Session]] = []
@@ -50,6 +51,7 @@ class Observer:
             del inputs
             yield from ((name, drop_padding(live[name], masks)) for name in segment.fetched)
             live = {name: live[name] for name in segment.handed_on if name in live}
+            self._sweep()
 
     def _parts_for(self, feed: Feed) -> list[tuple[Segment, Session]]:
         with self._lock:

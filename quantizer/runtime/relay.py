@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of
+from .memory import Sweeper
 from .segments import cut, even_cuts
 from .sessions import Session
 
@@ -26,7 +27,7 @@ class Relay:
     """Stands in for a session. Arrays are known by their identity, so they must not change."""
 
     def __init__(
-        self, model: ir.Model, parts: int, open_part: Callable[[ir.Model], Session]
+        self, model: ir.Model, parts: int, open_part: Callable[[ir.Model], Session], budget_mb: int
     ) -> None:
         self._outputs = list(model.graph.outputs)
         segments = cut(model, _names(self._outputs), even_cuts(model, parts))
@@ -37,7 +38,7 @@ class Relay:
         ]
         # The inputs stay beside the results, so that no other array can take their IDs.
         self._known: dict[Hashable, tuple[Feed, list[Any]]] = {}
-        self._room = 0
+        self._room, self._sweep = 0, Sweeper(budget_mb)
 
     @contextmanager
     def remembering(self, most_bytes: int) -> Iterator[None]:
@@ -56,6 +57,7 @@ class Relay:
             inputs = {name: live[name] for name in part.reads if name in live}
             live.update(zip(part.writes, self._results(number, part.session, inputs), strict=True))
             live = {n: value for n, value in live.items() if n in part.handed_on or n in outputs}
+            self._sweep()
         return [live[name] for name in outputs]
 
     def _results(self, number: int, session: Session, inputs: Feed) -> list[Any]:

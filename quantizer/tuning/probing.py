@@ -19,6 +19,7 @@ from ..judge.judging import Exam, Judge
 from ..plan import OpPlan, Plan
 from ..planning import Problem
 from ..runtime.crew import run_on
+from ..runtime.memory import release_freed_memory
 from ..runtime.relay import Relay
 from ..runtime.sessions import Session, core_count, open_session, session_options, without_arena
 
@@ -37,7 +38,8 @@ class _Probing:
 
     def __call__(self) -> Callable[[str], float]:
         model = load_model(self.model) if isinstance(self.model, bytes) else self.model
-        relay = Relay(model, self.parts, self._open)
+        release_freed_memory()
+        relay = Relay(model, self.parts, self._open, self.budget_mb)
         if self.parts > 1:
             with relay.remembering(int(_RELAY_SHARE * (self.budget_mb << 20))):
                 self.exam.fidelity(relay)

@@ -21,6 +21,7 @@ from ..ops.op_spec import Role
 from ..plan import Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
+from ..runtime.memory import release_freed_memory
 from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
 from .layer_inputs import sample_inputs
@@ -149,6 +150,7 @@ class _Search:
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
         few = len(self.feeds) // _GLANCE
         self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
+        release_freed_memory()  # by the threads that sampled, before this one rounds the weights
         later, prober = (self.feeds, self.few), Prober(problem, by_rules, judge, executor)
         measure_options(prober, units, self.repair, feeds, float_time, later)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
