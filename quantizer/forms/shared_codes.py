@@ -13,6 +13,7 @@ from ..core.graphs import Array, all_nodes, constant_of, name_of
 from .builder import Builder
 
 _LARGE = 1024  # values
+_CORNER = 8
 
 
 def share_tables(b: Builder) -> None:
@@ -37,17 +38,20 @@ def share_transposes(b: Builder) -> None:
         array = constant_of(value)
         if array is None or array.ndim != 2 or array.size < _LARGE or value.is_graph_output():
             continue
-        turned = matrices[array.dtype, *array.shape[::-1]]
+        turned = matrices[_looks(array.T)]
         twin = next((v for v in turned if _are_transposes(array, constant_of(v))), None)
         if twin is None:
-            matrices[array.dtype, *array.shape].append(value)
+            matrices[_looks(array)].append(value)
         else:
             b.scope = name_of(value)
             value.replace_all_uses_with(b.op("Transpose", twin, perm=[1, 0]))
             graph.insert_before(graph[0], b.take())
 
 
+def _looks(matrix: Array) -> tuple[object, ...]:
+    """Tells most matrices apart, so that a model's are not all compared with each other."""
+    return matrix.dtype, matrix.shape, *matrix[:_CORNER, :_CORNER].ravel().tolist()
+
+
 def _are_transposes(one: Array, other: Array | None) -> bool:
-    return (
-        other is not None and np.array_equal(one[0], other[:, 0]) and np.array_equal(one, other.T)
-    )
+    return other is not None and np.array_equal(one, other.T)
