@@ -18,6 +18,7 @@ from quantizer.passes.source import load_source
 from quantizer.runtime import memory
 from quantizer.runtime.crew import run_on
 from quantizer.runtime.relay import Relay
+from quantizer.runtime.segments import even_cuts
 
 GAIN = np.where(np.arange(64) % 16, 1, 40).astype(np.float32)
 
@@ -112,6 +113,17 @@ def test_a_relay_holds_no_tensor_that_the_next_parts_do_not_read():
     made, alive = [], []
     Relay(load_source(mlp()).model, 3, Watched, 1024).run(["y"], rows(1)[0])
     assert alive == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("widths", "cut"), [((8, 64, 64), 2), ((64, 64, 8), 4), ((8, 8, 8), 3)])
+def test_a_model_is_cut_where_the_least_is_handed_on(widths, cut):
+    sizes = [64, 64, *widths, 64, 64]
+    layers = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))
+    model = build(
+        f"g (float[n,64] x0) => (float[n,64] x6) {{ {layers} }}",
+        **{f"w{i}": weights(*sizes[i : i + 2], seed=i) for i in range(6)},
+    )
+    assert even_cuts(load_source(model).model, 2) == [cut, 6]
 
 
 def test_freed_memory_is_given_back_once_the_process_has_grown(monkeypatch):

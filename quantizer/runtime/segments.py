@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import onnx_ir as ir
@@ -40,14 +41,26 @@ def find_cuts(model: ir.Model, sizes: Mapping[str, int], budget: int) -> list[in
 
 
 def even_cuts(model: ir.Model, parts: int) -> list[int]:
-    """Into at most so many parts of about as many nodes."""
+    """Into at most so many parts of about as many nodes, each ending where little is handed on."""
     last_use, count = _last_uses(model.graph), len(model.graph)
-    cuts, untyped_until = [0], 0
+    crossing = np.zeros(count + 1)
     for index, node in enumerate(model.graph):
-        if index - cuts[-1] >= count / parts and untyped_until < index:
-            cuts.append(index)
-        untyped_until = max(untyped_until, _untyped_until(node, last_use))
-    return [*cuts[1:], count]
+        for value in node.outputs:
+            crossing[index + 1 : last_use[value] + 1] += _width(value)
+    edges = [math.ceil(count * (part + 0.5) / parts) for part in range(parts)]
+    cuts = [
+        min(range(start, end), key=lambda at: (crossing[at], abs(2 * at - start - end + 1)))
+        for start, end in pairwise(edges)
+        if start < end
+    ]
+    return [*(at for at in cuts if crossing[at] < math.inf), count]
+
+
+def _width(value: ir.Value) -> float:
+    """By its known axes. No cut may cross a tensor without a type."""
+    if not isinstance(value.type, ir.TensorType):
+        return math.inf
+    return math.prod(size for size in value.shape or () if isinstance(size, int) and size > 0)
 
 
 def _untyped_until(node: ir.Node, last_use: dict[ir.Value, int]) -> int:
