@@ -7,7 +7,6 @@ import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, weights
 
 from quantizer import ConfigError, QuantizerConfig, quantize
-from quantizer.forms import shared_codes
 
 FORMS = ["static", "dynamic", "dynamic_row", "blockwise", "storage", "float"]
 CHOICES = [c for c in product(FORMS, ["cpu", "portable"]) if c != ("blockwise", "portable")]
@@ -226,24 +225,21 @@ def test_a_table_tied_to_a_product_is_stored_once(form, head, effort):
     assert quantize(model, result.plan).model == result.model
 
 
-def test_of_many_matrices_only_a_transposed_twin_is_compared_and_shared(monkeypatch):
-    def counted(*pair):
-        compared.append(are_transposes(*pair))
-        return compared[-1]
-
-    compared, are_transposes = [], shared_codes._are_transposes
-    monkeypatch.setattr(shared_codes, "_are_transposes", counted)
-    matrices = {f"w{i}": weights(64, 64, seed=i) for i in range(9)}
-    layers = " ".join(f"m{i} = MatMul(x{i}, w{i})  x{i + 1} = Tanh(m{i})" for i in range(10))
+def test_of_matrices_that_begin_alike_only_a_transposed_twin_is_shared():
+    first, other = weights(64, 64), weights(64, 64)
+    other[-1] *= 2
     model = build(
-        f"g (float[n,64] x0) => (float[n,64] x10) {{ {layers} }}", **matrices, w9=matrices["w0"].T
+        """g (float[n,64] x) => (float[n,64] y) {
+           a = MatMul(x, u)  b = MatMul(a, v)  c = MatMul(b, w)  y = MatMul(c, z) }""",
+        u=first,
+        v=other.T,
+        w=first.T,
+        z=weights(64, 64, seed=1),
     )
-    config = QuantizerConfig(effort="fast", excluded_op_ids=[0, 18], progress=False)
-    feeds = [{"x0": normal(16, 64, seed=seed)} for seed in range(4)]
-    result = quantize(model, config, feeds)
-    assert compared and all(compared)
-    assert "Transpose" in op_types(result.model)
-    assert sqnr(model, result.model, feeds) > 20
+    config = QuantizerConfig(effort="fast", excluded_op_ids=[0, 1, 2], progress=False)
+    result = quantize(model, config, batches(16, 64))
+    assert [node.op_type for node in result.model.graph.node].count("Transpose") == 1
+    assert sqnr(model, result.model, batches(16, 64)) > 30
 
 
 def test_a_gru_on_a_small_embedding_projects_the_table_once():

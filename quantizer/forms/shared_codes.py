@@ -3,13 +3,14 @@
 The product gets them through a Transpose, which the runtime folds when it loads the model.
 """
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Hashable
 
 import numpy as np
 import onnx_ir as ir
 
 from ..core.dead_code import remove_dead_code
-from ..core.graphs import Array, all_nodes, constant_of, name_of
+from ..core.graphs import Array, all_nodes, constant_of, content_key, name_of
 from .builder import Builder
 
 _LARGE = 1024  # values
@@ -33,25 +34,28 @@ def share_tables(b: Builder) -> None:
 def share_transposes(b: Builder) -> None:
     """The same for any two large matrices, such as a small table's codes or a float table."""
     remove_dead_code(b.model)
-    graph, matrices = b.model.graph, defaultdict[tuple[object, ...], list[ir.Value]](list)
-    for value in list(graph.initializers.values()):
-        array = constant_of(value)
-        if array is None or array.ndim != 2 or array.size < _LARGE or value.is_graph_output():
+    graph, kept = b.model.graph, dict[Hashable, ir.Value]()
+    matrices = {
+        value: array
+        for value in graph.initializers.values()
+        if (array := constant_of(value)) is not None
+        and array.ndim == 2
+        and array.size >= _LARGE
+        and not value.is_graph_output()
+    }
+    alike = Counter(map(_looks, matrices.values()))
+    for value, array in matrices.items():
+        if alike[_looks(array)] == 1:
             continue
-        turned = matrices[_looks(array.T)]
-        twin = next((v for v in turned if _are_transposes(array, constant_of(v))), None)
-        if twin is None:
-            matrices[_looks(array)].append(value)
+        if (twin := kept.get(content_key(array.T))) is None:
+            kept.setdefault(content_key(array), value)
         else:
             b.scope = name_of(value)
             value.replace_all_uses_with(b.op("Transpose", twin, perm=[1, 0]))
             graph.insert_before(graph[0], b.take())
 
 
-def _looks(matrix: Array) -> tuple[object, ...]:
-    """Tells most matrices apart, so that a model's are not all compared with each other."""
-    return matrix.dtype, matrix.shape, *matrix[:_CORNER, :_CORNER].ravel().tolist()
-
-
-def _are_transposes(one: Array, other: Array | None) -> bool:
-    return other is not None and np.array_equal(one, other.T)
+def _looks(matrix: Array) -> Hashable:
+    """The same for its transpose. It tells most matrices apart without reading all of them."""
+    corner = matrix[:_CORNER, :_CORNER]
+    return matrix.size, frozenset([corner.tobytes(), corner.T.tobytes()])
