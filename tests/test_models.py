@@ -8,7 +8,7 @@ import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, weights
 from onnx import helper, numpy_helper
 
-from quantizer import QuantizerConfig, quantize
+from quantizer import ModelError, QuantizerConfig, quantize
 
 FLOAT_PRODUCTS = {"MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Conv", "FusedConv", "LSTM"}
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -70,6 +70,12 @@ def classifier(opset):
 )
 def test_every_opset_reaches_integer_kernels(opset):
     check(classifier(opset), IMAGES, reference=classifier(17))
+
+
+def test_an_op_that_its_opset_lacks_gets_a_hint_on_the_opset():
+    model = images("c = Conv(x, k) y = Gelu(c)", opset=17)
+    with pytest.raises(ModelError, match=r"(?s)Gelu.*opset lacks"):
+        quantize(model, QuantizerConfig(), IMAGES)
 
 
 def test_ir3_initializers_are_weights_and_not_inputs(effort):

@@ -91,7 +91,8 @@ def _load(source: bytes | str, options: Any, arguments: dict[str, Any]) -> Sessi
     except Exception as error:  # onnxruntime's errors share no base class
         raise ModelError(
             f"onnxruntime cannot load the model: {error}\n"
-            "If it has custom ops, name their shared library in custom_op_libraries."
+            "If its opset lacks one of its ops, or is too new for onnxruntime, export it again at "
+            "another. If it has custom ops, name their shared library in custom_op_libraries."
         ) from error
 
 
