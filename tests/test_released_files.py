@@ -6,23 +6,28 @@ from pathlib import Path
 
 import pytest
 from helpers import sqnr
+from released import cases
 from released.cases import CALIBRATIONS, OPTIONS, PLANS, digests
 
 from quantizer import Calibration, Form, Plan, QuantizerConfig, calibrate, quantize
 
+QUIET = QuantizerConfig(progress=False)
 FOLDERS = sorted(file.parent for file in Path(__file__).parent.glob("released/*/models.json"))
+in_each_folder = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
-pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+def each_file(suffix):
+    files = [file for folder in FOLDERS for file in sorted(folder.glob(f"*.{suffix}"))]
+    return pytest.mark.parametrize("file", files, ids=lambda f: f"{f.parent.name}-{f.stem}")
 
 
 def made_from(file):
     return json.loads((file.parent / "models.json").read_text())[file.name]
 
 
-@pytest.mark.parametrize("name", PLANS)
-def test_a_plan_replays_to_the_same_model(folder, name, tmp_path):
-    make_model, feeds, _ = PLANS[name]
-    file = folder / f"{name}.plan"
+@each_file("plan")
+def test_a_plan_replays_to_the_same_model(file, tmp_path):
+    make_model, feeds, _ = (PLANS | cases.SINCE_FORMAT_2)[file.stem]
     Plan.load(file).save(tmp_path / "saved again")
     for path in (file, tmp_path / "saved again"):
         model = quantize(make_model(), Plan.load(path)).model
@@ -30,6 +35,7 @@ def test_a_plan_replays_to_the_same_model(folder, name, tmp_path):
     assert sqnr(make_model(), model, feeds) > 18
 
 
+@in_each_folder
 def test_the_plans_hold_every_form_and_repair(folder):
     plans = [Plan.load(folder / f"{name}.plan") for name in PLANS]
     layers = [op for plan in plans for op in plan.ops]
@@ -42,6 +48,20 @@ def test_the_plans_hold_every_form_and_repair(folder):
     assert {r.name for plan in plans for r in plan.rewrites} == {"hard_swish", "twice"}
 
 
+@pytest.mark.parametrize("name", cases.SPED_UP)
+def test_the_plans_of_format_2_hold_every_speed_pass(name):
+    plan = Plan.load(FOLDERS[1] / f"{name}.plan")
+    assert {step.name for step in plan.steps if not step.refusal} >= set(name.split("+"))
+
+
+@each_file("recording")
+def test_a_recording_gives_each_model_its_calls(file):
+    for make_model, feeds in cases.run_application().items():
+        found, wanted = (calibrate(make_model(), QUIET, data) for data in (file, feeds))
+        assert (found.batches, found.histograms) == (len(feeds), wanted.histograms)
+
+
+@in_each_folder
 @pytest.mark.parametrize("name", CALIBRATIONS)
 def test_a_calibration_gives_the_same_scales(folder, name, tmp_path):
     make_model, feeds, options = PLANS[name]
@@ -57,7 +77,9 @@ def test_a_calibration_gives_the_same_scales(folder, name, tmp_path):
     assert merged.batches == 2 * len(feeds)
 
 
+@in_each_folder
 @pytest.mark.parametrize("suffix", ["toml", "json"])
 def test_a_config_keeps_every_option(folder, suffix):
+    later = {} if folder is FOLDERS[0] else cases.OPTIONS_SINCE_FORMAT_2
     with chdir(folder):
-        assert QuantizerConfig.load(f"config.{suffix}") == QuantizerConfig(**OPTIONS)
+        assert QuantizerConfig.load(f"config.{suffix}") == QuantizerConfig(**OPTIONS, **later)

@@ -4,9 +4,11 @@ The weights come from seeds, through arithmetic that is exact on every CPU.
 """
 
 import hashlib
+import re
+from functools import partial
 
 import numpy as np
-from helpers import batches, build, normal, weights
+from helpers import batches, build, normal, session, weights
 from onnx import helper, numpy_helper
 
 from quantizer import OpSpec, QuantParams
@@ -175,6 +177,98 @@ PLANS = {
     ),
     "odd_interface": (odd_interface, ROWS, FAST),
 }
+
+# What format 2 added. These graphs and constants are as frozen as those above.
+SPARE = {
+    "w": weights(32, 32),
+    "wide": weights(32, 96),
+    "b": normal(96),
+    "k": weights(8, 8, 3, 3),
+    "rgb": weights(8, 3, 3, 3),
+    "odd": weights(6, 8, 1, 1),
+    "back": weights(8, 6, 1, 1),
+    "line": weights(8, 8, 3),
+    "up": weights(8, 8, 2, 2),
+    "up1": weights(8, 8, 4),
+    "table": normal(32, 64),
+    "half": 0.5,
+    "zero": np.array(0),
+    "pads": [0, 0, 1, 1, 0, 0, 1, 1],
+    "twice": [1.0, 1, 2, 2],
+    "heads": [4, 8],
+    "front": [0],
+    "one": [1],
+    "two": [2],
+    "nine": [9],
+    "far": [30],
+}
+SEQUENCES = "float[batch,t,32] x", batches(2, 8, 32)
+PICTURES = "float[n,8,6,6] x", IMAGES
+LINES = "float[n,8,t] x", batches(2, 8, 32)
+MASKED_ATTENTION = """h = MatMul(x, w)  size = Shape(x)  lead = Slice(size, front, two)
+    split = Concat<axis=0>(lead, heads)  a = Reshape(h, split)  q = Transpose<perm=[0,2,1,3]>(a)
+    c = Reshape(x, split)  r = Transpose<perm=[0,2,3,1]>(c)
+    d = Reshape(x, split)  v = Transpose<perm=[0,2,1,3]>(d)
+    s = MatMul(q, r)  u = Add(s, mask)  p = Softmax(u)  m = MatMul(p, v)
+    o = Transpose<perm=[0,2,1,3]>(m)  e = Reshape(o, size)  y = MatMul(e, w)"""
+MASKED = (
+    "float[batch,t,32] x, float[batch,1,1,t] mask",
+    [feed | {"mask": normal(2, 1, 1, 8, seed=i)} for i, feed in enumerate(SEQUENCES[1])],
+)
+# By the speed passes that each plan holds: the inputs with their feeds, and the graph.
+SPED_UP = {
+    "unfuse_layers": (SEQUENCES, 'y = Einsum<equation="abc,cd->abd">(x, w)'),
+    "unfuse_attention": (SEQUENCES, "y = com.microsoft.Attention<num_heads=4>(x, wide, b)"),
+    "leftovers": (MASKED, MASKED_ATTENTION),
+    "leftovers+fuse_attention": (MASKED, MASKED_ATTENTION),
+    "fold_pads": (PICTURES, "p = Pad(x, pads)  y = Conv(p, k)"),
+    "fold_input_affine": (PICTURES, "m = Mul(x, half)  a = Add(m, half)  y = Conv(a, k)"),
+    "dead_rows": (SEQUENCES, "h = MatMul(x, w)  r = Relu(h)  y = Gather<axis=1>(r, zero)"),
+    "left_weights": (("float[32,n] x", batches(32, 16)), "y = MatMul(w, x)"),
+    "conv1d_as_matmul": (LINES, "c = Conv(x, line)  y = Conv<strides=[3]>(c, line)"),
+    "transposed_convs": (PICTURES, "y = ConvTranspose<strides=[2,2]>(x, up)"),
+    "transposed_convs+conv1d_as_conv2d": (LINES, "y = ConvTranspose<strides=[2]>(x, up1)"),
+    "stem": (
+        ("float[n,3,h,w] x", batches(2, 3, 12, 12)),
+        "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, rgb)",
+    ),
+    "align_channels": (PICTURES, "c = Conv(x, odd)  r = Relu(c)  y = Conv(r, back)"),
+    "upsampling": (PICTURES, 'c = Conv(x, k)  r = Resize(c, "", twice)  y = Conv(r, k)'),
+    "merge_moves": (
+        ("float[1,32] x", batches(1, 32)),
+        """h = MatMul(x, w)  a = Slice(h, one, nine, one)  c = Slice(h, nine, far, one)
+           j = Concat<axis=1>(c, a)  t = Transpose(j)  s = Slice(t, one, far)  y = Flatten(s)""",
+    ),
+}
+
+
+def of_spare_parts(inputs, body):
+    used = {name: value for name, value in SPARE.items() if re.search(rf"\b{name}\b", body)}
+    model = build(f"g ({inputs}) => (y) {{ {body} }}", **used)
+    model.graph.output[0].type.tensor_type.elem_type = 1
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+SINCE_FORMAT_2 = {
+    **{
+        name: (partial(of_spare_parts, inputs, body), feeds, FAST)
+        for name, ((inputs, feeds), body) in SPED_UP.items()
+    },
+    "openvino": (convs, IMAGES, {**FAST, "target": "openvino"}),
+    "attention": (
+        partial(
+            of_spare_parts, SEQUENCES[0], "r = Transpose<perm=[0,2,1]>(x)  [p] y = MatMul(x, r)"
+        ),
+        SEQUENCES[1],
+        forms("dynamic", "p"),
+    ),
+    "other_weight": (
+        partial(of_spare_parts, "float[n,32,64] x", "y = Add(x, table)"),
+        batches(2, 32, 64),
+        FAST,
+    ),
+}
 CALIBRATIONS = ("opset_11", "rewritten", "imported", "odd_interface")
 
 # Every option that a file can hold, away from its default.
@@ -204,6 +298,29 @@ OPTIONS = {
     "dump_dir": "dumps",
     "progress": False,
 }
+OPTIONS_SINCE_FORMAT_2 = {"rules_pin_form": False, "prefer": "speed", "outputs": ["y"]}
+
+
+def streaming():
+    return build(
+        """g (float[1,32] x, float[1,32] h) => (float[1,32] y, float[1,32] next)
+           { m = MatMul(x, w)  a = Add(m, h)  next = Tanh(a)  y = MatMul(next, v) }""",
+        w=weights(32, 32),
+        v=weights(32, 32, seed=1),
+    )
+
+
+def run_application():
+    """Two streams of one model, and single calls of another. Returns each model's feeds."""
+    stream, other, fed = session(streaming()), session(products()), []
+    for seed in (0, 10):
+        state = np.zeros((1, 32), np.float32)
+        for feed in batches(1, 32, count=6, seed=seed):
+            fed.append(feed | {"h": state})
+            _, state = stream.run(None, fed[-1])
+    for feed in ROWS[:3]:
+        other.run(None, feed)
+    return {streaming: fed, products: ROWS[:3]}
 
 
 def digests(model):

@@ -4,28 +4,42 @@ import json
 import sys
 import warnings
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
-from quantizer import QuantizerConfig, calibrate, quantize
+from quantizer import QuantizerConfig, calibrate, quantize, record
+from quantizer.passes.speed import SPEED_PASSES
 
-from .cases import CALIBRATIONS, DOUBLE_NEG, OPTIONS, PLANS, digests
+from . import cases
+
+
+def with_passes(name):
+    """The passes that a case is named after run without a clock, which might drop them."""
+    named = [replace(p, always_pays=True) for p in SPEED_PASSES if p.name in name.split("+")]
+    return patch("quantizer.tuning.speed_passes.SPEED_PASSES", named or SPEED_PASSES)
 
 
 def write():
     made = {}
-    Path("own.rules").write_text(DOUBLE_NEG)
-    for name, (make_model, feeds, options) in PLANS.items():
+    Path("own.rules").write_text(cases.DOUBLE_NEG)
+    for name, (make_model, feeds, options) in (cases.PLANS | cases.SINCE_FORMAT_2).items():
         config = QuantizerConfig(timing=False, progress=False, **options)
-        result = quantize(make_model(), config, feeds)
+        with with_passes(name):
+            result = quantize(make_model(), config, feeds)
         result.plan.save(f"{name}.plan")
-        made[f"{name}.plan"] = digests(result.model)
-        if name in CALIBRATIONS:
+        made[f"{name}.plan"] = cases.digests(result.model)
+        if name in cases.CALIBRATIONS:
             calibration = calibrate(make_model(), config, feeds)
             calibration.save(f"{name}.calibration")
-            made[f"{name}.calibration"] = digests(quantize(make_model(), config, calibration).model)
+            model = quantize(make_model(), config, calibration).model
+            made[f"{name}.calibration"] = cases.digests(model)
     Path("own.rules").unlink()  # a plan must not need it
     for suffix in ("toml", "json"):
-        QuantizerConfig(**OPTIONS).save(f"config.{suffix}")
+        QuantizerConfig(**cases.OPTIONS, **cases.OPTIONS_SINCE_FORMAT_2).save(f"config.{suffix}")
+    with record() as calls:
+        cases.run_application()
+    calls.save("application.recording")
     Path("models.json").write_text(json.dumps(made, indent=1) + "\n")
 
 
