@@ -25,7 +25,6 @@ from ..planning import (
     plan_model,
     pose_problem,
 )
-from ..propagation import QuantParams
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
 from ..runtime.crew import check_executor
@@ -34,6 +33,7 @@ from ..tuning import Tuned, equalize, judged_first_forms, try_speed_passes, tune
 from .baseline import Baseline
 from .dump import dump
 from .gathering import gather, is_timed
+from .named_scales import named_scales
 from .result import QuantizedModel
 from .saved_calibration import Calibration
 
@@ -170,7 +170,7 @@ def _integer_layers(problem: Problem, plan: Plan, session: Session) -> dict[str,
 
 
 def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
-    scales = _named_scales(findings.problem, findings.plan)
+    scales = named_scales(findings.problem, findings.plan)
     proto = to_proto(quantized)
     page_out(findings.problem.model)
     return QuantizedModel(proto, findings.plan, scales, findings)
@@ -190,15 +190,3 @@ def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
             )
     notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
     return _result(emit(problem.model, plan), Findings(problem, plan, notes=notes))
-
-
-def _named_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
-    """A tied weight with scales along two axes has no one grid, so only the plan lists it."""
-    scales, ambiguous = dict(plan.scales), set()
-    for layer in plan.ops:
-        for connection, params in layer.weights.items():
-            name = name_of(problem.ops[layer.name].weights[connection])
-            if name in scales and scales[name].axis != params.axis:
-                ambiguous.add(name)
-            scales[name] = params
-    return {name: params for name, params in scales.items() if name not in ambiguous}
