@@ -278,7 +278,9 @@ IN_A_BRANCH = """count = Size(x)  any = Greater(count, first)
 @pytest.mark.parametrize(("wrap", "name"), [("{}", "y"), (IN_A_BRANCH, "z")], ids=["main", "If"])
 def test_a_transformer_block_loses_its_leftovers_and_its_dead_rows(wrap, name):
     model = encoder(tail=f"{name} = Gather<axis=1>(o, first)", wrap=wrap)
-    assert not {"Shape", "IsNaN", "Div"} & set(op_types(rewritten(model, "leftovers", *SENTENCES)))
+    found = op_types(rewritten(model, "leftovers", *SENTENCES))
+    # The mask may enlarge the batch, so the heads are still joined by a computed shape.
+    assert (found["IsNaN"], found["Div"], found["Concat"]) == (0, 0, 1)
     assert op_types(rewritten(model, "leftovers dead_rows", *SENTENCES))["Slice"] >= 2
     for names in ("leftovers fuse_attention", "leftovers dead_rows fuse_attention"):
         found = op_types(rewritten(model, names, *SENTENCES))
@@ -349,7 +351,7 @@ def cached_attention():
            back = Transpose<perm=[0,2,1,3]>(c)  y = Reshape(back, joined) }""",
         **{"qw": weights(32, 32), "kw": weights(32, 16), "two": 2.0, "unit": 1.0, "rest": [-1]},
         **{"i0": [0], "i1": [1], "i2": [2], "four": [4], "eight": [8], "joined": [0, 0, 32]},
-        **{"in_four": [0, 0, 4, 8], "in_two": [0, 0, 2, 8]},
+        **{"in_four": [0, 0, -1, 8], "in_two": [0, 0, 2, 8]},
     )
 
 

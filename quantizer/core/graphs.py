@@ -164,4 +164,6 @@ def is_dequantized(value: ir.Value | None) -> bool:
 
 def content_key(array: Array) -> Hashable:
     """The same for equal arrays, without holding on to their data."""
-    return array.dtype, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
+    data = np.ascontiguousarray(array)
+    data = data.view(np.uint8) if data.dtype.kind == "V" else data  # bfloat16 makes no buffer
+    return array.dtype, array.shape, hashlib.sha256(data.data).digest()

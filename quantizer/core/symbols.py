@@ -1,71 +1,80 @@
-"""Shapes in which every unknown size has a name, so that equal sizes can be told."""
+"""Sizes that are unknown until a call, as expressions that are equal only if the sizes are."""
 
-from collections.abc import Iterator
+import math
+from collections import Counter
+from collections.abc import Iterable
 
-import onnx
-import onnx_ir as ir
+Size = int | str  # a string is the name of an unknown size, which is never negative
+Dims = tuple[Size, ...]
 
-from .shapes import INFERENCE_ERRORS, outline
-
-Dims = tuple[int | str, ...]
-
-
-def symbolic_shapes(model: ir.Model) -> dict[str, Dims]:
-    """By tensor name, where the rank is known. Names must be unique across all graphs."""
-    proto = outline(model)
-    graph = proto.graph
-    nodes = list(_without_ifs(graph))
-    _ignore_masks(nodes)
-    del graph.node[:], graph.value_info[:], graph.output[:]
-    graph.node.extend(nodes)
-    for info in graph.input:
-        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-            # Exporters reuse a name for lengths that differ, and nothing checks it.
-            if not (dim.HasField("dim_value") or (axis == 0 and "batch" in dim.dim_param.lower())):
-                dim.dim_param = f"{info.name}[{axis}]"
-    shapes: dict[str, Dims] = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    try:
-        graph = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
-    except INFERENCE_ERRORS:
-        return shapes
-    for info in (*graph.input, *graph.value_info):
-        if info.type.tensor_type.HasField("shape"):
-            shapes[info.name] = tuple(
-                dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{info.name}[{i}]"
-                for i, dim in enumerate(info.type.tensor_type.shape.dim)
-            )
-    return shapes
+_PRODUCT, _SUM, _BROADCAST = " * ", " + ", " | "
 
 
-def _without_ifs(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Inference follows computed sizes only in the main graph, so the branches move there."""
-    for node in graph.node:
-        copy = onnx.NodeProto()
-        copy.CopyFrom(node)
-        for branch in (attribute.g for attribute in copy.attribute if node.op_type == "If"):
-            yield from _without_ifs(branch)
-            del branch.node[:], branch.value_info[:], branch.initializer[:]
-            for output in branch.output:
-                name, output.name = output.name, f"{output.name}:result"
-                output.ClearField("type")
-                branch.node.append(onnx.helper.make_node("Identity", [name], [output.name]))
-        yield copy
+class _Expression(str):
+    """A name made of others. Their order is fixed, so that equal expressions are equal strings."""
+
+    operator: str
+    parts: Dims
 
 
-def _ignore_masks(nodes: list[onnx.NodeProto]) -> None:
-    """A mask never enlarges the attention scores, which inference cannot know of unknown sizes."""
-    makers = {name: node for node in nodes for name in node.output}
+def _combined(operator: str, parts: Iterable[Size], neutral: int) -> Size:
+    kept = tuple(sorted((part for part in parts if part != neutral), key=str))
+    if len(kept) < 2:
+        return kept[0] if kept else neutral
+    expression = _Expression(f"({operator.join(map(str, kept))})")
+    expression.operator, expression.parts = operator, kept
+    return expression
 
-    def is_scores(name: str) -> bool:
-        maker = makers.get(name)
-        if maker is not None and maker.op_type in ("Mul", "Div", "Reshape"):
-            return any(n in makers and makers[n].op_type == "MatMul" for n in maker.input)
-        return maker is not None and maker.op_type == "MatMul"
 
-    for node in nodes:
-        add = makers.get(node.input[0]) if node.op_type == "Softmax" else None
-        add = makers.get(add.input[0]) if add and add.op_type == "Reshape" else add
-        scores = [name for name in add.input if is_scores(name)] if add else []
-        if add is not None and add.op_type == "Add" and len(scores) == 1:
-            add.op_type = "Identity"
-            add.input[:] = scores
+def _split(operator: str, sizes: Iterable[Size]) -> tuple[list[int], list[str]]:
+    """The numbers and the names that the operator joins."""
+    parts: list[Size] = []
+    for size in sizes:
+        is_joined = isinstance(size, _Expression) and size.operator == operator
+        parts += size.parts if isinstance(size, _Expression) and is_joined else [size]
+    return [p for p in parts if isinstance(p, int)], [p for p in parts if isinstance(p, str)]
+
+
+def product(*sizes: Size) -> Size:
+    numbers, names = _split(_PRODUCT, sizes)
+    return _combined(_PRODUCT, [math.prod(numbers), *names], 1) if all(numbers) else 0
+
+
+def total(*sizes: Size) -> Size:
+    numbers, names = _split(_SUM, sizes)
+    return _combined(_SUM, [sum(numbers), *names], 0)
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The size that results if they can be broadcast together. Any unknown one may be 1."""
+    numbers, names = _split(_BROADCAST, sizes)
+    return next((n for n in numbers if n != 1), _combined(_BROADCAST, set(names), 1))
+
+
+def fits(small: Size, large: Size) -> bool:
+    """Whether broadcasting the two, if it succeeds, leaves `large` as it is."""
+    return broadcast(large, small) == large
+
+
+def quotient(size: Size, divisor: Size) -> Size | None:
+    """None unless the divisor cancels out."""
+    (above, names), (below, others) = _split(_PRODUCT, [size]), _split(_PRODUCT, [divisor])
+    if not all(below) or math.prod(above) % math.prod(below) or Counter(others) - Counter(names):
+        return None
+    rest = Counter(names) - Counter(others)
+    return product(math.prod(above) // math.prod(below), *rest.elements())
+
+
+def factors(size: Size) -> set[str]:
+    """The unknown sizes that it is a multiple of."""
+    return set(_split(_PRODUCT, [size])[1])
+
+
+def is_positive(size: Size, positive: set[str]) -> bool:
+    """Whether it cannot be 0, given that the sizes in `positive` cannot."""
+    if isinstance(size, int):
+        return size > 0
+    if size in positive or not isinstance(size, _Expression):
+        return size in positive
+    parts = (is_positive(part, positive) for part in size.parts)
+    return any(parts) if size.operator == _SUM else all(parts)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ..core.dead_code import remove_dead_code
 from ..core.graphs import Array, add_constant, all_nodes, constant_of, name_of
 from ..core.op_ids import untag_ops
-from ..passes.prepare import WAS_FLOAT16
+from ..passes.prepare import NARROW_FLOATS, WIDENED_FROM
 from .builder import Builder
 
 _TINY = 16  # values in a constant that each subgraph may have a copy of
@@ -16,40 +16,42 @@ _SMALLEST_HALVED = 256  # values; below this the Cast takes more room than it sa
 def tidy(b: Builder) -> None:
     remove_dead_code(b.model)
     untag_ops(b.model)
-    _restore_half_precision(b)
+    for dtype in NARROW_FLOATS:
+        _restore_half_precision(b, dtype)
     _sink_constants(b)
     _drop_inferred_shapes(b.model)
 
 
-def _restore_half_precision(b: Builder) -> None:
-    """Float16 ops are computed in float32. What stayed float is stored as it came."""
+def _restore_half_precision(b: Builder, dtype: ir.DataType) -> None:
+    """Ops on 16-bit floats are computed in float32. What stayed float is stored as it came."""
     graph = b.model.graph
-    if not any(node.meta.get(WAS_FLOAT16) for node in all_nodes(b.model)):
+    if not any(node.meta.get(WIDENED_FROM) == dtype for node in all_nodes(b.model)):
         return
     for name, value in list(graph.initializers.items()):
-        half = _as_half(value)
+        half = _as_half(value, dtype)
         if half is not None:
             b.scope = name_of(value)
-            stored = b.constant(half, f"{name}_float16")
+            stored = b.constant(half, f"{name}_{dtype.name.lower()}")
             value.replace_all_uses_with(b.op("Cast", stored, to=ir.DataType.FLOAT))
             del graph.initializers[name]
     graph.insert_before(graph[0], b.take())
 
 
-def _as_half(value: ir.Value) -> Array | None:
+def _as_half(value: ir.Value, dtype: ir.DataType) -> Array | None:
     array = constant_of(value)
     if array is None or array.dtype != np.float32 or array.size < _SMALLEST_HALVED:
         return None
     if value.is_graph_output():
         return None
     with np.errstate(all="ignore"):
-        half = array.astype(np.float16)
+        half = array.astype(dtype.numpy())
         if np.array_equal(half, array):
             return half
-        # Folding leaves a float16 weight between float16 values. It may round, but not underflow.
+        # Folding leaves a weight between the values of its type. It may round, but not underflow.
+        least = np.finfo(np.float16 if dtype == ir.DataType.FLOAT16 else np.float32).tiny
         rows = np.abs(array).reshape(len(array), -1).max(axis=1)
-        fits = np.isfinite(half).all() and (rows[rows > 0] >= np.finfo(np.float16).tiny).all()
-    was_half = all(node.meta.get(WAS_FLOAT16) for node in value.consumers())
+        fits = np.isfinite(half).all() and (rows[rows > 0] >= least).all()
+    was_half = all(node.meta.get(WIDENED_FROM) == dtype for node in value.consumers())
     return half if was_half and fits else None
 
 

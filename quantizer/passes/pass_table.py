@@ -1,11 +1,12 @@
-"""Every pass, in running order. An old version keeps its row, for the plans that name it."""
+"""Every pass, in running order. Older versions are found too, for the plans that name them."""
 
 from ..core.errors import ConfigError
+from ..migrations.released_passes import RELEASED_PASSES
 from .channel_groups import EQUALIZE
 from .equal_weights import SHARE_WEIGHTS
 from .imported_scales import IMPORT_SCALES
 from .interface import DETACH_DEFAULTS, INFER_OUTPUT_SHAPES
-from .prepare import PREPARE, RELEASED_PREPARE
+from .prepare import PREPARE
 from .rewrite import REWRITE
 from .sequence_padding import ZERO_PADDING
 from .speed import SPEED_PASSES
@@ -13,7 +14,6 @@ from .step import Pass, Step
 
 PASSES: list[Pass] = [
     DETACH_DEFAULTS,
-    RELEASED_PREPARE,
     PREPARE,
     REWRITE,
     ZERO_PADDING,
@@ -31,7 +31,7 @@ def current_passes() -> list[Pass]:
 
 
 def pass_of(step: Step) -> Pass:
-    for each in PASSES:
+    for each in (*PASSES, *RELEASED_PASSES):
         if (each.name, each.version) == (step.name, step.version):
             return each
     raise ConfigError(

@@ -1,5 +1,7 @@
 """Brings any float model into one plain form that computes the same function. Needs no data."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from ...core.dead_code import remove_dead_code
@@ -9,26 +11,31 @@ from .affine import fold_affine
 from .changed_ops import respell_changed_ops
 from .constant_folding import fold_constants
 from .constants import lift_constants
-from .float16 import WAS_FLOAT16, widen_float16
+from .float16 import NARROW_FLOATS, WIDENED_FROM, runnable, widen
 from .functions import inline_functions
 from .gemm import simplify_gemms
 from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = ["PREPARE", "RELEASED_PREPARE", "WAS_FLOAT16", "fold", "normalize", "prepare"]
+__all__ = ["NARROW_FLOATS", "PREPARE", "WIDENED_FROM", "fold", "normalize", "prepare", "runnable"]
 
 
-def prepare(model: ir.Model, keep_opset: bool = False, respell: bool = True) -> ir.Model:
+def prepare(
+    model: ir.Model,
+    keep_opset: bool = False,
+    respell: bool = True,
+    widened: Sequence[ir.DataType] = NARROW_FLOATS,
+) -> ir.Model:
     """Normalize, then fold. Edits `model` in place."""
     normalize(model, keep_opset, respell)
-    widen_float16(model)
+    for dtype in widened:
+        widen(model, dtype)
     fold(model)
     return model
 
 
-RELEASED_PREPARE = Pass("prepare", 1, "always", lambda model, _: prepare(model, respell=False))
-PREPARE = Pass("prepare", 2, "always", lambda model, step: prepare(model, **step.args))
+PREPARE = Pass("prepare", 3, "always", lambda model, step: prepare(model, **step.args))
 
 
 def normalize(model: ir.Model, keep_opset: bool = False, respell: bool = True) -> None:

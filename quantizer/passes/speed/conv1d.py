@@ -64,7 +64,7 @@ def _in_blocks(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, _Win
         length, rest = divmod(window.length + window.before + window.after, size)
         x = conv.op("Slice", x, [0], [length * size], [1]) if rest else x
     offsets, channels = np.arange(len(window.offsets) // size), size * window.channels
-    blocks = conv.op("Reshape", x, [0, length or -1, channels])
+    blocks = conv.regrouped(x, window.channels, channels, length)
     return blocks, _Window(length, channels, offsets, window.stride // size, 0, 0)
 
 
@@ -108,7 +108,7 @@ def _frames_of_any_length(
 
 CONV1D_AS_MATMUL = SpeedPass(
     "conv1d_as_matmul",
-    1,
+    2,
     "1-D Convs as one MatMul over all frames",
     [_as_product],
     retypes=True,

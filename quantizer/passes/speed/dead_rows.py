@@ -52,7 +52,9 @@ def _needs(site: Site, axis: int) -> Needs | None:
         axes = site.ints("axes") if given is None else given.tolist()
         return {0: axis} if axes == [-1] and axis < -1 else None
     if is_op(node, "MatMul"):
-        return {0: axis} if axis == -2 and len(site.dims(site.input(1)) or ()) > 1 else None
+        left, right = (len(site.dims(value) or ()) for value in node.inputs)
+        has_rows = right > 1 and (left > 1 or site.shop.is_released)
+        return {0: axis} if axis == -2 and has_rows else None
     if is_op(node, "Transpose") and (order := site.ints("perm")):
         return {0: order[axis] - len(order)}
     if is_op(node, "Reshape") and site.constant_input(1) is not None:
@@ -97,12 +99,14 @@ def _hoist(selector: Site) -> Edit | None:
         for node, axis in region.items():
             if is_op(node, "Reshape"):
                 target = np.array(selector.at(node).constant_input(1))
-                target[axis] = min(abs(target[axis]), 1)  # a 0 copies the input's size
+                # A 0 copies the input's size, which is 0 if there are no rows.
+                copies = not (selector.shop.is_released or node.attributes.get_int("allowzero"))
+                target[axis] = 0 if copies and target[axis] < 0 else min(abs(target[axis]), 1)
                 selector.at(node).set_parameter(1, target)
 
     return Edit([*region, selector.node], make)
 
 
 DEAD_ROWS = SpeedPass(
-    "dead_rows", 1, "Rows that nothing reads left out", [_hoist], always_pays=True
+    "dead_rows", 2, "Rows that nothing reads left out", [_hoist], always_pays=True
 )

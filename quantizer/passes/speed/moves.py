@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...core.graphs import Array, is_constant, is_op, sole_consumer
+from ...core.symbolic_shapes import sliced_places
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 
@@ -60,10 +61,10 @@ def _sliced(site: Site, array: Array) -> Array:
     starts, ends, axes, steps = (site.constant_input(index) for index in range(1, 5))
     assert starts is not None
     assert ends is not None
-    cuts = [slice(None)] * array.ndim
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        cuts[i if axes is None else axes[i]] = slice(start, end, 1 if steps is None else steps[i])
-    return array[tuple(cuts)]
+        axis, step = i if axes is None else int(axes[i]), 1 if steps is None else int(steps[i])
+        array = array.take(sliced_places(array.shape[axis], int(start), int(end), step), axis)
+    return array
 
 
 def _merge(last: Site) -> Edit | None:
@@ -102,4 +103,4 @@ def _picked(site: Site, source: ir.Value, places: Array) -> ir.Value:
     return picked if row.shape == places.shape else site.op("Reshape", picked, list(places.shape))
 
 
-MERGE_MOVES = SpeedPass("merge_moves", 1, "Small Slices, Concats and Reshapes merged", [_merge])
+MERGE_MOVES = SpeedPass("merge_moves", 2, "Small Slices, Concats and Reshapes merged", [_merge])

@@ -1,8 +1,9 @@
 """What a rule of a speed pass sees of the graph, and the tools that it edits with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ import onnx_ir as ir
 from ...core.edits import Editor, take_over
 from ...core.graphs import Array, constant_of, input_at, is_op, name_of, sole_consumer
 from ...core.op_ids import inherit_ids
-from ...core.symbols import Dims, symbolic_shapes
+from ...core.symbolic_shapes import SymbolicShapes
+from ...core.symbols import Dims, Size, product
 
 END = np.iinfo(np.int64).max  # for a Slice
 
@@ -29,18 +31,36 @@ class Edit:
 
 
 class Workshop:
-    """What the sites of one round share."""
+    """What the sites of one round share. All that it says of sizes holds on every valid call."""
+
+    is_released = False  # whether it replays version 1 of a pass, which assumed more
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
+        self.vectors: dict[tuple[ir.Graph | None, Dims], ir.Value] = {}  # see `Site.vector_of`
 
     @cached_property
     def editor(self) -> Editor:
         return Editor(self.model, short_names=True)
 
     @cached_property
-    def shapes(self) -> dict[str, Dims]:
-        return symbolic_shapes(self.model)
+    def shapes(self) -> SymbolicShapes:
+        return SymbolicShapes(self.model)
+
+    def dims(self, value: ir.Value) -> Dims | None:
+        return self.shapes.dims.get(value)
+
+    def sizes(self, value: ir.Value) -> list[Size] | None:
+        """The entries of a scalar or a vector of whole numbers, or None if one is not known."""
+        entries = self.shapes.entries.get(value, (None,))
+        return None if None in entries else [each for each in entries if each is not None]
+
+    def reshaped(self, reshape: ir.Node) -> list[Size]:
+        """The shape that a Reshape gives. It is empty if that is not known."""
+        return list(self.dims(reshape.outputs[0]) or ())
+
+    def product(self, size: Size, factor: Size) -> Size:
+        return product(size, factor)
 
 
 @dataclass(frozen=True)
@@ -65,7 +85,11 @@ class Site:
         return list(self.node.attributes.get_ints(attribute, default))
 
     def dims(self, value: ir.Value | None) -> Dims | None:
-        return None if value is None else self.shop.shapes.get(name_of(value))
+        return None if value is None else self.shop.dims(value)
+
+    def is_positive(self, size: Size) -> bool:
+        """Whether the size is never 0 on a call that reaches this node and succeeds."""
+        return self.shop.is_released or self.shop.shapes.is_positive(size, self.node.graph)
 
     def fixed_dims(self, value: ir.Value | None) -> list[int] | None:
         """None unless every size is a known, positive number."""
@@ -93,6 +117,36 @@ class Site:
         array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
         return self.shop.editor.constant(f"{name_of(self.node)}_c", array)
 
+    def size_of(self, value: ir.Value, axis: int) -> ir.Value:
+        """A size at run time, as a vector of one entry."""
+        return self.op("Gather", self.op("Shape", value), [axis])
+
+    def can_compute(self, sizes: Sequence[Size]) -> bool:
+        """Whether each is a number, or the size of an axis of the model's inputs."""
+        return all(isinstance(size, int) or size in self.shop.shapes.input_axes for size in sizes)
+
+    def vector_of(self, sizes: Sequence[Size]) -> ir.Value:
+        """Sizes that `can_compute` allows. The sites of a graph share the ops that compute them."""
+        key, axes = (self.node.graph, tuple(sizes)), self.shop.shapes.input_axes
+        if key not in self.shop.vectors:
+            parts = [self.size_of(*axes[size]) if size in axes else [size] for size in sizes]
+            self.shop.vectors[key] = self.op("Concat", *parts, axis=0)
+        vector = self.shop.vectors[key]
+        maker = vector.producer()
+        assert maker is not None
+        if maker not in _nodes_before(self.node):
+            del self.shop.vectors[key]
+            return self.vector_of(sizes)
+        return vector
+
+    def regrouped(self, x: ir.Value, old: int, new: int, length: int | None = None) -> ir.Value:
+        """[batch, length, old]  ->  [batch, length * old / new, new]. `length` is the new one."""
+        if length or self.shop.is_released:
+            return self.op("Reshape", x, [0, length or -1, new])
+        # A -1 fails on an empty batch, and the runtime would make one of a Concat of sizes.
+        grown = self.op("Mul", self.op("Shape", x), [1, old, new])
+        return self.op("Reshape", x, self.op("Div", grown, [1, new, old]))
+
     def set_parameter(self, index: int, array: Array) -> None:
         """Under a new name, since the user's one would promise other values."""
         old = input_at(self.node, index)
@@ -119,6 +173,10 @@ class Site:
             self.replace_by(self.op("Identity", value))
         else:
             self.node.outputs[0].replace_all_uses_with(value)
+
+
+def _nodes_before(node: ir.Node) -> Iterator[ir.Node]:
+    return takewhile(lambda other: other is not node, node.graph or ())
 
 
 def plain_conv_weight(site: Site) -> Array | None:

@@ -37,6 +37,7 @@ class SpeedPass:
     helps_float: bool = False  # so it may stay even if the draft INT8 model is no faster
     domain: str = ""
     batch: Callable[[Sequence[int]], Hashable] | None = None
+    workshop: type[Workshop] = Workshop
 
     @property
     def row(self) -> Pass:
@@ -57,7 +58,7 @@ class SpeedPass:
 
     def anchors(self, model: ir.Model) -> dict[ir.Node, Sequence[ir.Node]]:
         """The nodes at which a rule matches, each with those that its edit would change."""
-        shop = Workshop(model)
+        shop = self.workshop(model)
         edits = ((node, self._match(Site(node, shop))) for node in all_nodes(model))
         return {node: edit.nodes for node, edit in edits if edit}
 
@@ -76,7 +77,7 @@ class SpeedPass:
         self, model: ir.Model, names: Container[str] | None, allows: Callable[[Edit], bool]
     ) -> list[str]:
         """Edits in one round touch different nodes, so the shapes from its start hold for all."""
-        shop, done = Workshop(model), []
+        shop, done = self.workshop(model), []
         edits = [
             (name_of(node), edit)
             for node in all_nodes(model)

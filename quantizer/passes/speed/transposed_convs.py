@@ -65,10 +65,10 @@ def _interleaved(site: Site, y: ir.Value, channels: int, stride: int, crops: Arr
     if crops.shape[1] == 2:
         return cropped(site.op("DepthToSpace", y, blocksize=stride), [2, 3])
     # An integer Conv keeps the channels last, where its phases are in order already.
-    frames = site.op("Reshape", site.op("Transpose", y, perm=[0, 2, 1]), [0, -1, channels])
+    frames = site.regrouped(site.op("Transpose", y, perm=[0, 2, 1]), stride * channels, channels)
     return site.op("Transpose", cropped(frames, [1]), perm=[0, 2, 1])
 
 
 TRANSPOSED_CONVS = SpeedPass(
-    "transposed_convs", 1, "ConvTransposes as plain Convs", [_as_conv], retypes=True
+    "transposed_convs", 2, "ConvTransposes as plain Convs", [_as_conv], retypes=True
 )

@@ -88,6 +88,13 @@ def _einsum(site: Site) -> Edit | None:
     is_plain = all(len(set(term)) == len(term) for term in (x, w, y)) and len(w) == weight.ndim
     if not (is_plain and summed and sorted(y) == sorted(kept + made)):
         return None
+    # An Einsum broadcasts an axis of size 1 that it sums over. A MatMul does not.
+    lengths = [weight.shape[w.index(a)] for a in summed]
+    own = dict(zip(x, site.dims(site.input(1 - at)) or (), strict=False))
+    unsure = [n for a, n in zip(summed, lengths, strict=True) if own.get(a) != n]
+    may_broadcast = bool(unsure) and not site.shop.is_released
+    if may_broadcast and 1 in unsure:
+        return None
 
     def turned(value: ir.Value, before: list[str], after: list[str]) -> ir.Value:
         order = list(map(before.index, after))
@@ -97,6 +104,8 @@ def _einsum(site: Site) -> Edit | None:
         matrix = weight.transpose(list(map(w.index, summed + made)))
         inputs, outputs = math.prod(matrix.shape[: len(summed)]), matrix.shape[len(summed) :]
         rows = turned(site.input(1 - at), list(x), kept + summed)
+        if may_broadcast:
+            rows = site.op("Expand", rows, lengths)
         if len(summed) > 1:
             rows = site.op("Reshape", rows, [*[0] * len(kept), inputs])
         result = site.op("MatMul", rows, matrix.reshape(inputs, -1))
@@ -135,7 +144,7 @@ def _attention(site: Site) -> Edit | None:
 
 UNFUSE_LAYERS = SpeedPass(
     "unfuse_layers",
-    1,
+    2,
     "Fused layers and Einsums as plain Convs and products",
     [_layer_and_activation, _scaled_product, _einsum],
     always_pays=True,

@@ -53,5 +53,5 @@ def _repeat_pixels(site: Site) -> Edit | None:
 
 
 UPSAMPLING = SpeedPass(
-    "upsampling", 1, "Nearest Resizes as copies of whole pixels", [_repeat_pixels]
+    "upsampling", 2, "Nearest Resizes as copies of whole pixels", [_repeat_pixels]
 )

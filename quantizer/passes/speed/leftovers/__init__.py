@@ -9,12 +9,13 @@ from .shape_ops import (
     fix_known_size,
     fix_reshape_target,
     merge_transposes,
+    share_reshape_target,
     unbatch_transpose,
 )
 
 LEFTOVERS = SpeedPass(
     "leftovers",
-    1,
+    2,
     "Exporters' idle ops and computed shapes removed",
     [
         *(repeat_heads, keep_heads_apart, divide_by_root),
@@ -26,6 +27,7 @@ LEFTOVERS = SpeedPass(
             unbatch_transpose,
             merge_transposes,
             fold_factor,
+            share_reshape_target,
         ),
     ],
     always_pays=True,

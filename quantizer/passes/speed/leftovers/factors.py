@@ -60,7 +60,10 @@ def divide_by_root(site: Site) -> Edit | None:
         inverse = site.before(at, "Div", "Reciprocal")
         if inverse is None or not inverse.before(len(inverse.node.inputs) - 1, "Sqrt"):
             continue
-        if is_op(inverse.node, "Reciprocal") or scalar_of(inverse.input(0)) == 1:
+        # A 1 with an axis gives one to a scalar.
+        keeps_rank = site.shop.is_released or site.dims(inverse.input(0)) == ()
+        keeps_rank = keeps_rank or bool(site.dims(inverse.input(-1)))
+        if is_op(inverse.node, "Reciprocal") or (scalar_of(inverse.input(0)) == 1 and keeps_rank):
             return Edit([inverse.node, site.node], partial(_divide, site, 1 - at, inverse))
     return None
 

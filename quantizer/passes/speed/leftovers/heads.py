@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ....core.graphs import is_op
+from ....core.symbols import Dims, Size, fits
 from ..site import Edit, Site
-from ..sizes import Size, sizes_in, times
 
 Build = Callable[[], ir.Value]
 
@@ -16,15 +16,15 @@ def repeat_heads(last: Site) -> Edit | None:
     """Reshape(Expand(Unsqueeze(x[b, h, t, d], 2), n), [b, h n, t, d])  ->  Gather(x)."""
     expand = last.before(0, "Expand") if is_op(last.node, "Reshape") else None
     first = expand.before(0, "Unsqueeze") if expand else None
-    if expand is None or first is None or sizes_in(first, first.input(1)) != [2]:
+    if expand is None or first is None or first.shop.sizes(first.input(1)) != [2]:
         return None
-    dims, wide = list(first.dims(first.input(0)) or ()), sizes_in(expand, expand.input(1)) or []
+    dims, wide = list(first.dims(first.input(0)) or ()), last.shop.sizes(expand.input(1)) or []
     if len(dims) != 4 or wide[:2] + wide[3:] != dims:
         return None
     heads, copies = wide[1:3]
     if not (isinstance(heads, int) and isinstance(copies, int)):
         return None
-    if sizes_in(last, last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
+    if last.shop.sizes(last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
         return None
 
     def make() -> None:
@@ -38,7 +38,7 @@ def keep_heads_apart(last: Site) -> Edit | None:
     """Products over [b h, t, d], between Reshapes from and to [b, h, t, d]  ->  the same in 4-D."""
     if not is_op(last.node, "Reshape") or last.before(0, "MatMul", "Softmax") is None:
         return None
-    target, before = sizes_in(last, last.input(1)) or [], last.dims(last.input(0)) or ()
+    target, before = last.shop.reshaped(last.node), last.dims(last.input(0)) or ()
     if len(target) != 4 or len(before) != 3 or target[3] != before[2] or 0 in target:
         return None
     nodes = [last.node]
@@ -75,9 +75,11 @@ def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> 
 
 
 def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
-    dims, target = merge.dims(merge.input(0)) or (), sizes_in(merge, merge.input(1)) or []
-    if len(dims) != 4 or list(dims[:2]) != lead or target[::2] != [times(*lead), dims[3]]:
+    dims, target = merge.dims(merge.input(0)) or (), merge.shop.reshaped(merge.node)
+    if len(target) != 3 or target[0] != merge.shop.product(*lead):
         return None
+    if len(dims) != 4 or not _has_shape(merge, dims, [*lead, *target[1:]]):
+        return _reshaped_apart(merge, lead, nodes)
     nodes.append(merge.node)
     split = merge.before(0, "Reshape")
     if split and split.before(0, "MatMul", "Softmax"):  # split only to be merged again
@@ -86,3 +88,23 @@ def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Buil
             nodes += more
             return build
     return lambda: merge.input(0)
+
+
+def _has_shape(merge: Site, dims: Dims, wanted: list[Size]) -> bool:
+    """Whether the Reshape can only succeed if its input has the `wanted` shape."""
+    if [*dims[:2], dims[3]] == [*wanted[:2], wanted[3]]:
+        return True
+    # A mask that enlarged an axis would change the number of values.
+    can_only_grow = all(map(fits, wanted, dims)) and all(map(merge.is_positive, wanted))
+    return can_only_grow and not merge.shop.is_released
+
+
+def _reshaped_apart(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+    """For a tensor that need not start with `lead`, such as a cache: the same Reshape, to 4-D."""
+    asked = [] if merge.shop.is_released else merge.shop.sizes(merge.input(1)) or []
+    target = [*lead, *asked[1:]]
+    has_no_zero = all(size == -1 or merge.is_positive(size) for size in target)
+    if len(target) != 4 or not has_no_zero or not merge.can_compute(target):
+        return None
+    nodes.append(merge.node)
+    return lambda: merge.op("Reshape", merge.input(0), merge.vector_of(target))

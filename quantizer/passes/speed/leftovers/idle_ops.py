@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....core.graphs import Array, constant_of, is_op
+from ....core.symbols import fits
 from ..site import Edit, Site
 
 _KEEPING = ("Expand", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -65,7 +66,8 @@ def _fits_into(site: Site, small: int, large: int) -> bool:
     inner, outer = site.dims(site.input(small)), site.dims(site.input(large))
     if inner is None or outer is None or len(inner) > len(outer):
         return False
-    return all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False))
+    pairs = zip(inner[::-1], outer[::-1], strict=False)
+    return all(a in (1, b) if site.shop.is_released else fits(a, b) for a, b in pairs)
 
 
 def drop_idle_slice(site: Site) -> Edit | None:

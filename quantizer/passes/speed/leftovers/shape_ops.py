@@ -1,6 +1,7 @@
 """Reshapes to computed shapes, and Transposes that were written in several steps."""
 
 import numpy as np
+import onnx_ir as ir
 
 from ....core.graphs import constant_of, is_op
 from ....core.op_ids import inherit_ids
@@ -36,6 +37,22 @@ def fix_reshape_target(site: Site) -> Edit | None:
         site.node.replace_input_with(1, site.constant(target))
 
     return Edit([site.node], make)
+
+
+def share_reshape_target(site: Site) -> Edit | None:
+    """Reshape(x, the inputs' sizes, by a detour)  ->  one target for all such Reshapes."""
+    concat = site.input(1).producer() if is_op(site.node, "Reshape") else None
+    if concat is None or not is_op(concat, "Concat"):
+        return None
+    sizes = site.shop.sizes(site.input(1))
+    if sizes is None or not site.can_compute(sizes) or not _reads_inner_shapes(concat):
+        return None
+    return Edit([site.node], lambda: site.node.replace_input_with(1, site.vector_of(sizes)))
+
+
+def _reads_inner_shapes(node: ir.Node) -> bool:
+    makers = [maker for value in node.inputs if value and (maker := value.producer())]
+    return bool(makers) if is_op(node, "Shape") else any(map(_reads_inner_shapes, makers))
 
 
 def fix_known_size(site: Site) -> Edit | None:
@@ -78,8 +95,9 @@ def drop_idle_reshape(site: Site) -> Edit | None:
     before, after = site.dims(site.input(0)), site.dims(site.node.outputs[0])
     if before is None or after is None or len(before) != len(after):
         return None
-    # The number of values stays, so the last unknown size does too.
-    if sum(old != new for old, new in zip(before, after, strict=True)) > 1:
+    # The number of values stays, so the last unknown size does too, unless another one is 0.
+    kept = [old for old, new in zip(before, after, strict=True) if old == new]
+    if before != after and (len(kept) < len(before) - 1 or not all(map(site.is_positive, kept))):
         return None
     return Edit([site.node], lambda: site.bypass(site.input(0)))
 

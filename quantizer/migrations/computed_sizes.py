@@ -1,11 +1,10 @@
-"""Works out the numbers that a graph computes from shapes, in terms of the sizes' names."""
+"""The numbers that a graph computes from shapes, as version 1 of the speed passes saw them."""
 
 import onnx_ir as ir
 
-from ...core.graphs import constant_of, is_op
-from .site import Site
-
-Size = int | str
+from ..core.graphs import constant_of, is_op
+from ..core.symbols import Size
+from ..passes.speed.site import Site
 
 
 def times(size: Size, factor: Size) -> Size:
