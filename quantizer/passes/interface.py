@@ -7,25 +7,39 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from ..core.graphs import DEFAULT, constant_of, default_of, name_of
+from ..core.graphs import DEFAULT, all_values, constant_of, default_of, is_constant, is_op, name_of
 from ..core.shapes import infer_shapes
 from .step import Pass, Step
 
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every weight had to be listed as an input
+_LAYERS = ("Conv", "ConvTranspose", "Einsum", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
+_FEW_VALUES = 16
 _DECLARED = "declared_shapes"
 
 
 def defaults_step(model: ir.Model, fed: Collection[str]) -> Step:
     """Some exporters list all weights as inputs. Of those, only what the data feeds stays one."""
-    sizes = {v: v.const_value.size for v in model.graph.initializers.values() if v.const_value}
-    lists_weights = bool(sizes) and max(sizes, key=sizes.__getitem__).is_graph_input()
+    weights = [value for value in all_values(model) if _is_weight(value)]
+    lists_weights = bool(weights) and all(value.is_graph_input() for value in weights)
     inputs = [
         name_of(value)
         for value in model.graph.inputs
-        if value in sizes and model.ir_version >= _FIRST_IR_WITH_DEFAULTS
+        if is_constant(value) and model.ir_version >= _FIRST_IR_WITH_DEFAULTS
         if value.name in fed or not lists_weights
     ]
     return Step(DETACH_DEFAULTS.name, DETACH_DEFAULTS.version, {"inputs": inputs})
+
+
+def _is_weight(value: ir.Value) -> bool:
+    """Not a shape or a lone number, which even an exporter that lists all weights may leave out."""
+    maker = value.producer()
+    is_node = maker is not None and is_op(maker, "Constant")
+    tensor = maker.attributes.get_tensor("value") if maker and is_node else value.const_value
+    if tensor is None or tensor.dtype == ir.DataType.INT64:
+        return False
+    if len(tensor.shape) > 1 and any(is_op(node, *_LAYERS) for node in value.consumers()):
+        return True
+    return not is_node and tensor.size > _FEW_VALUES
 
 
 def _detach_defaults(model: ir.Model, step: Step) -> None:
