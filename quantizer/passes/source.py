@@ -1,7 +1,7 @@
 """The user's model, taken through the passes that keep it float."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import onnx_ir as ir
@@ -18,6 +18,7 @@ from .pass_table import current_passes, pass_of
 from .prepare import PREPARE
 from .rewrite import warn_of_refused_rules
 from .step import Pass, Step
+from .user_names import UserNames, read_names
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,15 @@ class Source:
     fingerprint: str
     size: int  # in bytes, external data included
     steps: tuple[Step, ...] = ()
+    names: UserNames = field(default_factory=UserNames)
 
 
 def open_source(model: ModelSource) -> Source:
     """Before any pass."""
     loaded = load_model(model)
-    return Source(loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded))
+    return Source(
+        loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded), names=read_names(loaded)
+    )
 
 
 def prepare_source(source: Source, config: QuantizerConfig, feed: Feed) -> Source:
