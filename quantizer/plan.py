@@ -76,7 +76,7 @@ class Plan:
     steps: tuple[Step, ...] = field(repr=False)  # from the user's model to the one with these ops
     fingerprint: str = field(repr=False)  # of the user's model
     weight_marks: dict[str, float] = field(repr=False)  # by layer, after the steps
-    writer: int = field(default=2, repr=False)  # the version of the last edits to the file
+    writer: int = field(default=3, repr=False)  # the version of the last edits to the file
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:

@@ -25,6 +25,10 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     padded = np.full((outputs, blocks * _BLOCK), 128, np.uint8)
     padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
     codes = b.weight_codes(padded.reshape(outputs, blocks, _BLOCK), op.weights[connection])
+    if b.writer > 2:
+        # Unoptimized, the steps below are no constant, and the kernel would pack constant codes
+        # without them. Any optimization removes this node, and folds the steps.
+        codes = b.op("Identity", codes)
     # The file holds one step for each channel; the runtime repeats it for each block as it loads.
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(

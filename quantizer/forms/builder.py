@@ -26,7 +26,7 @@ class Builder:
         self, model: ir.Model, scales: dict[str, QuantParams], target: TargetSpec, writer: int
     ) -> None:
         self.model, self.scales, self.target = model, scales, target
-        self.name, self._writer = Namer.of(model, short=writer > 1), writer
+        self.name, self.writer = Namer.of(model, short=writer > 1), writer
         self.scope = ""  # the start of new nodes' names
         self.graph: object = model.graph  # where they will go; only there can they be reused
         self._nodes: list[ir.Node] = []
@@ -81,7 +81,7 @@ class Builder:
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
         """Equal constants are stored once, which is what keeps tied weights tied."""
         array = np.asarray(array, dtype, order="C")
-        if array.dtype == np.int8 and self._writer > 1 and array.min(initial=0) == -128:
+        if array.dtype == np.int8 and self.writer > 1 and array.min(initial=0) == -128:
             array = np.asarray(np.maximum(array, -127))  # it overflows on older Arm CPUs
         key = content_key(array)
         if key not in self._shared:

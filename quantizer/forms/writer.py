@@ -13,6 +13,7 @@ from ..ops.op_table import op_table
 from ..passes.interface import restore_interface
 from ..plan import Plan
 from ..runtime.targets import TARGETS
+from .axis_names import separate_axis_names
 from .builder import Builder
 from .form_table import spec_of
 from .reshapes import merge_reshapes
@@ -52,6 +53,8 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
     if plan.writer > 1:
         share_transposes(b)
     tidy(b)
+    if plan.writer > 2:
+        separate_axis_names(b)
     restore_interface(model)
     return model
 
