@@ -27,6 +27,10 @@ CONSTANTS = {
     "pads": [0, 0, 1, 1, 0, 0, 1, 1],
     "twice": [1.0, 1, 2, 2],
     "heads": [2, 16, 4, 16],
+    "middle": [1, 2],
+    "lengths": np.int32([9, 16]),
+    "seen": np.int32(np.arange(16) < [[9], [16]]),
+    "shared_bias": normal(2, 1, 16, 16),
     "one": [1],
     "nine": [9],
     "far": [50],
@@ -38,6 +42,14 @@ ATTENTION = """h = MatMul(x, w)
     c = Reshape(x, heads)  t = Transpose<perm=[0,2,3,1]>(c)
     d = Reshape(x, heads)  v = Transpose<perm=[0,2,1,3]>(d)
     s = MatMul(q, t)  p = Softmax(s)  m = MatMul(p, v)  y = Transpose<perm=[0,2,1,3]>(m)"""
+# A mask for each sample, which the heads share.
+MASK = "g = ReduceMean<axes=[2], keepdims=0>(x)  mask = Unsqueeze(g, middle)  "
+MASKED = MASK + ATTENTION.replace("p = Softmax(s)", "z = Add(s, mask)  p = Softmax(z)")
+CACHED = MASKED.replace(
+    "t = Transpose<perm=[0,2,3,1]>(c)",
+    "e = Transpose<perm=[0,2,1,3]>(c)  f = Concat<axis=2>(e)  t = Transpose<perm=[0,1,3,2]>(f)",
+)
+FUSED = "y = com.microsoft.Attention<num_heads=4{}>(x, wide, b{})"
 # By name: the input's shape, the graph, and the form of the op called "layer".
 FORMS = {
     **{
@@ -53,9 +65,14 @@ FORMS = {
         "dynamic",
     ),
 }
+# By the name of the pass. A variant follows it after a dot.
 PASSES = {
     "unfuse_layers": (TOKENS, 'y = Einsum<equation="abc,cd->abd">(x, w)'),
-    "unfuse_attention": (TOKENS, "y = com.microsoft.Attention<num_heads=4>(x, wide, b)"),
+    "unfuse_attention": (TOKENS, FUSED.format("", "")),
+    "unfuse_attention.lengths": (TOKENS, FUSED.format("", ", lengths")),
+    "unfuse_attention.padded": (TOKENS, FUSED.format("", ", seen")),
+    "unfuse_attention.causal": (TOKENS, FUSED.format(", unidirectional=1", "")),
+    "unfuse_attention.biased": (TOKENS, FUSED.format("", ", , , shared_bias")),
     "leftovers": (TOKENS, "h = MatMul(x, w)  y = Mul(h, half)"),
     "fold_pads": (PICTURES, "p = Pad(x, pads)  y = Conv(p, k)"),
     "fold_input_affine": (PICTURES, "m = Mul(x, half)  a = Add(m, half)  y = Conv(a, k)"),
@@ -73,30 +90,34 @@ PASSES = {
            j = Concat<axis=1>(c, a)  t = Transpose(j)  s = Slice(t, one, far)  y = Flatten(s)""",
     ),
     "fuse_attention": (TOKENS, ATTENTION),
+    "fuse_attention.masked": (TOKENS, MASKED),
+    "fuse_attention.cached": (TOKENS, CACHED),
+    "fuse_attention.cached_unmasked": (TOKENS, CACHED.replace("Softmax(z)", "Softmax(s)")),
 }
 
 
-def _model(shape, body):
+def float_model(shape, body):
     model = build(f"g (float{list(shape)} x) => (y) {{ {body} }}", **CONSTANTS)
     model.graph.output[0].type.tensor_type.elem_type = 1
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model
 
 
-def _floats():
+def float_models():
     for name, (shape, body, form) in FORMS.items():
-        yield name, _model(shape, body), shape, {"layer": {"form": form}}
+        yield name, float_model(shape, body), shape, {"layer": {"form": form}}
     for each in SPEED_PASSES:
-        shape, body = PASSES[each.name]
-        proposal = each.propose(load_source(_model(shape, body)).model, ())
-        assert proposal, f"{each.name} does not match its model"
-        yield each.name, to_proto(proposal[0]), shape, {}
+        for name in (each.name, *(name for name in PASSES if name.startswith(f"{each.name}."))):
+            shape, body = PASSES[name]
+            proposal = each.propose(load_source(float_model(shape, body)).model, ())
+            assert proposal, f"{name} does not match its model"
+            yield name, to_proto(proposal[0]), shape, {}
 
 
 def write_files(folder):
     """NAME.onnx, and its input as raw floats. Returns each one's shape, output and report."""
     found = {}
-    for name, model, shape, overrides in _floats():
+    for name, model, shape, overrides in float_models():
         feeds = [normal(*shape, seed=seed) for seed in range(8)]
         result = untimed(model, feeds, effort="fast", overrides=overrides)
         result.save(folder / f"{name}.onnx")
