@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..core.graphs import Feed, name_of
 from .memory import Sweeper
 from .segments import cut, even_cuts
-from .sessions import Session
+from .sessions import Session, call
 
 
 class _Part(NamedTuple):
@@ -64,7 +64,7 @@ class Relay:
         key = number, *((name, _identity(value)) for name, value in inputs.items())
         if key in self._known:
             return self._known[key][1]
-        results: list[Any] = session.run(None, inputs)
+        results = call(session, inputs)
         if self._room > 0 and number < len(self._parts) - 1:
             self._room -= sum(getattr(result, "nbytes", 0) for result in results)
             self._known[key] = inputs, results

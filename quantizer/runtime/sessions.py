@@ -14,6 +14,7 @@ from ..core.depot import IN_MEMORY_BYTES, Depot, page_out
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
 from ..core.protos import to_proto
+from .bfloat16 import bfloat16_names, run_with_bfloat16
 from .memory import release_freed_memory
 
 Session = Any  # onnxruntime ships no types
@@ -96,9 +97,17 @@ def _load(source: bytes | str, options: Any, arguments: dict[str, Any]) -> Sessi
         ) from error
 
 
+def call(session: Session, feed: Feed, outputs: Sequence[str] | None = None) -> list[Any]:
+    """Like `run`, but it raises the runtime's own errors."""
+    if bfloat16_names(session):
+        return run_with_bfloat16(session, feed, outputs)
+    return list(session.run(outputs, feed))
+
+
 def run(session: Session, feed: Feed, outputs: Sequence[str] | None = None) -> list[Any]:
+    """The outputs of one call. It takes and gives bfloat16 tensors as float32 arrays."""
     try:
-        return list(session.run(outputs, feed))
+        return call(session, feed, outputs)
     except Exception as error:
         shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
         raise DataError(f"The model does not run on the batch with {shapes}: {error}") from error

@@ -87,7 +87,9 @@ def _tensor(value: Any, spec: InputSpec, where: str) -> Array:
         texts = [s.decode(errors="replace") if isinstance(s, bytes) else str(s) for s in array.flat]
         return np.array(texts, object).reshape(array.shape)
     # Always a copy: the source may refill its buffer while this feed is still in use.
-    return np.array(array, spec.dtype.numpy(), order="C")
+    copy = np.array(array, spec.dtype.numpy(), order="C")
+    # Sessions exchange bfloat16 as float32, which NumPy knows as a float.
+    return copy.astype(np.float32) if spec.dtype == ir.DataType.BFLOAT16 else copy
 
 
 def _is_float(spec: InputSpec) -> bool:
