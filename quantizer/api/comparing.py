@@ -26,6 +26,7 @@ from ..judge.scorers import Metric, choose_scorer
 from ..judge.scoring import Call, Scorer, score
 from ..judge.sqnr import to_decibels
 from ..judge.subjects import learn_subjects
+from ..passes.prepare import runnable
 from ..planning import opener_for
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
 from ..runtime.branches import Branches
@@ -75,7 +76,8 @@ def compare(
     batches = calls_for(batches, models, config)  # a recording knows a model by its nodes' order
     for model in models:
         sort_nodes(model)
-    opener = opener_for(config)
+    opener, sizes = opener_for(config), list(map(model_size, models))
+    models = list(map(runnable, models))
     sessions = [opener(with_fixed_draws(model), threads) for model in models]
     scored = _score(models, sessions, batches, labels, scorer, config)
     if any(map(draws_numbers, models)):
@@ -86,7 +88,7 @@ def compare(
     runtime, timed = TARGETS[config.target].runtime, scored.sampler.timed()
     kernels = [runtime.kernels(m, threads, config.custom_op_libraries, timed) for m in models]
     elsewhere = f"Both models ran on {runtime.name}." * (runtime is not ONNXRUNTIME)
-    before, after = map(_cost, map(model_size, models), (timing.baseline, timing.other), kernels)
+    before, after = map(_cost, sizes, (timing.baseline, timing.other), kernels)
     return Comparison(
         accuracy=accuracy,
         outputs={
