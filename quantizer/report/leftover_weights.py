@@ -1,15 +1,18 @@
 """The weights that stay float, and why."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import name_of
+from ..core.graphs import all_nodes, name_of
 from .findings import Findings
 
 _WORTH_TELLING = 0.1  # of the float bytes
 _SMALL = 4096  # bytes; such a tensor would hardly shrink
+_ML = "ai.onnx.ml"
+_IN_AN_ATTRIBUTE = f"it is an attribute of an {_ML} op, which has no integer form"
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,35 @@ def float_weights(findings: Findings) -> list[FloatWeights]:
         for value in problem.model.graph.initializers.values()
         if (tensor := value.const_value) is not None and tensor.dtype.is_floating_point()
     }
-    groups: dict[tuple[str, bool], list[ir.Value]] = {}
-    for value in sorted(sizes, key=lambda value: -sizes[value]):
+    groups: dict[tuple[str, bool], list[tuple[int, str]]] = {}  # each weight's bytes and name
+    for value, size in sizes.items():
         for op in (problem.ops[name_of(node)] for node in value.consumers()):
             plan = plans[op.name]
             if not (plan.form.is_integer or (plan.weights and value in op.weights.values())):
                 reason = plan.reason if plan.form is Form.FLOAT else "it is a bias or the like"
-                is_surprise = sizes[value] > _SMALL and not problem.wishes[op.name].form
-                groups.setdefault((reason, is_surprise), []).append(value)
+                is_surprise = size > _SMALL and not problem.wishes[op.name].form
+                groups.setdefault((reason, is_surprise), []).append((size, name_of(value)))
                 break
-    total = sum(sizes.values()) or 1
-    found = [
-        FloatWeights(list(map(name_of, values)), sum(sizes[v] for v in values) / total, *key)
-        for key, values in groups.items()
-    ]
+    held = [each for node in all_nodes(problem.model) for each in _attribute_weights(node)]
+    for size, name in held:
+        groups.setdefault((_IN_AN_ATTRIBUTE, size > _SMALL), []).append((size, name))
+    total = sum(sizes.values()) + sum(size for size, _ in held) or 1
+    found = []
+    for key, weights in groups.items():
+        names = [name for _, name in sorted(weights, key=lambda each: -each[0])]
+        found.append(FloatWeights(names, sum(size for size, _ in weights) / total, *key))
     return sorted(found, key=lambda each: -each.share) if is_much(found) else []
+
+
+def _attribute_weights(node: ir.Node) -> Iterator[tuple[int, str]]:
+    """The bytes and name of each: classical models, such as trees, keep their numbers there."""
+    for name, attribute in node.attributes.items() if node.domain == _ML else ():
+        label = f"{name_of(node)}.{name}"
+        if attribute.type == ir.AttributeType.FLOATS:
+            yield 4 * len(attribute.value), label
+        elif attribute.type == ir.AttributeType.TENSOR:
+            tensor = attribute.as_tensor()
+            yield from [(tensor.nbytes, label)] if tensor.dtype.is_floating_point() else ()
 
 
 def is_much(groups: list[FloatWeights]) -> bool:
