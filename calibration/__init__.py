@@ -4,11 +4,13 @@ from .channels import ChannelRanges
 from .collector import collect, merge_histograms
 from .histogram import Histogram
 from .kl import kl_range
+from .peaks import Peaks
 from .ranges import lost_share, max_range, mse_range, percentile_range
 
 __all__ = [
     "ChannelRanges",
     "Histogram",
+    "Peaks",
     "collect",
     "kl_range",
     "lost_share",

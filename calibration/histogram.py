@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .channels import ChannelRanges
+from .peaks import ENOUGH, Peaks, safety_margin
 
 _INDEX_BITS = 12  # The largest magnitude falls in a bin from 2,048 to 4,095.
 _CHUNK = 1 << 16  # Elements binned at once: the temporaries stay in the cache.
@@ -32,6 +33,10 @@ class Histogram:
         zeros: How many values were exactly zero.
         non_finite: How many values were NaN or infinite.
         channels: The extremes of each channel, if all values were added with an axis.
+        batch_peaks: The largest magnitudes of the arrays that were added. Only this depends on
+            how the data was split.
+        sample_peaks: Those of their slices along the first axis.
+        doubt: Why later data may lie far outside the range, if there is a known reason.
     """
 
     minimum: float = math.inf
@@ -40,6 +45,14 @@ class Histogram:
     zeros: int = 0
     non_finite: int = 0
     channels: ChannelRanges | None = field(default=None, repr=False)
+    batch_peaks: Peaks = field(default=Peaks(), repr=False)
+    sample_peaks: Peaks = field(default=Peaks(), repr=False)
+    doubt: str = ""
+
+    @property
+    def margin(self) -> float:
+        """The factor that makes up for few or uneven batches, when a range is chosen."""
+        return safety_margin(self.batch_peaks, self.sample_peaks)
 
     @property
     def count(self) -> int:
@@ -64,6 +77,7 @@ class Histogram:
         if np.size(values):
             own = None if axis is None else ChannelRanges.of(np.asarray(values), axis)
             self.channels = self._channels_with(own)
+            self._add_peaks(np.atleast_2d(values))
         flat = np.asarray(values).ravel(order="K")
         flat = flat.astype(np.float32 if np.can_cast(flat.dtype, np.float32) else float, copy=False)
         with np.errstate(under="ignore", invalid="ignore"):
@@ -72,7 +86,12 @@ class Histogram:
     def merge(self, other: Histogram) -> Histogram:
         """Return a new histogram of the values of both."""
         merged = replace(
-            self, zeros=self.zeros + other.zeros, non_finite=self.non_finite + other.non_finite
+            self,
+            zeros=self.zeros + other.zeros,
+            non_finite=self.non_finite + other.non_finite,
+            batch_peaks=self.batch_peaks.merge(other.batch_peaks),
+            sample_peaks=self.sample_peaks.merge(other.sample_peaks),
+            doubt=max(self.doubt, other.doubt),
         )
         if not other._is_empty():
             merged.channels = self._channels_with(other.channels)
@@ -82,7 +101,7 @@ class Histogram:
         return merged
 
     def to_array(self) -> NDArray[np.float64]:
-        """Return all but the channels as one flat array."""
+        """Return the range and the counts as one flat array."""
         header = [self.minimum, self.maximum, self.exponent, self.zeros, self.non_finite]
         return np.concatenate([header, self.counts], dtype=np.float64)
 
@@ -121,6 +140,14 @@ class Histogram:
 
     def _channels_with(self, other: ChannelRanges | None) -> ChannelRanges | None:
         return other if self._is_empty() else self.channels and other and self.channels.merge(other)
+
+    def _add_peaks(self, values: NDArray[Any]) -> None:
+        # Past so many slices, only their number counts.
+        rows = values.reshape(len(values) if len(values) < ENOUGH else 1, -1)
+        own = Peaks.of(np.maximum(rows.max(1).astype(float), -rows.min(1).astype(float)))
+        self.batch_peaks = self.batch_peaks.merge(Peaks.of(own.largest[:1]))
+        count = own.count * len(values) // len(rows)
+        self.sample_peaks = self.sample_peaks.merge(replace(own, count=count))
 
     def _add_floats(self, flat: NDArray[Any]) -> None:
         if not flat.size:

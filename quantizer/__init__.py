@@ -15,7 +15,14 @@ from .api.result import QuantizedModel
 from .api.saved_calibration import Calibration
 from .config import QuantizerConfig
 from .core.choices import Form, ScaleAlgo
-from .core.errors import ConfigError, DataError, ModelError, QuantizerError, QuantizerWarning
+from .core.errors import (
+    AccuracyError,
+    ConfigError,
+    DataError,
+    ModelError,
+    QuantizerError,
+    QuantizerWarning,
+)
 from .data.feeds.pictures import image_folder
 from .data.recording import Recording
 from .ops.op_spec import OpSpec
@@ -24,6 +31,7 @@ from .propagation import QuantParams
 from .report.comparison import Comparison
 
 __all__ = [
+    "AccuracyError",
     "Calibration",
     "Comparison",
     "ConfigError",

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from .api import commands
 from .api.scripts import record_script
-from .core.choices import Target
+from .core.choices import Effort, Prefer, Target
 from .core.errors import QuantizerError, QuantizerWarning
 from .core.progress import is_open
 from .core.text import printable
@@ -26,7 +26,7 @@ _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals
 _DATA = "an .npy or .npz file, a folder of them or of pictures, or a recording"
 _PATHS = {"model", "float_model", "int8_model", "warmup", "data", "config", "plan", "script"}
-_PATHS |= {"output", "report", "save_plan"}
+_PATHS |= {"check_data", "output", "report", "save_plan"}
 _RECORD = "run a Python script, and save the calls that its models get"
 
 
@@ -133,9 +133,13 @@ def _quantize_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="the float ONNX file")
     add("--warmup", metavar="DATA", help=f"typical inputs: {_DATA}")
+    add("--check-data", metavar="DATA", help="inputs for the final check and timing")
     add("-o", "--output", metavar="OUT", required=True, help="where to write the INT8 model")
     add("--config", metavar="FILE", help="options, in a .toml or .json file")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="one option; repeatable")
+    for name, choices in (("effort", Effort), ("target", Target), ("prefer", Prefer)):
+        add(f"--{name}", choices=list(map(str, choices)), help=f"the option {name}")
+    add("--exclude", metavar="ID", action="append", default=[], help="a float op; repeatable")
     add("--report", metavar="PAGE.html", help="where to write the report")
     add("--plan", metavar="FILE", help="make a saved plan's model again, without data")
     add("--save-plan", metavar="FILE", help="where to write the plan")

@@ -98,7 +98,7 @@ def test_a_constant_that_rounding_would_ruin_stays_and_is_named(effort):
     assert sqnr(model, result.model, batches(*ROWS, seed=50)) > 20
     (warning,) = result.report.warnings
     assert warning.startswith("33% of the float weights' bytes stay float: 'phases'")
-    assert " dB" in warning
+    assert (" dB" if effort == "balanced" else "failed its check") in warning
 
 
 def test_an_excluded_weight_is_listed_without_a_warning():

@@ -115,7 +115,7 @@ def test_attention_runs_on_integers_where_that_is_faster(machine, time, tmp_path
 
 @pytest.mark.parametrize(
     "options",
-    [{"effort": "fast"}, {"batch_independent": True}, {"enabled_op_types": ["Conv"]}],
+    [{"effort": "fast"}, {"enabled_op_types": ["Conv"]}],
     ids=str,
 )
 def test_attention_stays_float_when_told(options):
@@ -147,7 +147,8 @@ def noisy_products():
 
 def test_prefer_moves_the_choice_and_the_report_plots_it():
     model, feeds = noisy_products()
-    results = [untimed(model, feeds, prefer=each) for each in ("speed", "balanced", "accuracy")]
+    prefers = ("speed", "balanced", "accuracy")
+    results = [untimed(model, feeds, prefer=each, batch_independent=False) for each in prefers]
     fast, balanced, exact = (result.report.to_dict()["sqnr_db"] for result in results)
     assert 20 < fast < balanced < exact
     speeds = [re.findall(r'class="chosen"><title>([\d.]+)x', r.report.html) for r in results]

@@ -134,7 +134,7 @@ def test_a_dump_cannot_replace_the_model(cli, no_work):
 
 
 def test_ctrl_c_is_quiet(cli, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(commands, "quantize", interrupt)

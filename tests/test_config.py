@@ -149,7 +149,7 @@ def constants_of(name, model):
 def test_an_excluded_op_stays_float_in_the_session(op_type, neighbour, only_layers):
     model = chain(f"u = {neighbour.format('a')} {EXCLUDED[op_type]} t = {neighbour.format('v')}")
     enabled = {"Conv"} if only_layers else ()
-    result = fast(model, FEEDS[:1], excluded_op_ids={"it"}, enabled_op_types=enabled)
+    result = fast(model, batches(4, 8, 8, 8), excluded_op_ids={"it"}, enabled_op_types=enabled)
     running = kernels(result.model)
     assert running[op_type] + running[f"Fused{op_type}"] == 1, running
     assert running["QLinearConv"] == 2, running

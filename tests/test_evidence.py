@@ -115,52 +115,6 @@ def test_a_link_that_cannot_be_used_is_an_error():
         links(build(text, w=weights(64, 64)), feeds, state_links={"past": "present"})
 
 
-def convs(first, inputs=""):
-    return build(
-        f"""g (float[n,32,t] x {inputs}) => (float[n,32,?] y)
-            {{ {first}  [after] c = Conv(z, a)  r = Relu(c)  y = Conv(r, b) }}""",
-        a=weights(32, 32, 3),
-        b=weights(32, 32, 3, seed=1),
-        **{"five": 5.0, "time": 2, "times": [2], "channels": [1]},
-    )
-
-
-FORK = """[fork] z = If(loud) <then_branch = t () => (float[?,?,?] p) { p = Mul(x, five) },
-                               else_branch = e () => (float[?,?,?] q) { q = Neg(x) }>"""
-CLIPS = batches(2, 32, 200)
-
-
-def form_after(result):
-    return next(op for op in result.plan.ops if op.name == "after")
-
-
-@pytest.mark.parametrize("effort", ["fast", "balanced"])
-def test_a_range_that_saw_one_branch_is_not_trusted(effort):
-    model, quiet = convs(FORK, ", bool loud"), [f | {"loud": np.array(False)} for f in CLIPS]
-    loud = [CLIPS[0] | {"loud": np.array(True)}]
-    result = untimed(model, quiet, effort=effort)
-    assert "branch of 'fork'" in form_after(result).reason
-    assert sqnr(model, result.model, loud) > 30
-    assert form_after(untimed(model, quiet + loud, effort="fast")).form == "static"
-    (warning,) = untimed(model, quiet, effort=effort, rules={"Conv": {"X": "MAX"}}).report.warnings
-    assert "rules.Conv.X keeps 'after' static, but its range depends on a branch" in warning
-
-
-@pytest.mark.parametrize(
-    ("first", "grows"),
-    [
-        ("z = CumSum(x, time)", True),
-        ("s = ReduceSum(x, times)  z = Add(x, s)", True),
-        ("s = ReduceSum(x, channels)  z = Add(x, s)", False),
-        ("s = CumSum(x, time)  z = Sin(s)", False),
-        ("s = ReduceL2<axes=[2]>(x)  z = Div(x, s)", False),
-    ],
-)
-def test_a_range_that_grows_with_the_length_is_not_trusted(first, grows):
-    after = form_after(untimed(convs(first), CLIPS, effort="fast"))
-    assert (after.form, "grows" in after.reason) == ("storage" if grows else "static", grows)
-
-
 @pytest.mark.parametrize("op_type", ["LSTM", "GRU"])
 @pytest.mark.parametrize("fill", [-999, np.nan])
 def test_padding_past_the_length_reaches_no_scale(op_type, fill):

@@ -150,7 +150,7 @@ def test_the_integer_gru(direction, flags, outputs):
 def test_the_integer_gru_when_tuned_and_inside_an_if(direction, outputs, branch):
     model = gru_model(direction, 1, 1, 1, 1, outputs, 17, branch)
     result = check_gru(model, direction, effort="balanced")
-    assert kernels(result.model)["DynamicQuantizeMatMul"] >= 2
+    assert kernels(result.model)["MatMulIntegerToFloat"] >= 2
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,6 @@ def test_a_gru_that_cannot_be_integer_says_why(extra, reason):
         ("Gemm<transA=1>(x, w)", "static", {}, "transA"),
         ("Gemm(x, w, x)", "dynamic_row", {}, "bias"),
         ("MatMul(x, w)", "blockwise", {"target": "portable"}, "onnxruntime alone"),
-        ("MatMul(x, w)", "dynamic", {"batch_independent": True}, "batch_independent"),
     ],
 )
 def test_a_refused_form_says_why(body, form, options, reason):
@@ -258,7 +257,7 @@ def test_a_gru_on_a_small_embedding_projects_the_table_once():
     )
     result = quantize(model, config, feeds)
     assert sqnr(model, result.model, feeds) > 30
-    assert kernels(result.model)["DynamicQuantizeMatMul"] == 1  # the one inside the loop
+    assert kernels(result.model)["MatMulIntegerToFloat"] == 1  # the one inside the loop
 
 
 def test_a_loop_body_holds_its_own_constants():

@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 from helpers import batches, build, first_outputs, normal, untimed, weights
+from scipy.special import softmax
 
-from quantizer import ConfigError, compare
+from quantizer import AccuracyError, ConfigError, compare
 from quantizer.api import comparing
-from quantizer.judge.class_scores import offset_of_scores
+from quantizer.judge.class_scores import are_class_scores
 
 ROWS = batches(32, 64, count=16)
 UNEVEN = np.repeat(np.float32([3000, 1]), [16, 48])
+STATIC = {"effort": "fast", "overrides": {0: {"form": "static"}}}
 
 
 @pytest.fixture(autouse=True)
@@ -82,7 +84,7 @@ def test_a_masks_fill_value_is_no_signal():
 
 def test_unlikely_classes_and_dead_columns_do_not_steer():
     bias = np.repeat([0.0, -15], [8, 56])
-    assert judged("b = Add(x, bias)  out = Softmax(b)", 1e-3, bias=bias).judged_db > 30
+    assert judged("b = Add(x, bias)  out = Softmax(b)", 5e-5, bias=bias).judged_db > 30
     assert judged("out = Mul(x, gain)", 1e-3, gain=np.repeat([1.0, 0], [60, 4])).judged_db > 55
 
 
@@ -112,8 +114,9 @@ def two_heads():
 
 def test_the_option_outputs_names_what_matters():
     feeds = [feed["x"] * UNEVEN for feed in ROWS]
-    assert "`touchy`" in untimed(two_heads(), feeds, effort="fast").report.warnings[0]
-    report = untimed(two_heads(), feeds, effort="fast", outputs="calm").report.to_dict()
+    with pytest.raises(AccuracyError, match="`touchy`"):
+        untimed(two_heads(), feeds, **STATIC)
+    report = untimed(two_heads(), feeds, outputs="calm", **STATIC).report.to_dict()
     assert ([output["name"] for output in report["outputs"]], report["warnings"]) == (["calm"], [])
     assert "`touchy` unjudged" in report["notes"][0]
     with pytest.raises(ConfigError, match=r"outputs.*Did you mean 'calm'"):
@@ -140,7 +143,8 @@ def test_a_discrete_result_is_judged_by_its_scores(kind):
         zero=0.0,
     )
     feeds = [feed["x"] * UNEVEN for feed in ROWS]
-    assert "`h, behind y`" in untimed(model, feeds, effort="fast").report.warnings[0]
+    with pytest.raises(AccuracyError, match="`h, behind y`"):
+        untimed(model, feeds, **STATIC)
     result = untimed(model, feeds)
     want, got = first_outputs((model, result.model), {"x": normal(9999, 64) * UNEVEN})
     assert np.mean(want == got) > 0.94
@@ -186,8 +190,8 @@ def test_near_ties_count_though_the_scores_are_close():
     codes = normal(64, 1) + normal(64, 64, std=1e-3)
     codes[:, 32:] *= -1
     text = "g (float[n,64] x) => (int64[n,1] y) { h = MatMul(x, w)  y = ArgMax<axis=1>(h) }"
-    (warning,) = untimed(build(text, w=codes), ROWS, effort="fast").report.warnings
-    assert "the choices of" in warning
+    with pytest.raises(AccuracyError, match="the choices of"):
+        untimed(build(text, w=codes), ROWS, **STATIC)
 
 
 NOISES = {
@@ -236,10 +240,37 @@ def test_made_up_sound_is_judged_as_it_is_heard(change, is_good):
     assert "spectrum" not in logits.outputs["y"].worst_part
 
 
-def test_only_class_scores_get_back_what_their_mean_took():
+def test_class_scores_are_told_from_other_rows():
+    def are_scores(rows):
+        return are_class_scores([(each, np.array(True)) for each in np.split(rows, 8)])
+
     rows = normal(64, 100) - 20
     winners = rows + 8 * np.eye(64, 100, dtype=np.float32)
-    assert offset_of_scores([winners]) > 100
-    assert offset_of_scores([rows]) == 1  # as a regression's
-    assert offset_of_scores([rows + 8 * np.eye(1, 100)]) == 1  # as an embedding's outlier
-    assert offset_of_scores([winners[None]]) == 1
+    assert are_scores(winners)
+    assert are_scores(winners.reshape(8, 8, 100))
+    assert are_scores(softmax(winners, -1))
+    assert not are_scores(10 * rows)  # as a regression's
+    assert not are_scores(normal(64, 100) * np.repeat([50, 1], [8, 92]))  # as uneven columns
+    assert not are_scores(rows + 8 * np.eye(1, 100))  # as an embedding's outlier
+
+
+SPOKEN = normal(16, 32, 64)  # mostly the blank class, as in a recording of silence
+SPOKEN[:, :, 0] += 12 * (np.arange(32) % 8 > 0)
+SPOKEN[:, ::8, 1:] += 12 * np.eye(64, 63).reshape(16, 4, 63)
+
+
+@pytest.mark.parametrize("body", ["out = Add(x, prior)", "a = Add(x, prior)  out = LogSoftmax(a)"])
+def test_a_distribution_is_one_part_whatever_its_columns_hold(body):
+    prior = np.linspace(0, -20, 64) * (np.arange(64) > 47)
+    output = judged(body, 0.2, list(SPOKEN), prior=prior)
+    assert output.agreement == 1
+    assert output.judged_db > 28
+
+
+def test_a_changed_distribution_fails_though_its_logits_are_close():
+    close = normal(16, 32, 64, std=5)
+    for shift in (0, 1):  # two classes stand out, and nearly tie
+        close[:, np.arange(32), np.arange(32) + shift] = 80 + normal(16, 32, seed=shift)
+    output = judged("out = Identity(x)", -1.5, list(close))
+    assert output.judged_db < 20 < output.sqnr_db
+    assert output.worst_part in ("the KL divergence", "the choices")

@@ -128,11 +128,11 @@ def test_average_pool_is_integer_only_where_the_kernel_is_right(attributes, is_i
 def test_a_recurrent_op_runs_on_its_kernel(op_type):
     rows = 8 * GATES[op_type]
     model = build(
-        f"g (float[5,2,8] x) => (float[5,1,2,8] y) {{ y = {op_type} <hidden_size = 8> (x, w, r) }}",
+        f"g (float[5,1,8] x) => (float[5,1,1,8] y) {{ y = {op_type} <hidden_size = 8> (x, w, r) }}",
         w=normal(1, rows, 8, std=0.3),
         r=normal(1, rows, 8, seed=1, std=0.3),
     )
-    assert kernels(fast(model, batches(5, 2, 8)).model) == {SPECS[op_type].kernel: 1}
+    assert kernels(fast(model, batches(5, 1, 8)).model) == {SPECS[op_type].kernel: 1}
 
 
 LINEAR = [

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LOWER_LAYERS = ("calibration", "propagation")
 # Lowest first. Each imports only from earlier rows.
 ORDER = (
-    *("calibration propagation core", "data ops", "runtime", "config judge", "passes"),
+    *("calibration propagation core", "data ops", "runtime", "config judge statistics", "passes"),
     *(
         "migrations",
         "plan",

@@ -172,7 +172,7 @@ def test_layers_in_subgraphs_are_dynamic(flow, layer, effort):
     # Left to itself, tuning finds these layers too small for integer arithmetic.
     asked = {"it": {"form": "dynamic"}} if effort == "balanced" else {}
     result = check(model, STEPS, effort, overrides=asked)
-    assert forms(result, layer) == ["dynamic"]
+    assert forms(result, layer) == ["dynamic" if asked or layer == "LSTM" else "dynamic_row"]
 
 
 def test_a_conv_in_a_subgraph_is_stored_in_int8():

@@ -53,9 +53,9 @@ def test_the_compiled_model_runs_the_layers_on_integers(model, feeds, effort, tm
     onnx.checker.check_model(result.model, full_check=True)
     assert "MatMulInteger" not in op_types(result.model)
     layers = result.report.to_dict()["integer_layers"]
-    assert len(layers) >= 2
+    assert len(layers) >= (1 if effort == "fast" else 2)  # static alone is too coarse for GAIN
     assert all(layers.values())
-    assert effort == "fast" or sqnr(model, result.model, feeds) > 25
+    assert sqnr(model, result.model, feeds) > (20 if effort == "fast" else 25)
     result.plan.save(tmp_path / "plan")
     assert quantize(model, Plan.load(tmp_path / "plan")).model == result.model
 

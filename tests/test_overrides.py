@@ -22,6 +22,7 @@ MODEL = model_of()
 
 
 def run(model=MODEL, progress=False, **options):
+    options = {"rules": {"MatMul": {"A": "KL"}}, **options}  # which keeps the products static
     return quantize(model, QuantizerConfig(effort="fast", progress=progress, **options), DATA)
 
 

@@ -40,7 +40,7 @@ def assert_replays(model, result, file):
 
 @pytest.fixture
 def file(tmp_path):
-    run(model_of()).plan.save(tmp_path / "plan.json")
+    run(model_of(), rules={"MatMul": {"A": "KL"}}).plan.save(tmp_path / "plan.json")
     return tmp_path / "plan.json"
 
 
@@ -80,8 +80,9 @@ def test_file_describes_each_scale(file):
 
 
 def test_white_space_and_byte_order_mark_do_not_matter(file):
+    expected = quantize(model_of(), Plan.load(file)).model
     file.write_text(json.dumps(json.loads(file.read_text()), indent=2), "utf-8-sig", newline="\r\n")
-    assert quantize(model_of(), Plan.load(file)).model == run(model_of()).model
+    assert quantize(model_of(), Plan.load(file)).model == expected
 
 
 @pytest.mark.parametrize("other", [model_of(seed=1), model_of(BRANCHES)], ids=["weights", "graph"])

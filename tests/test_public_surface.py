@@ -15,6 +15,7 @@ from quantizer.report import Report
 RETURNED = {"OpPlan": OpPlan, "Report": Report}
 
 SURFACE = {
+    "AccuracyError": {"QuantizerError"},
     "Calibration": {"batches", "load(path)", "merge(other)", "save(path)"},
     "Comparison": {
         "accuracy",
@@ -125,7 +126,10 @@ SURFACE = {
         "size=None, fit='crop')"
     },
     "list_ops": {"list_ops(model)"},
-    "quantize": {"quantize(model, config=None, warmup_batches=None, *, executor=None)"},
+    "quantize": {
+        "quantize(model, config=None, warmup_batches=None, *, check_data=None, executor=None, "
+        "**options)"
+    },
     "record": {"record(*, memory_mb=512)"},
     "OpPlan": {"batch_dependent", "form", "ids", "name", "op_type", "reason"},
     "Report": {"html", "save(path)", "to_dict()", "warnings"},

@@ -282,8 +282,7 @@ def test_the_report_gives_the_sessions_memory():
 def test_one_long_stream_is_cut_into_windows():
     result = untimed(decoder(), conversations(1, tokens=400))
     facts = result.report.to_dict()
-    assert facts["held_out"]
-    assert 15 < facts["checked_batches"] < 200
+    assert 15 < facts["held_out_batches"] <= facts["checked_batches"] < 200
 
 
 def test_calibrate_takes_a_recording():

@@ -65,7 +65,9 @@ def test_a_recording_gives_each_model_its_calls(file):
 @pytest.mark.parametrize("name", CALIBRATIONS)
 def test_a_calibration_gives_the_same_scales(folder, name, tmp_path):
     make_model, feeds, options = PLANS[name]
-    file, config = folder / f"{name}.calibration", QuantizerConfig(progress=False, **options)
+    # Those releases made every product static, which now takes a rule.
+    config = QuantizerConfig(progress=False, rules={"MatMul": {"A": "KL"}}, **options)
+    file = folder / f"{name}.calibration"
     Calibration.load(file).save(tmp_path / "saved again")
     for path in (file, tmp_path / "saved again"):
         model = quantize(make_model(), config, Calibration.load(path)).model

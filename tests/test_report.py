@@ -102,7 +102,7 @@ def test_runtime_only_ops_and_batch_dependence_are_named():
     )
     assert blockwise.to_dict()["onnxruntime_only_ops"] == {"MatMulNBits": 1}
     assert dynamic.to_dict()["onnxruntime_only_ops"] == {}
-    assert "batch_independent=True" in str(dynamic)
+    assert "depends on its neighbours" in str(dynamic)
     assert "batch_independent" not in str(blockwise)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import batches, build, normal, untimed, weights
+from helpers import batches, build, normal, sqnr, untimed, weights
 
-from quantizer import QuantizerConfig, compare, quantize
+from quantizer import AccuracyError, QuantizerConfig, compare, quantize
 from quantizer.api.gathering import gather
 from quantizer.core.depot import Depot
 from quantizer.data.sample import Sample, Sampler
@@ -32,7 +32,7 @@ def sample_of(feeds, most=16):
 def test_every_subset_covers_each_kind(common, rare, position):
     sample = sample_of(rare if i % 64 == position else common for i in range(1024))
     assert len(sample) <= 16
-    for subset in (*sample.split(), sample.spread(1)):
+    for subset in (sample, sample.spread(1)):
         assert {id(feed) for feed in subset.feeds} == {id(common), id(rare)}
         shares = (w for w, feed in zip(subset.weights, subset.feeds, strict=True) if feed is rare)
         assert sum(shares) == pytest.approx(1 / 64)
@@ -47,7 +47,7 @@ def test_a_rare_branch_is_tuned_and_checked():
     model = build(
         """g (float[n,64] x) => (float[n,64] y) {
             top = ReduceMax<keepdims=0>(x)  loud = Greater(top, limit)  y = If(loud) <
-            then_branch = t () => (float[n,64] p) { p = MatMul(x, touchy) },
+            then_branch = t () => (float[n,64] p) { [rare] p = MatMul(x, touchy) },
             else_branch = e () => (float[n,64] q) { q = MatMul(x, w) }> }""",
         w=weights(64, 64),
         touchy=weights(64, 64) * (np.arange(64) > 0)[:, None],
@@ -55,8 +55,10 @@ def test_a_rare_branch_is_tuned_and_checked():
     )
     feeds = batches(16, 64, count=300)
     feeds[77]["x"][:, 0] = 300
-    assert "in calls like batch 77" in untimed(model, feeds, effort="fast").report.warnings[0]
-    assert untimed(model, feeds).report.warnings == []
+    with pytest.raises(AccuracyError, match="in calls like batch 77"):
+        untimed(model, feeds, effort="fast", overrides={"rare": {"form": "dynamic_row"}})
+    for effort in ("fast", "balanced"):
+        assert sqnr(model, untimed(model, feeds, effort=effort).model, feeds[77:78]) > 20
 
 
 def large_batches(count):
@@ -67,16 +69,16 @@ def large_batches(count):
 def test_large_batches_are_cut_for_tuning_and_timed_whole():
     text = """g (float[n,1024] x, float[2,n] state) => (float[2,n] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6), Depot())
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6), None, Depot())
     assert len(data.sample) >= 32
-    assert [len(feed["x"]) for feed in data.timed.feeds] == [8192]
+    assert [len(feed["x"]) for feed in data.check.timed.feeds] == [8192]
 
 
 def test_batches_that_the_model_needs_whole_are_not_cut():
     text = """g (float[n,1024] x, float[2,8192] state) => (float[2,?] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3), Depot())
-    assert [len(feed["x"]) for feed in data.sample.feeds] == [8192] * 3
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3), None, Depot())
+    assert [len(feed["x"]) for feed in data.sample.feeds] == [8192] * 2  # and one is held out
 
 
 class Machine:

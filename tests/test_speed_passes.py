@@ -200,9 +200,8 @@ def test_a_weight_on_the_left_moves_to_the_right(op, shape):
         **{"w": weights(6, 6), "column": normal(6, 1), "row": normal(5)},
     )
     changed = rewritten(model, "left_weights", x_of(*shape))
-    assert untimed(changed, batches(*shape), effort="fast").report.to_dict()["layers"] == {
-        "static": 1
-    }
+    ops = untimed(changed, batches(*shape), effort="fast").plan.ops
+    assert [op.form.is_integer for op in ops if op.weights] == [True]
 
 
 @pytest.mark.parametrize(

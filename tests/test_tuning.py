@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from helpers import batches, build, normal, session, sqnr, weights
 
-from quantizer import ConfigError, Plan, QuantizerConfig, QuantizerWarning, QuantParams, quantize
+from quantizer import (
+    AccuracyError,
+    ConfigError,
+    Plan,
+    QuantizerConfig,
+    QuantizerWarning,
+    QuantParams,
+    quantize,
+)
 from quantizer.runtime.clock import Clock, Timing
 from quantizer.tuning.probing import Prober
 
@@ -95,24 +103,18 @@ def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
     assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")
 
 
-@pytest.mark.parametrize("effort", ["fast", "balanced"])
-def test_a_miss_warns_and_names_the_worst_op(effort):
-    with pytest.warns(QuantizerWarning, match=r"below min_sqnr_db=20.*alone: 'touchy'"):
-        tuned(magnifier(), ROWS, effort=effort, overrides={"touchy": {"form": "dynamic"}})
-
-
-def test_a_slow_model_has_its_worst_op_named_from_one_batch(monkeypatch):
+def test_a_slow_model_has_its_worst_op_named_from_two_batches(monkeypatch):
     def counted(prober, probes, feeds, parts):
         sizes.append(len(feeds))
         return noises(prober, probes, feeds, parts)
 
     sizes, noises = [], Prober.noises
     monkeypatch.setattr(Prober, "noises", counted)
-    for budget in (1e9, 0):
-        monkeypatch.setattr("quantizer.tuning.sensitivity._BLAMING_BUDGET", budget)
-        with pytest.warns(QuantizerWarning, match="alone: 'touchy'"):
+    for budget in (1e12, 0):
+        monkeypatch.setattr("quantizer.tuning.sensitivity._BUDGET", budget)
+        with pytest.raises(AccuracyError, match=r"'touchy'.*dB alone"):
             tuned(magnifier(), ROWS, effort="fast", overrides={"touchy": {"form": "dynamic"}})
-    assert sizes == [4, 1]
+    assert sizes == [len(ROWS), 2]
 
 
 def test_a_higher_aim_is_met():
@@ -148,10 +150,10 @@ def test_unusable_options_are_named(options, message):
         tuned(mlp(), ROWS, **options)
 
 
-@pytest.mark.parametrize(("count", "held_out"), [(1, False), (4, True)])
-def test_few_batches(count, held_out):
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_few_batches(count):
     result = tuned(mixed(), IMAGES[:count])
-    assert result.report.to_dict()["held_out"] == held_out
+    assert result.report.to_dict()["held_out"]
     assert sqnr(mixed(), result.model, IMAGES[4:]) > 20
 
 
@@ -206,18 +208,6 @@ def test_an_unreached_branch_is_storage_and_unverified():
     assert sqnr(model, result.model, [ROWS[0] | {"go": np.array(False)}]) > 35
 
 
-def test_batch_independence():
-    op = ops(tuned(mlp(), ROWS, overrides={"first": {"form": "dynamic"}}))["first"]
-    assert op.batch_dependent
-    assert "whole batch" in op.reason
-    result = tuned(mlp(), ROWS, batch_independent=True)
-    assert any(op.form.is_integer for op in result.plan.ops)
-    assert not any(op.batch_dependent for op in result.plan.ops)
-    x, run = ROWS[0]["x"], result.session().run
-    beside_a_loud_row = run(None, {"x": np.stack([x[0], 100 * x[1]])})[0]
-    np.testing.assert_allclose(run(None, {"x": x[:2]})[0][0], beside_a_loud_row[0], atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("options", "floats"),
     [
@@ -240,7 +230,7 @@ def test_what_the_user_keeps_float_is_untouched(options, floats):
 def test_rules_are_obeyed():
     rules = {"Conv": {"X": "MAX", "W": "MAX"}, "MatMul": {"B": "MAX"}}
     result = tuned(mixed(), IMAGES, rules=rules, min_sqnr_db=-99)
-    x = np.stack([feed["x"] for feed in IMAGES])
+    x = np.stack([feed["x"] for i, feed in enumerate(IMAGES) if i % 4 != 1])  # not held out
     assert float(result.scales["x"].scale) == pytest.approx(np.ptp(x) / 255, rel=0.01)
     assert all(np.size(result.scales[name].scale) == 1 for name in ("w1", "w2", "w3"))
     assert not result.plan.equalization
@@ -284,8 +274,8 @@ def test_logits_with_a_large_shared_offset_keep_their_ranking():
     assert tuned(model, feeds[:8]).model.ByteSize() < model.ByteSize()  # one table, in float
     result = tuned(model, feeds[:8], min_sqnr_db=17)
     assert "bias" in ops(result)["Gemm"].arrays
-    with pytest.warns(QuantizerWarning, match="SQNR"):
-        by_rules = tuned(model, feeds[:8], effort="fast")
+    by_rules = tuned(model, feeds[:8], effort="fast", min_sqnr_db=-99)
+    assert by_rules.report.to_dict()["sqnr_db"] < 17
     assert sqnr(model, by_rules.model, feeds) > 30  # which says nothing about the ranking
     models = (model, result.model, by_rules.model)
     want, got, untuned = (session(m).run(None, feeds[8])[0].argmax(-1) for m in models)

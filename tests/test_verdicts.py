@@ -1,4 +1,4 @@
-"""Scored apart from the product, on fresh data, no result is poor without a warning."""
+"""Scored apart from the product, on fresh data, no result is poor."""
 
 import numpy as np
 import pytest
@@ -87,14 +87,14 @@ class RandomModel:
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 @pytest.mark.parametrize("seed", range(30))
-def test_no_result_is_poor_without_a_warning(seed, effort):
+def test_no_result_is_poor(seed, effort):
     case = RandomModel(seed)
     result = untimed(case.model, case.warm_up(), effort=effort)
     worst = min(case.worst_column_db(result.model, flag) for flag in (False, True))
     warnings = [each for each in result.report.warnings if "bytes stay float" not in each]
-    assert worst > POOR_DB or warnings
+    assert worst > POOR_DB
     # Nor does it cry wolf, or flee to float.
-    assert worst < 30 or not warnings
+    assert not warnings
     assert effort == "fast" or any(op.weights for op in result.plan.ops)
 
 
@@ -139,11 +139,11 @@ def test_a_detector_keeps_its_rare_low_scores():
     assert result.model.ByteSize() < 0.45 * detector().ByteSize()
 
 
-def test_a_rule_that_costs_accuracy_is_named_and_need_not_pin():
+def test_a_rule_that_costs_accuracy_gives_way_and_need_not_pin():
     rules = {"rules": {"Conv": {"X": "PERCENTILE"}}, "percentile": 99}
-    (warning,) = untimed(detector(), PICTURES, **rules).report.warnings
-    assert "columns 4 to 21 (axis 1) of `output0`" in warning
-    assert "Your rules.Conv.X keeps 4 ops static" in warning
+    result = untimed(detector(), PICTURES, **rules)
+    assert "Your rules.Conv.X could not keep" in str(result.report)
+    assert kept_detections(result.model) >= 0.9
     result = untimed(detector(), PICTURES, rules_pin_form=False, **rules)
     assert result.report.warnings == []
     assert kept_detections(result.model) >= 0.96

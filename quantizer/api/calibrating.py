@@ -1,10 +1,13 @@
 """Calibrate once, quantize many times: makes a `Calibration`, and takes one up again."""
 
+from collections import deque
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..config import QuantizerConfig, own_config
+from ..core.choices import Effort, ScaleAlgo
 from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
 from ..core.progress import track
@@ -12,15 +15,18 @@ from ..data.feeds import list_shards
 from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
 from ..judge.judging import Evidence
+from ..ops.op import Family
+from ..ops.op_table import op_types_of
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
-from ..planning import pose_problem, tensors_to_observe
+from ..planning import opener_for, pose_problem, tensors_to_observe
 from ..runtime.crew import check_executor
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
 from ..tuning import apply_sure_passes
 from .recording_calls import calls_for
+from .sampling import Reader
 from .saved_calibration import Calibration
 from .workers import collect_on
 
@@ -50,22 +56,31 @@ def calibrate(
     masks = masks_of(source, config, warmup)
     tensors = _every_useful_tensor(source, config)
     problem = pose_problem(source, config, Evidence(masks))
+    reader = Reader(source.model, replace(config, effort=Effort.FAST), opener_for(config))
+    files = [] if executor is None else list_shards(warmup.data)
+    feeds = reader.read(warmup, holds_out=False)
     if executor is None:
         observer = problem.observer(tensors)
-        histograms, count = collect_from(warmup, observer, core_count(), problem.channel_axes)
-    else:
-        files = list_shards(warmup.data)
-        shards = track(files, "calibrate", config.progress) if len(files) > 1 else warmup
+        histograms, count = collect_from(feeds, observer, core_count(), problem.channel_axes)
+    elif len(files) > 1:  # which the workers read, so only the first batches are seen here
+        deque(reader.read(warmup.first, holds_out=False), maxlen=0)
+        shards = track(files, "calibrate", config.progress)
         histograms, count = collect_on(executor, model, problem, tensors, shards, in_flight)
+    else:
+        histograms, count = collect_on(
+            executor, model, problem, tensors, map(dict, feeds), in_flight
+        )
+    problem = replace(problem, evidence=Evidence(masks, None, reader.branches.one_sided()))
+    histograms = problem.with_doubts(histograms, tensors, reader.sample().feeds)
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
     return Calibration(histograms, count, source.fingerprint, source.steps, names)
 
 
-def open_warmup(batches: Any, source: Source, config: QuantizerConfig) -> Warmup:
-    """The batches, or else the config's data."""
+def open_warmup(batches: Any, source: Source, config: QuantizerConfig, name: str = "") -> Warmup:
+    """The batches, or else the config's data. `name` is that of any other argument than those."""
     data = config.warmup_data if batches is None else batches
     data = calls_for(data, [source.model], config, [source.fingerprint])
-    return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress)
+    return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress, name)
 
 
 def masks_of(source: Source, config: QuantizerConfig, warmup: Warmup) -> tuple[Mask, ...]:
@@ -74,9 +89,10 @@ def masks_of(source: Source, config: QuantizerConfig, warmup: Warmup) -> tuple[M
 
 
 def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
-    """Rules and exclusions only take ops off the integers, so the defaults need the most."""
+    """No config needs more than one that asks for every product to be static."""
     tensors: set[str] = set()
-    for each in (config, QuantizerConfig(custom_ops=config.custom_ops)):
+    rules = {op_type: {"A": ScaleAlgo.KL} for op_type in op_types_of(Family.PRODUCT)}
+    for each in (config, QuantizerConfig(custom_ops=config.custom_ops, rules=rules)):
         problem = pose_problem(source, each)
         tensors.update(tensors_to_observe(problem, before_clamps=True))
     return sorted(tensors)

@@ -21,6 +21,8 @@ from .output_checks import beside, check_distinct, check_writable, model_files
 from .quantizing import quantize
 
 _PICTURE_FLAGS = ("mean", "std", "scale", "channels", "size", "fit")
+_OPTION_FLAGS = ("effort", "target", "prefer")
+_CHOOSING_FLAGS = ("warmup", "check_data", "config", "set", "exclude")
 Answer = tuple[str, dict[str, Any]]
 
 
@@ -29,11 +31,12 @@ def run_quantize(arguments: Namespace) -> Answer:
     plan = None if arguments.plan is None else Plan.load(arguments.plan)
     named = {"model": arguments.output, "report": arguments.report, "plan": arguments.save_plan}
     files = {kind: path for kind, path in named.items() if path is not None}
-    _check_outputs(files, _inputs(arguments, config), config.dump_dir)
+    checked = arguments.check_data and _with_picture_flags(Path(arguments.check_data), arguments)
+    _check_outputs(files, _inputs(arguments, config, checked), config.dump_dir)
     try:
-        result = quantize(arguments.model, config if plan is None else plan)
+        result = quantize(arguments.model, config if plan is None else plan, check_data=checked)
     except DataError:
-        if config.warmup_data is not None:
+        if config.warmup_data is not None or checked:
             raise
         raise DataError("This model needs warm-up data. Pass --warmup DATA.") from None
     result.save(files["model"])
@@ -47,12 +50,18 @@ def run_quantize(arguments: Namespace) -> Answer:
 
 def _config(arguments: Namespace) -> QuantizerConfig:
     """The command line beats the config file."""
-    if arguments.plan is not None and (arguments.warmup or arguments.config or arguments.set):
-        raise ConfigError("--plan repeats earlier choices, so drop --warmup, --config and --set.")
+    flags = {name: value for name in _OPTION_FLAGS if (value := getattr(arguments, name))}
+    others = [f"--{name}" for name in (*flags, *_CHOOSING_FLAGS) if getattr(arguments, name)]
+    if arguments.plan is not None and others:
+        dropped = ", ".join(others).replace("_", "-")
+        raise ConfigError(f"--plan repeats earlier choices, so drop {dropped}.")
     file = arguments.config
     config = QuantizerConfig() if file is None else QuantizerConfig.load(file)
     for setting in arguments.set:
         config.set(*parse_setting(setting))
+    for name, value in flags.items():
+        config.set(name, value)
+    config.excluded_op_ids |= set(arguments.exclude)
     if arguments.warmup is not None:
         config.warmup_data = Path(arguments.warmup)
     config.warmup_data = _with_picture_flags(config.warmup_data, arguments)
@@ -68,9 +77,9 @@ def _with_picture_flags(data: Any, arguments: Namespace) -> Any:
     return image_folder(data, **flags) if flags else data
 
 
-def _inputs(arguments: Namespace, config: QuantizerConfig) -> list[PathLike]:
+def _inputs(arguments: Namespace, config: QuantizerConfig, checked: Any) -> list[PathLike]:
     data = config.warmup_data or []
-    paths = data if isinstance(data, list | tuple) else [data]
+    paths = [*(data if isinstance(data, list | tuple) else [data]), *filter(None, [checked])]
     inputs: list[PathLike] = [file for path in paths for file in files_of(path)]
     inputs += [*model_files(arguments.model), *config.rewrite_files, *config.custom_op_libraries]
     if arguments.config is not None:

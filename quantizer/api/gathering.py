@@ -1,7 +1,7 @@
-"""The stages that read the data: from the user's model to a problem, histograms and a sample."""
+"""The stages that read the data: from the user's model to a problem, histograms and samples."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +15,11 @@ from ..core.depot import Depot
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of, sorted_copy
 from ..core.loading import ModelSource
-from ..data.pieces import Cutter
-from ..data.sample import Sample, Sampler
+from ..data.sample import Sample
 from ..data.warmup import Warmup
-from ..data.windows import WindowSampler
-from ..judge.judging import Evidence, sound_feeds
+from ..judge.judging import Evidence
 from ..passes.prepare import PREPARE
+from ..passes.prepare.names import make_names_unique
 from ..passes.source import Source, apply_steps, open_source, prepare_source, run_passes
 from ..planning import (
     Problem,
@@ -28,34 +27,28 @@ from ..planning import (
     needs_data,
     opener_for,
     pose_problem,
+    product_inputs,
     tensors_to_observe,
 )
-from ..runtime.branches import Branches
-from ..runtime.drivers import lazy_runner
+from ..report.findings import CheckSample
 from ..runtime.on_openvino import require_openvino
-from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
+from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
 from ..tuning import apply_sure_passes
 from .calibrating import check_calibration, masks_of, open_warmup
 from .dump import dump
+from .sampling import Reader, read_check_data
 from .saved_calibration import Calibration
 from .workers import collect_on
-
-_CHECKING_FEEDS, _TUNING_FEEDS = 16, 128
-_CHECKING_CALLS, _TUNING_CALLS = 64, 320  # in sequences, where a call is often a single token
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """`uncut` has a whole batch for each kind that is cut in `sample`, and `timed` is never cut.
-
-    `original` is the model before any pass.
-    """
+    """`original` is the model before any pass, and `sample` is for tuning."""
 
     original: Source
     histograms: dict[str, Histogram]
     sample: Sample
-    uncut: Sample
-    timed: Sample
+    check: CheckSample
     notes: tuple[str, ...]
 
 
@@ -63,55 +56,56 @@ def gather(
     model: ModelSource,
     config: QuantizerConfig,
     batches: Any,
+    check_data: Any,
     depot: Depot,
     executor: Executor | None = None,
+    proof: Sequence[Feed] = (),
 ) -> tuple[Problem, Gathered]:
+    """A pass stays only if it holds on the first batches, and on those of `proof`."""
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
         raise ConfigError("Pass a Calibration in place of the batches, and feeds as warmup_data.")
     if config.target is Target.OPENVINO:
         require_openvino()  # before the long work
-    source, tunes = open_source(model), config.effort is Effort.BALANCED
+    source = open_source(model)
     depot.take_in(source.model)
-    original = replace(source, model=sorted_copy(source.model))
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
     warmup = open_warmup(None if calibration else batches, source, config)
-    source = _through_passes(source, config, warmup, calibration)
+    given = None if check_data is None else open_warmup(check_data, source, config, "check_data")
+    make_names_unique(source.model)  # the check finds a node of either model by its name
+    original = replace(source, model=sorted_copy(source.model))
+    source = _through_passes(source, config, warmup, given, calibration, proof)
     depot.take_in(source.model)
 
-    opener = opener_for(config)
-    problem = pose_problem(source, config, Evidence(masks_of(source, config, warmup)))
-    run, branches = lazy_runner(source.model, opener), Branches(source.model, opener)
-    cutter = Cutter(source.model.graph.inputs, run)
-    sampler = Sampler(
-        _TUNING_FEEDS if tunes else _CHECKING_FEEDS, branches, cutter, config.memory_budget_mb
+    problem = pose_problem(
+        source,
+        config,
+        Evidence(masks_of(source, config, warmup if warmup.first else given or warmup)),
     )
-    windows = WindowSampler(_TUNING_CALLS if tunes else _CHECKING_CALLS, config.memory_budget_mb)
-    watched = _watch(
-        in_sequences(warmup, source.model.graph, config.state_links, run), sampler, windows
-    )
+    check = given and read_check_data(given, source.model, config, opener_for(config))
+    holds_out = config.effort is Effort.BALANCED and check is None
+    reader = Reader(source.model, config, opener_for(config))
+    feeds = reader.read(warmup, holds_out)
     if calibration is None:
-        histograms = _calibrate(model, problem, warmup, watched, executor)
+        histograms = _calibrate(model, problem, warmup, feeds, executor)
     else:
         histograms = calibration.histograms
-        deque(watched, maxlen=0)
-    notes, sample = [], sound_feeds(sampler.sample(), run)
-    if windows.is_needed:
-        sample = windows.sample(sample)
-    elif len(sample) < len(sampler.sample()):
-        notes.append("Batches with NaN or infinities were left out of tuning and of the check.")
-    feeds = [
-        *warmup.first,
-        *sample.spread(len(sample) if windows.is_needed else EVIDENCE_FEEDS).feeds,
-    ]
-    links = settle_links(source.model.graph, config.state_links, feeds, run) if feeds else {}
-    evidence = Evidence(problem.evidence.masks, links, branches.one_sided(), windows.is_needed)
-    if evidence.one_sided_ifs:
-        problem = pose_problem(source, config, evidence)
-    uncut = sound_feeds(sampler.uncut(), run)
-    problem = replace(problem, evidence=evidence)
-    return problem, Gathered(original, histograms, sample, uncut, sampler.timed(), tuple(notes))
+        deque(feeds, maxlen=0)
+    sample, check = reader.sample(), check or reader.check_sample(calibration is None)
+    problem = _with_evidence(problem, reader, [*warmup.first], sample or check.sample)
+    if calibration is None:
+        histograms = problem.with_doubts(histograms, tensors_to_observe(problem), sample.feeds)
+    return problem, Gathered(original, histograms, sample, check, tuple(reader.notes))
+
+
+def _with_evidence(problem: Problem, reader: Reader, feeds: list[Feed], sample: Sample) -> Problem:
+    is_chained = sample.has_sequences
+    feeds += sample.spread(len(sample) if is_chained else EVIDENCE_FEEDS).feeds
+    graph, given = problem.model.graph, problem.config.state_links
+    links = settle_links(graph, given, feeds, reader.run) if feeds else {}
+    evidence = Evidence(problem.evidence.masks, links, reader.branches.one_sided(), is_chained)
+    return replace(problem, evidence=evidence)
 
 
 def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
@@ -121,14 +115,21 @@ def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
 
 
 def _through_passes(
-    source: Source, config: QuantizerConfig, warmup: Warmup, calibration: Calibration | None
+    source: Source,
+    config: QuantizerConfig,
+    warmup: Warmup,
+    check_data: Warmup | None,
+    calibration: Calibration | None,
+    proof: Sequence[Feed],
 ) -> Source:
     if calibration is None:
-        source = prepare_source(source, config, warmup.given)
+        source = prepare_source(
+            source, config, (check_data.given if check_data else {}) | warmup.given
+        )
         dump(source.model, "1-prepared", config)
-        source = run_passes(source, config, warmup.first)
+        source = run_passes(source, config, [*warmup.first, *proof])
         if not is_timed(config):
-            source = apply_sure_passes(source, config, warmup.first)
+            source = apply_sure_passes(source, config, [*warmup.first, *proof])
     else:
         check_calibration(calibration, source, config)
         prepared = [step.name for step in calibration.steps].index(PREPARE.name) + 1
@@ -137,13 +138,6 @@ def _through_passes(
         source = apply_steps(source, calibration.steps[prepared:])
     dump(source.model, "2-rewritten", config)
     return source
-
-
-def _watch(feeds: Iterable[Feed], sampler: Sampler, windows: WindowSampler) -> Iterator[Feed]:
-    """Pass the feeds on, keeping some."""
-    for feed in feeds:
-        windows.add(feed, sampler.add(feed))
-        yield feed
 
 
 def _calibrate(
@@ -155,7 +149,7 @@ def _calibrate(
 ) -> dict[str, Histogram]:
     if not warmup.first and needs_data(problem, first_forms(problem)):
         warmup.require()
-    tensors = tensors_to_observe(problem)
+    tensors = sorted({*tensors_to_observe(problem), *product_inputs(problem)})
     if executor is None:
         return problem.collect(feeds, tensors)
     return collect_on(executor, model, problem, tensors, map(dict, feeds))[0]

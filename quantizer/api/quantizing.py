@@ -1,44 +1,40 @@
 """`quantize`, and the order of its stages."""
 
+import logging
 import math
-import re
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
-from ..core.choices import Effort, Form
+from ..core.choices import Effort
 from ..core.depot import Depot, page_out
-from ..core.errors import ConfigError, DataError, QuantizerWarning
-from ..core.graphs import name_of
+from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
+from ..core.graphs import Feed
 from ..core.loading import ModelSource
 from ..core.protos import to_proto
 from ..forms import emit
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
-from ..planning import (
-    Problem,
-    Ranges,
-    first_forms,
-    plan_model,
-    pose_problem,
-)
+from ..planning import Problem, Ranges, pose_problem
+from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
 from ..runtime.crew import check_executor
-from ..runtime.sessions import Session
-from ..tuning import Tuned, equalize, judged_first_forms, try_speed_passes, tune
+from ..tuning import by_rules, equalize, try_speed_passes, tune
 from .baseline import Baseline
 from .dump import dump
-from .gathering import gather, is_timed
+from .gathering import Gathered, gather, is_timed
 from .named_scales import named_scales
 from .result import QuantizedModel
 from .saved_calibration import Calibration
+from .validating import Validator, integer_layers
 
-_FEWEST_TO_SPLIT = 4  # batches, for some to be kept from the search
-_ENOUGH_TO_LEARN = 24  # batches, for the judge to learn the outputs' parts from
+logger = logging.getLogger(__name__)
 
 
 def quantize(
@@ -46,127 +42,131 @@ def quantize(
     config: QuantizerConfig | Plan | None = None,
     warmup_batches: Any = None,
     *,
+    check_data: Any = None,
     executor: Executor | None = None,
+    **options: Any,
 ) -> QuantizedModel:
-    """Quantize a model, given as a path, bytes or a ModelProto, which is left unchanged.
+    """Quantize a model to INT8, and check the result against it.
 
-    A `Calibration` may stand for the batches; tuning then takes its feeds from `warmup_data`.
-    With a `Plan` in place of the config, it makes that plan's file again, and needs no data.
-    An `executor` runs the batches of calibration and tuning's trials of single layers.
+    Args:
+        model: A path, bytes or a `ModelProto`, which is left unchanged.
+        config: The options. A `Plan` in their place makes that plan's file again, without data.
+        warmup_batches: Typical inputs. A `Calibration` may stand for them; tuning and the check
+            then take their batches from the option `warmup_data`.
+        check_data: Inputs for the final check and timing, in place of held-out warm-up batches.
+        executor: Runs the batches of calibration, and tuning's trials of single layers.
+        **options: Any option of `QuantizerConfig`, laid over `config`.
+
+    Returns:
+        The INT8 model with its plan and its report. If there was data, it has passed its check.
+
+    Raises:
+        AccuracyError: No result passes, as when a form or a scale that you fixed is too coarse.
+        ConfigError, DataError, ModelError: That argument is wrong. The message says how.
     """
     if isinstance(config, Plan):
+        if extras := [*options, *["check_data"] * (check_data is not None)]:
+            raise ConfigError(
+                f"A plan repeats earlier choices, so drop {extras[0]}. Use compare() to check it."
+            )
         return _replay(model, config)
-    config = own_config(config)
+    config = own_config(config, **options)
     check_executor(executor)
     with Depot() as depot:
-        quantized, findings = _finish(model, config, warmup_batches, executor, depot)
-        messages = list(find_warnings(findings))  # which may run the model again
+        quantized, findings = _make(model, config, warmup_batches, check_data, executor, depot)
+        failure = describe_failure(findings)  # which may run the model again
     dump(quantized, "3-quantized", config)
-    if (
-        isinstance(warmup_batches, Calibration)
-        and not findings.check
-        and config.effort is not Effort.FAST
-    ):
-        warnings.warn(
-            'A Calibration alone gives the file of effort="fast", unchecked. To tune and check it, '
-            "also set warmup_data.",
-            QuantizerWarning,
-            stacklevel=2,
+    if failure:
+        raise AccuracyError(failure, _result(quantized, findings))
+    messages = find_warnings(findings)
+    is_bare = isinstance(warmup_batches, Calibration) and not findings.plans_seen
+    if is_bare and config.effort is not Effort.FAST:
+        unchecked = ", unchecked" * (findings.check is None)
+        messages.insert(
+            0,
+            f'A Calibration alone gives the file of effort="fast"{unchecked}. To tune and check '
+            "it, also set warmup_data.",
         )
     for message in messages:
         warnings.warn(message, QuantizerWarning, stacklevel=2)
     return _result(quantized, findings)
 
 
-def _finish(
+def _make(
     model: ModelSource,
     config: QuantizerConfig,
     batches: Any,
+    check_data: Any,
     executor: Executor | None,
     depot: Depot,
 ) -> tuple[ir.Model, Findings]:
-    """Plan, tune if the effort says so, emit, and check the result."""
-    problem, data = gather(model, config, batches, depot, executor)
-    notes = list(data.notes)
-    ranges = Ranges(data.histograms, problem.config.percentile)
-    if not data.sample:
-        if problem.config.metric is not None:
+    """If the check shows that a pass was wrong, it starts again, from the batches that it kept."""
+    problem, data = gather(model, config, batches, check_data, depot, executor)
+    quantized, findings = _finish(problem, data, executor, depot)
+    if not findings.check or not findings.check.passes_differ or isinstance(batches, Calibration):
+        return quantized, findings
+    logger.debug("a pass changes the outputs on the checked batches")
+    kept, checked = list(data.sample.feeds), list(data.check.sample.feeds)
+    problem, again = gather(model, config, kept, checked, depot, executor, proof=checked)
+    return _finish(problem, replace(again, check=data.check), executor, depot, proof=checked)
+
+
+def _finish(
+    problem: Problem,
+    data: Gathered,
+    executor: Executor | None,
+    depot: Depot,
+    proof: Sequence[Feed] = (),
+) -> tuple[ir.Model, Findings]:
+    """Plan, tune if the effort says so, and check the result."""
+    config, notes, timed = problem.config, list(data.notes), data.check.timed
+    ranges = Ranges(data.histograms, config.percentile)
+    if not data.check.sample:
+        if config.metric is not None:
             raise DataError("metric steers tuning, which needs batches. Set warmup_data.")
         notes.append("There was no warm-up data, so the result is neither tuned nor checked.")
-        tuned = _by_rules(problem, ranges)
+        tuned = by_rules(problem, ranges)
         return tuned.model, Findings(problem, tuned.plan, ranges.histograms, notes=tuple(notes))
-    baseline = None
-    if is_timed(problem.config):
-        problem, ranges = try_speed_passes(problem, ranges, data.sample, data.timed)
-        dump(problem.model, "2-rewritten", problem.config)
+    tunes = config.effort is Effort.BALANCED and bool(data.sample)
+    if tunes and is_timed(config):
+        problem, ranges = try_speed_passes(problem, ranges, data.sample, timed, proof)
+        dump(problem.model, "2-rewritten", config)
         depot.take_in(problem.model)
-    searched = checked = data.sample
-    if problem.config.effort is Effort.BALANCED:
-        if len(data.sample) >= _FEWEST_TO_SPLIT:
-            searched, checked = data.sample.split()
-        else:
-            notes.append(
-                f"Under {_FEWEST_TO_SPLIT} batches, the result is checked on those that tuned it."
-            )
-    held_out = checked is not searched
-    # The float model runs on those anyway.
-    judge = problem.judge(checked if len(checked) >= _ENOUGH_TO_LEARN else data.sample)
-    # A scale that spans the batch is coarser on a whole one.
-    checked = checked.plus(data.uncut)
-    judge.foresee(checked)
-    if problem.config.effort is Effort.FAST:
-        plan = plan_model(problem, ranges, judged_first_forms(problem, ranges, judge, data.sample))
-        tuned = Tuned(plan, emit(problem.model, plan))
+    judge = problem.judge(data.sample or data.check.sample)
+    if tunes:
+        problem, ranges = equalize(problem, ranges, judge, data.sample)
+        depot.take_in(problem.model)
+    validator = Validator(data.original, problem, judge, data.check.sample)
+    baseline = Baseline(validator.reference, problem, timed) if is_timed(config) else None
+    if tunes:
+        tuned = tune(
+            problem, ranges, judge, data.sample, timed, baseline, validator.float_score, executor
+        )
     else:
-        problem, ranges = equalize(problem, ranges, judge, searched)
-        depot.take_in(problem.model)
-        if is_timed(problem.config):
-            baseline = Baseline(data.original, problem, data.timed, notes.append)
-        tuned = tune(problem, ranges, judge, searched, data.timed, baseline, executor)
-    float_speedup = baseline.float_speedup if baseline else None
-    del baseline  # and its session
+        tuned = by_rules(problem, ranges, data.check.sample.feeds)
     judge.prepare()
-    session = judge.session(tuned.model)
-    fidelity = judge.fidelity(session, checked)
-    judge.foresee()
-    judge.prepare()
+    tuned, outcome = validator.make_pass(tuned)
+    timing = tuned.timing or (baseline.time(tuned.model) if baseline else None)
+    check = Check(
+        judge,
+        data.check,
+        outcome.fidelity,
+        outcome.passed,
+        not outcome.passed and not validator.check(problem.model).passed,
+        integer_layers(problem, tuned.plan, outcome),
+    )
     return tuned.model, Findings(
         problem,
         tuned.plan,
         ranges.histograms,
-        Check(
-            judge,
-            checked,
-            held_out,
-            fidelity,
-            data.timed,
-            _integer_layers(problem, tuned.plan, session),
-        ),
-        tuned.timing,
-        tuned.scores,
+        check,
+        timing,
+        None if outcome.score is None else (validator.float_score, outcome.score),
         tuned.skipped,
-        tuple(notes),
-        float_speedup,
+        (*notes, *filter(None, [validator.note])),
+        baseline.float_speedup if baseline else None,
         tuned.seen,
     )
-
-
-def _by_rules(problem: Problem, ranges: Ranges) -> Tuned:
-    plan = plan_model(problem, ranges, first_forms(problem))
-    return Tuned(plan, emit(problem.model, plan))
-
-
-def _integer_layers(problem: Problem, plan: Plan, session: Session) -> dict[str, bool] | None:
-    if (ask := problem.target.runtime.integer_ops) is None:
-        return None
-    found = ask(session)
-    # The runtime adds to a name as it rewrites the node, and names a last node after its output.
-    found |= {re.sub(r"(/WithoutBiases|_original)+$", "", name) for name in found}
-    return {
-        op.name: not found.isdisjoint([op.name, *map(name_of, problem.ops[op.name].outputs)])
-        for op in plan.ops
-        if op.weights and op.form is Form.STATIC
-    }
 
 
 def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:

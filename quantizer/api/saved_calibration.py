@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
-from ..calibration import ChannelRanges, Histogram, merge_histograms
+from ..calibration import ChannelRanges, Histogram, Peaks, merge_histograms
 from ..core.archives import load_archive, save_archive
 from ..core.atomic import PathLike
 from ..core.errors import DataError
@@ -16,7 +16,7 @@ from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
 
 _FORMAT = "onnx-int8-quantizer calibration"
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class Calibration:
             "rule_names": self.rule_names,
             "tensors": list(self.histograms),
             "channel_axes": {i: each.axis for i, each in channels.items()},
+            "steadiness": [
+                [astuple(each.batch_peaks), astuple(each.sample_peaks), each.doubt]
+                for each in self.histograms.values()
+            ],
         }
         arrays |= {f"{i}.channels": each.ends for i, each in channels.items()}
         arrays |= {str(i): each.to_array() for i, each in enumerate(self.histograms.values())}
@@ -90,6 +94,11 @@ def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Calibration:
     for i, axis in header.get("channel_axes", {}).items():
         ends = arrays[f"{i}.channels"].astype(np.float32).reshape(2, -1)
         histograms[int(i)].channels = ChannelRanges(int(axis), ends)
+    for each, (*peaks, doubt) in zip(histograms, header.get("steadiness", ()), strict=False):
+        each.batch_peaks, each.sample_peaks = (
+            Peaks(tuple(map(float, p)), int(n)) for p, n in peaks
+        )
+        each.doubt = str(doubt)
     return Calibration(
         dict(zip(header["tensors"], histograms, strict=True)),
         int(header["batches"]),

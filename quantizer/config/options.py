@@ -49,8 +49,8 @@ class QuantizerConfig:
     rules_pin_form: bool = _option(
         True,
         types.flag,
-        "Whether a rule on an op's activations also keeps the op `static`. If not, the rule picks "
-        "the range and tuning picks the form.",
+        "Whether a rule on an op's activations also keeps the op `static`, as long as the result "
+        "passes its check. If not, the rule picks the range and tuning picks the form.",
     )
     default_scale_algo: ScaleAlgo = _option(
         ScaleAlgo.MAX,
@@ -107,7 +107,7 @@ class QuantizerConfig:
         (), types.names, "The outputs whose fidelity matters. Empty means all that are not state."
     )
     min_sqnr_db: float = _option(
-        20.0, types.number(), "The fidelity aimed at. A result below it comes with a warning."
+        20.0, types.number(), "The fidelity that a result must reach to pass its check."
     )
     metric: Callable[[Any], float] | None = _option(
         None,
@@ -126,10 +126,10 @@ class QuantizerConfig:
         "bytes.",
     )
     batch_independent: bool = _option(
-        False,
+        True,
         types.flag,
-        "Forbids per-tensor dynamic scales, by which a sample's result depends on its batch. "
-        "LSTM and GRU have no other integer form.",
+        "Whether a sample's result must be the same in any batch. If not, one run-time scale may "
+        "span the batch, and a loud sample then drowns the others.",
     )
     state_links: dict[str, str] | None = _option(
         None,
@@ -311,20 +311,20 @@ def _merged(old: object, new: object) -> object:
     return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
-def own_config(config: object) -> QuantizerConfig:
-    """A copy, which also checks the tables and sets that were edited in place."""
-    if config is None:
-        return QuantizerConfig()
+def own_config(config: object, **options: Any) -> QuantizerConfig:
+    """A copy with `options` laid over it. That checks the tables which were edited in place too."""
+    config = QuantizerConfig() if config is None else config
     if not isinstance(config, QuantizerConfig):
         raise ConfigError(
             f"config must be a QuantizerConfig, not a {type(config).__name__}. Pass "
             "data as warmup_batches=..., options as QuantizerConfig(**options), and a file as "
             "QuantizerConfig.load(path) or, to quantize, Plan.load(path)."
         )
+    config = QuantizerConfig(**vars(config) | options)
     if (config.metric is None) != (config.max_drop is None):
         raise ConfigError("metric and max_drop work together. Set both, or neither.")
     if config.max_drop is not None and config.max_drop < 0:
         raise ConfigError("max_drop is how far the metric may fall, so it must be 0 or more.")
     if config.metric is not None and config.effort is Effort.FAST:
         raise ConfigError('metric steers tuning, which effort="fast" skips. Use "balanced".')
-    return replace(config)
+    return config

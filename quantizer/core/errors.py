@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class QuantizerError(Exception):
@@ -18,6 +19,18 @@ class ModelError(QuantizerError):
 
 class DataError(QuantizerError):
     """The batches or the saved calibration do not fit the model."""
+
+
+class AccuracyError(QuantizerError):
+    """No result passes the check, as when a form or a scale that the caller fixed is too coarse.
+
+    Attributes:
+        result: The `QuantizedModel` that failed, with its report.
+    """
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class QuantizerWarning(UserWarning):

@@ -32,6 +32,19 @@ class Cutter:
             self._works = self._runs_on(pieces[0])
         return pieces if self._works and count > 1 else [feed]
 
+    def split_off(self, feed: Feed) -> tuple[Feed, Feed] | None:
+        """Three quarters of the samples, and the rest; or None if they do not run apart."""
+        axes = self._batch_axes(feed)
+        if (length := next((feed[name].shape[axis] for name, axis in axes.items()), 0)) < 2:
+            return None
+        parts = {name: np.split(feed[name], [3 * length // 4], axis) for name, axis in axes.items()}
+        most, rest = (feed | {name: part[i].copy() for name, part in parts.items()} for i in (0, 1))
+        try:
+            whole, own = self._run(feed), self._run(rest)
+        except DataError:
+            return None
+        return (most, rest) if all(_is_end_of(whole[n], own[n]) for n in whole) else None
+
     def _batch_axes(self, feed: Feed) -> dict[str, int]:
         if not all(isinstance(value, np.ndarray) for value in feed.values()):
             return {}
@@ -53,3 +66,12 @@ class Cutter:
         except DataError:
             return False
         return True
+
+
+def _is_end_of(whole: object, part: object) -> bool:
+    if not (isinstance(whole, np.ndarray) and isinstance(part, np.ndarray) and part.ndim):
+        return False
+    end = whole[-len(part) :]
+    if end.shape != part.shape or part.dtype.kind != "f":
+        return np.array_equal(end, part)
+    return np.allclose(end, part, 1e-2, 1e-3 * np.abs(part).max(initial=0))

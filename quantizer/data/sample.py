@@ -1,6 +1,6 @@
 """A bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -16,7 +16,6 @@ _MOST_BYTES, _BUDGET_SHARE = 96 << 20, 1 / 8
 PIECE_BYTES = _MOST_BYTES // 64  # a larger batch is cut, if it can be
 _FEWEST_FEEDS = 4  # of a kind, however large they are
 _MOST_KINDS, _MOST_FLAG_VALUES = 12, 4
-_HELD_OUT = 4  # one feed in so many is kept from the search
 _TIMED_FEEDS = 3
 _FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 3  # in a part of a sample of sequences
 
@@ -34,6 +33,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.feeds)
+
+    @property
+    def has_sequences(self) -> bool:
+        return len(chains_of(self.feeds)) < len(self)
 
     def take(self, indices: Iterable[int]) -> "Sample":
         """A feed whose forerunner is left out starts a sequence, from its recorded state."""
@@ -64,29 +67,9 @@ class Sample:
         ]
         return self.take(map(looks.index, looks))
 
-    def split(self) -> tuple["Sample", "Sample"]:
-        """The feeds to tune on, and those to check on. A kind with a single feed is in both."""
-        chains = chains_of(self.feeds)
-        if len(chains) < len(self):
-            return self._split_sequences(chains)
-        tuning, checking = [], []
-        for _, own in self._by_kind():
-            held_out = own[_HELD_OUT - 1 :: _HELD_OUT] or own[-1:]
-            tuning += [i for i in own if i not in held_out] or own
-            checking += held_out
-        return self.take(tuning), self.take(checking)
-
-    def _split_sequences(self, chains: Sequence[range]) -> tuple["Sample", "Sample"]:
-        """Of a single sequence, the end is held out."""
-        long = [chain for chain in chains if len(chain) > 1]
-        ends = long[-1:] if len(long) > 1 else [long[0][-max(len(long[0]) // _HELD_OUT, 1) :]]
-        held_out = {i for chain in long[_HELD_OUT - 1 :: _HELD_OUT] or ends for i in chain}
-        rest = set(range(len(self))) - held_out
-        firsts = [
-            [own[0] for _, own in self._by_kind() if side.isdisjoint(own)]
-            for side in (rest, held_out)
-        ]
-        return self.take([*rest, *firsts[0]]), self.take([*held_out, *firsts[1]])
+    def of_kinds_beyond(self, other: "Sample") -> "Sample":
+        """The feeds of the kinds that `other` lacks."""
+        return self.take(i for i, kind in enumerate(self.kinds) if kind not in other.kinds)
 
     def plus(self, other: "Sample") -> "Sample":
         return Sample([*self.feeds, *other.feeds], [*self.kinds, *other.kinds], self.counts)
@@ -110,6 +93,16 @@ class Sample:
             kind: ", ".join(f"{name} {look.get(name, 'absent')}" for name in telling[:2])
             or f"inputs like batch {kind}"
             for kind, look in looks.items()
+        }
+
+    def sizes(self) -> dict[str, list[tuple[int, int]]]:
+        """For each input, the shortest and the longest that each of its axes is."""
+        shapes: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        for name, value in (item for feed in self.feeds for item in feed.items()):
+            shapes[name] += [value.shape] if isinstance(value, np.ndarray) else []
+        return {
+            name: [(min(axis), max(axis)) for axis in zip(*own, strict=False)]
+            for name, own in shapes.items()
         }
 
     def _by_kind(self) -> Iterator[tuple[int, list[int]]]:
@@ -174,9 +167,20 @@ class Sampler:
         self._order = 0
 
     def add(self, feed: Feed) -> int:
+        """Count the feed and offer it for the sample. Returns its kind."""
+        self.keep(feed, kind := self.count(feed))
+        return kind
+
+    def count(self, feed: Feed) -> int:
         """Returns the feed's kind."""
-        feed = dict(feed) if isinstance(feed, Continued) else feed  # it is kept by itself
         kind = self._kind_of(feed)
+        kind.batches, self.seen = kind.batches + 1, self.seen + 1
+        return kind.first_batch
+
+    def keep(self, feed: Feed, first_batch: int) -> None:
+        """Offer a feed that was counted."""
+        feed = dict(feed) if isinstance(feed, Continued) else feed  # it is kept by itself
+        kind = next(each for each in self._kinds.values() if each.first_batch == first_batch)
         pieces = self._cut(feed) if feed_bytes(feed) > PIECE_BYTES else [feed]
         kind.uncut = feed if len(pieces) > 1 else kind.uncut
         for piece in pieces:
@@ -186,8 +190,6 @@ class Sampler:
                 kind.kept.append(_Kept(self._order, own, feed_bytes(own)))
                 self._make_room()
             kind.offered, self._order = kind.offered + 1, self._order + 1
-        kind.batches, self.seen = kind.batches + 1, self.seen + 1
-        return kind.first_batch
 
     def sample(self) -> Sample:
         kinds = self._kinds.values()
@@ -202,9 +204,8 @@ class Sampler:
 
     def timed(self, count: int = _TIMED_FEEDS) -> Sample:
         """A few calls of each kind, at the size that they came in."""
-        sample, uncut = self.sample(), self.uncut()
-        whole = sample.take(i for i, kind in enumerate(sample.kinds) if kind not in uncut.kinds)
-        return whole.spread(count).plus(uncut)
+        uncut = self.uncut()
+        return self.sample().of_kinds_beyond(uncut).spread(count).plus(uncut)
 
     def _kind_of(self, feed: Feed) -> _Kind:
         branches = self._branches(feed)

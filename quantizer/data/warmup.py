@@ -18,14 +18,20 @@ class Warmup:
     """`first` holds the feeds that passes are checked on. Iterating gives them again.
 
     Feeds fit the inputs that `graph` has when they are asked for, since preparing it changes those.
+    Data that is not for the warm-up has the `name` of its argument, for messages.
     """
 
     def __init__(
-        self, data: Any, graph: ir.Graph, batch_size: int | None, progress: bool | Progress
+        self,
+        data: Any,
+        graph: ir.Graph,
+        batch_size: int | None,
+        progress: bool | Progress,
+        name: str = "",
     ) -> None:
-        self.data, self._graph, self._progress = data, graph, progress
+        self.data, self._graph, self._progress, self._name = data, graph, progress, name
         self._shape = (list(graph.inputs), batch_size)
-        self._rest = iter(()) if data is None else read_feeds(data, *self._shape)
+        self._rest = iter(()) if data is None else self._read()
         self._first = list(islice(self._rest, _FIRST_FEEDS))
         if data is not None:
             self.require()
@@ -42,11 +48,21 @@ class Warmup:
     def require(self) -> None:
         if not self._first:
             raise DataError(
-                "There are no warm-up batches. Pass warmup_batches, or set warmup_data."
+                f"{self._name} holds no batch. Pass at least one, or leave it out."
+                if self._name
+                else "There are no warm-up batches. Pass warmup_batches, or set warmup_data."
             )
+
+    def _read(self) -> Iterator[Feed]:
+        try:
+            yield from read_feeds(self.data, *self._shape)
+        except DataError as error:
+            error.args = (f"{self._name}: {error}",) if self._name else error.args
+            raise
 
     def __iter__(self) -> Iterator[Feed]:
         if not self._first:
             return iter(())
         feeds = (fit_feed(feed, self._graph.inputs) for feed in chain(self._first, self._rest))
-        return track(feeds, "calibrate", self._progress, count_feeds(self.data, *self._shape))
+        stage = f"read {self._name}" if self._name else "calibrate"
+        return track(feeds, stage, self._progress, count_feeds(self.data, *self._shape))

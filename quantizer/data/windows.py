@@ -9,7 +9,7 @@ from .sample import Sample
 from .sequences import Continued
 
 _BUDGET_SHARE = 1 / 2
-_FEWEST_WINDOWS = 4  # so that one can be held out
+_FEWEST_WINDOWS = 4
 _LONGEST, _SHORTEST = 64, 4  # calls in a window
 
 Window = list[tuple[Feed, int]]  # each call with its kind
@@ -35,7 +35,7 @@ class WindowSampler:
         self.is_needed = True
         is_full = len(self._current) >= self._length or (
             len(self._current) >= _SHORTEST
-            and _size(self._current) > self._most_bytes / _FEWEST_WINDOWS
+            and window_bytes(self._current) > self._most_bytes / _FEWEST_WINDOWS
         )
         if is_full or not continues:
             self._close()
@@ -53,7 +53,7 @@ class WindowSampler:
     def _close(self) -> None:
         if self._current and self._offered % self._stride == 0:
             self._windows.append(self._current)
-            self._sizes.append(_size(self._current))
+            self._sizes.append(window_bytes(self._current))
         self._offered, self._current = self._offered + bool(self._current), []
         is_over = (
             sum(map(len, self._windows)) > self._most_feeds or sum(self._sizes) > self._most_bytes
@@ -63,6 +63,7 @@ class WindowSampler:
             self._stride *= 2
 
 
-def _size(window: Sequence[tuple[Feed, int]]) -> int:
+def window_bytes(window: Sequence[tuple[Feed, int]]) -> int:
+    """An array that several calls share counts once."""
     values = {id(value): value for feed, _ in window for value in feed.values()}
     return sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))

@@ -95,6 +95,10 @@ class Builder:
     def ints(self, *values: int) -> ir.Value:
         return self.constant(values, "ints", np.int64)
 
+    def size(self, value: ir.Value, axis: int) -> ir.Value:
+        """The length of one axis, as a vector of one number."""
+        return self.op("Gather", self.op("Shape", value), self.ints(axis))
+
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns, made only for the first op of this graph that asks for `key`."""
         if (self.graph, key) not in self._shared:

@@ -12,7 +12,7 @@ from ..plan import OpPlan
 from ..propagation import QuantParams
 from .builder import Builder
 from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
-from .products import add_bias, integer_product, layer_matrix
+from .products import Matrix, add_bias, integer_product, layer_matrix
 from .smoothed_input import smoothed_input
 
 _SYMMETRIC = QuantParams(1.0, 128)
@@ -20,30 +20,41 @@ _ZERO_POINTS = (128, 96, 160, 64, 192, 32, 16, 8)
 
 
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
-    x, w, grid = smoothed_input(b, op, plan), layer_matrix(b, op, plan), plan.input or _SYMMETRIC
-    codes, steps = b.once(("rows", x, grid.zero_point), lambda: _quantize_rows(b, x, grid))
+    x, w = smoothed_input(b, op, plan), layer_matrix(b, op, plan)
+    return [row_product(b, x, w, len(op.data[0].shape or ()), plan.input or _SYMMETRIC)]
+
+
+def row_product(
+    b: Builder, x: ir.Value, w: Matrix, rank: int, grid: QuantParams = _SYMMETRIC
+) -> ir.Value:
+    """`rank` is that of `x`, or 0 if it is not known."""
+    # Before 1.32, onnxruntime ignores a negative axis when it reduces an empty tensor.
+    axis = rank - 1 if b.writer > 2 else -1
+    codes, steps = b.once(("rows", x, grid.zero_point), lambda: _quantize_rows(b, x, axis, grid))
     zero_point = b.grid(grid, "row")[1]
     # The kernel would add a bias before it scales the rows.
     y = integer_product(b, codes, steps, zero_point, replace(w, bias=None))
-    return [add_bias(b, y, w.bias)]
+    return add_bias(b, y, w.bias)
 
 
-def _quantize_rows(b: Builder, x: ir.Value, grid: QuantParams) -> tuple[ir.Value, ir.Value]:
+def _quantize_rows(
+    b: Builder, x: ir.Value, axis: int, grid: QuantParams
+) -> tuple[ir.Value, ir.Value]:
     """The rows share a zero point, as the kernels demand, and each has the step that fits it."""
     low, high = (b.constant(1 / end, "row_end", np.float32) for end in grid.range)
     steps = b.op(
         "Max",
-        b.op("Mul", _reduce_rows(b, "ReduceMin", x), low),
-        b.op("Mul", _reduce_rows(b, "ReduceMax", x), high),
+        b.op("Mul", _reduce_rows(b, "ReduceMin", x, axis), low),
+        b.op("Mul", _reduce_rows(b, "ReduceMax", x, axis), high),
         b.constant(1e-30, "least_step", np.float32),  # a row may be all zero
     )
     return b.quantize(b.op("Div", x, steps), grid, "row"), steps
 
 
-def _reduce_rows(b: Builder, op_type: str, x: ir.Value) -> ir.Value:
+def _reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
     if b.model.opset_imports[""] >= 18:  # the axes became an input
-        return b.op(op_type, x, b.ints(-1))
-    return b.op(op_type, x, axes=[-1])
+        return b.op(op_type, x, b.ints(axis))
+    return b.op(op_type, x, axes=[axis])
 
 
 def _row_steps(low: Array, high: Array, zero_point: int) -> Array:

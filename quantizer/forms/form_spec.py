@@ -32,13 +32,13 @@ class Inputs:
     """Samples of what a matrix multiplies, after smoothing.
 
     `rows` is [row, channel]. `real` is [(lowest, highest), channel] without the padded positions,
-    and `padded` is the same with them, for each of some of the `feeds`.
+    and `padded` is the same with them, for some of the feeds. `margin` widens a fixed range.
     """
 
     rows: Array
     real: Array
     padded: Array
-    feeds: int
+    margin: float
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class FormSpec:
     writes_qdq: bool = False
     calibrated: bool = False  # it reads ranges that were observed at warm-up
     pair_safe: bool = False  # its kernel can saturate without VNNI
-    batch_dependent: bool = False
+    batch_dependent: bool = False  # one scale spans all the samples of a batch
+    # Whether it can do without that for an op. It then does, unless the op's plan says otherwise.
+    keeps_samples_apart: Callable[[Op], bool] = lambda op: False
     own_layout: bool = False  # its codes cannot be shared with a lookup
     needs_tuning: str = ""  # why the rules alone do not choose it

@@ -3,10 +3,13 @@
 z, r = Sigmoid(x Wzr + h Rzr)
 n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
 h    = n + z * (h - n)
+
+In a batch, each row of x and of h has its own scale.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -14,9 +17,11 @@ import onnx_ir as ir
 from ..core.graphs import Array, constant_of, is_constant, is_op, name_of
 from ..ops.layers.recurrent import GRU
 from ..ops.op import Op
+from ..ops.samples import reads_one_sample
 from ..plan import OpPlan
 from .builder import Builder
 from .dynamic import DYNAMIC, dynamic_product
+from .dynamic_row import row_product
 from .form_spec import INTEGER_PRODUCT, Cost
 from .operands import layer_bias, layer_codes
 from .products import Matrix, make_matrix
@@ -39,7 +44,8 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         """The input's share of the gates: that of z and r, and that of n."""
         size = op.weight("R").shape[2]
         rows = x if table is None else smoothed_input(b, replace(op, data=[table]), plan)
-        gates = _split(b, dynamic_product(b, rows, w), 2 * size, size)
+        y = _product(b, op, plan, 3, rows, w) if table is None else dynamic_product(b, rows, w)
+        gates = _split(b, y, 2 * size, size)
         return gates if table is None else [b.op("Gather", part, x) for part in gates]
 
     scans = [_one_direction(b, op, plan, d, project, real) for d in range(len(op.weight()))]
@@ -47,7 +53,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     if op.view.optional("Y") is not None:
         y = _stack(b, [scan.outputs[1] for scan in scans], 1)
         if real is not None:  # padded steps are zero
-            missing = b.op("Sub", _size(b, op.data[0], 0), count)
+            missing = b.op("Sub", b.size(op.data[0], 0), count)
             pads = b.op("Mul", missing, b.ints(0, 0, 0, 0, 1, 0, 0, 0))
             y = b.op("Pad", b.op("Mul", y, b.op("Unsqueeze", real, b.ints(1))), pads)
         outputs.append(y)
@@ -56,6 +62,11 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         # So is the state of an empty sequence.
         outputs.append(y_h if real is None else b.op("Mul", y_h, b.op("Gather", real, b.ints(0))))
     return outputs
+
+
+def _product(b: Builder, op: Op, plan: OpPlan, rank: int, x: ir.Value, w: Matrix) -> ir.Value:
+    is_whole = plan.batch_dependent or reads_one_sample(op)
+    return dynamic_product(b, x, w) if is_whole else row_product(b, x, w, rank)
 
 
 def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
@@ -78,10 +89,6 @@ def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
 
 def _split(b: Builder, value: ir.Value, *sizes: int) -> list[ir.Value]:
     return list(b.node("Split", value, b.ints(*sizes), outputs=2, axis=-1).outputs)
-
-
-def _size(b: Builder, value: ir.Value, axis: int) -> ir.Value:
-    return b.op("Gather", b.op("Shape", value), b.ints(axis))
 
 
 def _stack(b: Builder, values: list[ir.Value], axis: int) -> ir.Value:
@@ -113,7 +120,10 @@ def _one_direction(
     """A Scan that gives the last state and, if the GRU has that output, every state."""
     every_state = op.view.optional("Y") is not None
     size = op.weight("R").shape[2]
-    linear = bool(op.view.attribute("linear_before_reset"))
+    linear, product = (
+        bool(op.view.attribute("linear_before_reset")),
+        partial(_product, b, op, plan, 2),
+    )
     biases = layer_bias(op, plan)
     both = np.zeros(6 * size, np.float32) if biases is None else biases[direction]
     # Only the part of the bias that r multiplies has to stay inside the loop.
@@ -130,16 +140,14 @@ def _one_direction(
 
     def step(h: ir.Value, x_zr: ir.Value, x_n: ir.Value) -> list[ir.Value]:
         if linear:
-            h_zr, h_n = _split(
-                b, dynamic_product(b, h, matrix("R", slice(None), inner)), 2 * size, size
-            )
+            h_zr, h_n = _split(b, product(h, matrix("R", slice(None), inner)), 2 * size, size)
         else:
-            h_zr = dynamic_product(b, h, matrix("R", slice(2 * size), None))
+            h_zr = product(h, matrix("R", slice(2 * size), None))
         z, r = _split(b, b.op("Sigmoid", b.op("Add", h_zr, x_zr)), size, size)
         if linear:
             h_n = b.op("Mul", r, h_n)
         else:
-            h_n = dynamic_product(b, b.op("Mul", r, h), matrix("R", slice(2 * size, None), None))
+            h_n = product(b.op("Mul", r, h), matrix("R", slice(2 * size, None), None))
         n = b.op("Tanh", b.op("Add", h_n, x_n))
         state = b.op("Add", n, b.op("Mul", z, b.op("Sub", h, n)))
         return [state, b.op("Identity", state)] if every_state else [state]
@@ -164,7 +172,7 @@ def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
     initial = op.view.optional("initial_h")
     if initial is not None:
         return b.op("Gather", initial, _index(b, direction))
-    return b.op("ConstantOfShape", b.op("Concat", _size(b, op.data[0], 1), b.ints(size), axis=0))
+    return b.op("ConstantOfShape", b.op("Concat", b.size(op.data[0], 1), b.ints(size), axis=0))
 
 
 INTEGER_GRU = replace(
@@ -172,5 +180,6 @@ INTEGER_GRU = replace(
     takes=lambda op: op.layer is GRU,
     write=_write,
     cost=Cost(INTEGER_PRODUCT, step_nodes=14),
+    keeps_samples_apart=lambda op: True,
     needs_tuning="the integer GRU pays only when large, which takes tuning",
 )

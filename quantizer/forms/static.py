@@ -150,12 +150,12 @@ def _takes(op: Op) -> bool:
 
 
 def _input_grid(inputs: Inputs) -> QuantParams:
-    return activation_params(float(inputs.real.min()), float(inputs.real.max()))
+    ends = inputs.margin * inputs.real
+    return activation_params(float(ends.min()), float(ends.max()))
 
 
 def _input_steps(inputs: Inputs) -> Array:
-    # Later inputs may leave the range, the more so the fewer feeds it was taken from.
-    return np.asarray(float(_input_grid(inputs).scale) * (1 + 8 / inputs.feeds))
+    return np.asarray(float(_input_grid(inputs).scale))
 
 
 STATIC = FormSpec(

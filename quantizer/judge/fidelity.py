@@ -13,6 +13,7 @@ import numpy as np
 from ..core.graphs import Array
 from ..data.padding import Mask
 from ..runtime.drivers import Outputs
+from .class_scores import divergences
 from .parts import Layout, along, column_energies, describe_columns, sum_columns
 from .scoring import Call
 from .sound import level_differences, noise_of_levels
@@ -32,6 +33,7 @@ _MOST_ROWS = 4096  # kept of each call
 _LEAST_SIGNAL = 0.25
 # The share of decisions that changes goes with the noise's root. These shares count as 20 dB.
 _CHANGED_RESULTS, _CHANGED_CHOICES = 0.1, 0.25
+_DIVERGENCE = 0.04  # nats, which count as 20 dB. Recognizers lose no accuracy up to there
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Subject:
     choice_axis: int | None = None
     sign: int = 1  # -1 if it takes the smallest
     is_sound: bool = False
-    offset: float = 1  # of class scores: by how much centring lowers their energy
+    is_distribution: bool = False  # class scores, as logits or as probabilities
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ class FidelityScorer:
         return Fidelity({name: sums.score() for name, sums in self._sums.items()})
 
 
+def _centred(values: Array, counts: Array, axis: int) -> Array:
+    """A softmax ignores what its logits share, which in a language model is nearly all."""
+    count = counts.sum(axis, keepdims=True).clip(1) if counts.ndim else values.shape[axis]
+    return counted(values - values.sum(axis, keepdims=True) / count, counts)
+
+
 class _Sums:
     """Of one subject. Along each axis, [error, signal, count] for each column."""
 
@@ -96,6 +104,7 @@ class _Sums:
         self._tally = Tally(-1 if subject.choice_axis is None else subject.choice_axis)
         self._columns = [np.zeros((3, len(each.mean))) for each in self._layout.columns]
         self._rows: dict[int, list[Array]] = defaultdict(list)  # by kind: [error, signal, count]
+        self._divergences: dict[int, Array] = defaultdict(lambda: np.zeros(2))  # by kind
         self._centred, self._levels = np.zeros(2), np.zeros(2)
         self._calls = self._broken = self._rank = 0
 
@@ -113,6 +122,10 @@ class _Sums:
             counts = np.broadcast_to(counts, want.shape) if not counts.all() else np.array(True)
             values = counted(want, counts).astype(np.float64)
             errors = counted(have, counts) - values
+            if self._subject.is_distribution:
+                rows = divergences(want, have)[np.broadcast_to(counts, want.shape).any(-1)]
+                self._divergences[kind] += rows.sum(), rows.size
+                values, errors = (_centred(each, counts, -1) for each in (values, errors))
             self._add_columns(values, errors, counts)
             self._add_rows(values, errors, counts, kind)
             self._add_centred(values, errors, counts)
@@ -141,14 +154,12 @@ class _Sums:
         self._rows[kind].append(rows[:, :: -(-len(count) // _MOST_ROWS)])
 
     def _add_centred(self, values: Array, errors: Array, counts: Array) -> None:
-        """A softmax ignores what its logits share, which in a language model is nearly all."""
         axis = self._subject.choice_axis
         if axis is None and values.ndim in (2, 3) and values.min() < 0:
             axis = -1
         if axis is not None and values.ndim and values.shape[axis] > 1:
-            count = counts.sum(axis, keepdims=True).clip(1) if counts.ndim else values.shape[axis]
-            centred = (each - each.sum(axis, keepdims=True) / count for each in (errors, values))
-            self._centred += [column_energies(counted(each, counts), None)[0] for each in centred]
+            centred = (_centred(each, counts, axis) for each in (errors, values))
+            self._centred += [column_energies(each, None)[0] for each in centred]
 
     def score(self) -> Score:
         found = list(self._noises())
@@ -167,15 +178,19 @@ class _Sums:
             return
         if self._levels[1]:
             yield noise_of_levels(float(self._levels[0] / self._levels[1])), "the sound's spectrum"
-        allowance = min(self._subject.offset, _CENTRED_ALLOWANCE)
+        is_distribution = self._subject.is_distribution
+        allowance = _CENTRED_ALLOWANCE if is_distribution else 1
         for noise, part in (*self._by_columns(), *self._by_rows()):
             yield noise / allowance, part
         if self._centred[1]:
             yield float(self._centred[0] / self._centred[1]) / _CENTRED_ALLOWANCE, "the ranking"
-        if self._subject.choice_axis is not None and tally.decisions:
+        for total, rows in (own for own in self._divergences.values() if own[1]):
+            yield float(max(total, 0) / rows) / _DIVERGENCE / 100, "the KL divergence"
+        if (is_distribution or self._subject.choice_axis is not None) and tally.decisions:
             changed = tally.decisions - tally.agreeing
             surely = max(changed - 2 * math.sqrt(changed), 0) / tally.decisions
-            yield (surely / _CHANGED_CHOICES) ** 2 / 100, "the choices"
+            limit = _CHANGED_RESULTS if is_distribution else _CHANGED_CHOICES
+            yield (surely / limit) ** 2 / 100, "the choices"
 
     def _by_columns(self) -> Iterator[tuple[float, str]]:
         for columns, (error, signal, count) in zip(

@@ -1,6 +1,7 @@
 """Judges versions of a model by their outputs, against the float model on the same feeds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +12,6 @@ import onnx_ir as ir
 from ..core.graphs import Feed, name_of
 from ..data.padding import Mask, Run
 from ..data.sample import Sample
-from ..data.sequences import chains_of
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
 from ..runtime.sessions import Opener, Session
@@ -75,7 +75,6 @@ class Judge:
         self._wanted: dict[Sample, list[Outputs]] = {}
         # And samples share feeds. Each stays beside its outputs, so that its ID stays its own.
         self._answers: dict[int, tuple[Feed, Outputs]] = {}
-        self._upcoming: list[Sample] = []
         self._sample = sample
         own = [name_of(value) for value in model.graph.outputs]
         self._results = outputs or results_of(model.graph, states)
@@ -110,19 +109,22 @@ class Judge:
         ]
         return Exam(calls, wanted, self._driver(), self._learned[0], self._masks)
 
+    def exam_against(self, reference: ir.Model, sample: Sample) -> Exam:
+        """With the answers of another float version, which has the same decisions and draws."""
+        self.prepare(*self._wanted)
+        other = copy(self)
+        other._model, other._wanted, other._answers = reference, {}, {}
+        return other.exam(sample)
+
     def expect(self, sample: Sample) -> list[Outputs]:
         if sample not in self._wanted:
             self._wanted[sample] = list(self._run_float(sample))
         return self._wanted[sample]
 
-    def foresee(self, *samples: Sample) -> None:
-        """Name the samples that every `prepare` includes."""
-        self._upcoming = list(samples)
-
     def prepare(self, *samples: Sample) -> None:
         """Keep the float model's outputs for these alone, and free its session."""
         _ = self._learned
-        self._wanted = {sample: self.expect(sample) for sample in (*samples, *self._upcoming)}
+        self._wanted = {sample: self.expect(sample) for sample in samples}
         self._answers.clear()
         vars(self).pop("_float_session", None)
 
@@ -131,7 +133,7 @@ class Judge:
         return self.open(with_fixed_draws(with_decisions_shown(self._model, self.decisions)), 1)
 
     def _run_float(self, sample: Sample) -> Iterator[Outputs]:
-        if self.links or self.draws or len(chains_of(sample.feeds)) < len(sample):
+        if self.links or self.draws or sample.has_sequences:
             yield from self._run_anew(self._feeds(sample))  # a call depends on its position
             return
         new = {id(feed): feed for feed in sample.feeds if id(feed) not in self._answers}
@@ -157,8 +159,8 @@ class Judge:
         return {decision.result_name: results[decision.result_name] for decision in self.decisions}
 
 
-def sound_feeds(sample: Sample, run: Run) -> Sample:
-    """Those that bring no NaN or infinity through to the outputs; or all, if all do.
+def sound_feeds(sample: Sample, run: Run, or_all: bool = True) -> Sample:
+    """Those that bring no NaN or infinity through to the outputs; `or_all`, if all do.
 
     No integer form can repeat a NaN, so one such feed would count against them all.
     """
@@ -167,7 +169,7 @@ def sound_feeds(sample: Sample, run: Run) -> Sample:
         for i, feed in enumerate(sample.feeds)
         if _all_finite(feed.values()) or _all_finite(run(feed).values())
     ]
-    return sample.take(sound) if sound else sample
+    return sample if len(sound) == len(sample) or (or_all and not sound) else sample.take(sound)
 
 
 def _all_finite(values: Iterable[Any]) -> bool:

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import log_softmax
 
 from ..core.graphs import all_nodes, is_op, name_of
 from ..data.padding import Mask
 from ..runtime.drivers import Outputs
+from .class_scores import divergences
 from .scoring import Call
 from .values import real_places
-
-_FLOOR = -1e4  # a logarithm that stands for minus infinity
 
 
 def next_token_outputs(model: ir.Model, links: Mapping[str, str]) -> dict[str, set[int] | None]:
@@ -48,16 +46,9 @@ class Divergence:
             if not is_float or not want.size or want.shape != np.shape(have):
                 continue
             if widths is None or want.shape[-1] in widths:
-                are_shares = want.min() >= 0 and np.allclose(want.sum(-1), 1, atol=1e-2)
-                p, q = (_logarithms(each, bool(are_shares)) for each in (want, have))
                 real = real_places(name, want, self._masks, call.feed)
-                rows = (np.exp(p) * (p - q)).sum(-1)[np.broadcast_to(real, want.shape).any(-1)]
+                rows = divergences(want, have)[np.broadcast_to(real, want.shape).any(-1)]
                 self._sums[name] += rows.sum(), rows.size
 
     def means(self) -> dict[str, float]:
         return {name: float(total / count) for name, (total, count) in self._sums.items() if count}
-
-
-def _logarithms(scores: np.ndarray, are_shares: bool) -> np.ndarray:
-    wide = np.nan_to_num(scores.astype(np.float64), nan=_FLOOR, neginf=_FLOOR, posinf=-_FLOOR)
-    return np.asarray(log_softmax(np.log(np.maximum(wide, 1e-30)) if are_shares else wide, -1))

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.graphs import Array
 from .structure import Structure
 
-_UNLIKE = 8  # columns whose spreads differ by more are in different parts
+UNLIKE = 8  # columns whose spreads differ by more are in different parts
 _FEWEST_VALUES = 8  # of a column, to tell its mean and its spread
 _CONSTANT = 1e-5  # a spread below this share of the values is rounding
 _DEAD = 1e-7  # a column this far below the widest is zero but for rounding
@@ -136,7 +136,7 @@ def _by_size(
     unsized = has_no_size[others] | (spreads[others] <= _DEAD * widest)
     rest, parts = others[~unsized], list[Array]()
     while len(rest):
-        alike = spreads[rest] * _UNLIKE >= spreads[rest].max()
+        alike = spreads[rest] * UNLIKE >= spreads[rest].max()
         parts, rest = [*parts, rest[alike]], rest[~alike]
     return [probabilities, np.sort(np.concatenate([others[unsized], *parts[:1]])), *parts[1:]]
 

@@ -22,16 +22,22 @@ _DEEPEST = 12
 
 @dataclass(frozen=True)
 class Structure:
-    """With `may_be_probabilities`, values from 0 to 1 matter by their size on that scale."""
+    """With `may_be_probabilities`, values from 0 to 1 matter by their size on that scale.
+
+    An output that `is_normalized` is an embedding, however much one of its values stands out.
+    """
 
     borders: Borders = field(default_factory=dict)
     may_be_probabilities: bool = False
+    is_normalized: bool = False
 
 
 def structure_of(value: ir.Value) -> Structure:
     layers = [layer.row.op_type for layer in LAYERS if layer.family is not Family.LOOKUP]
-    squashed = any(is_op(node, *_SQUASHING) for node in upstream([value], stop=layers))
-    return Structure(_borders(value, _DEEPEST), squashed)
+    last = upstream([value], stop=layers)
+    squashed = any(is_op(node, *_SQUASHING) for node in last)
+    normalized = any(node.op_type.endswith(("Normalization", "ReduceL2", "Sqrt")) for node in last)
+    return Structure(_borders(value, _DEEPEST), squashed, normalized)
 
 
 def _borders(value: ir.Value | None, depth: int) -> Borders:

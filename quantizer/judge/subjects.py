@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from ..core.graphs import Feed, name_of, upstream
 from ..data.padding import Mask
 from ..runtime.drivers import Outputs
-from .class_scores import offset_of_scores
+from .class_scores import are_class_scores
 from .decisions import Decision, choice_of
 from .fidelity import Subject
-from .parts import Seen, find_layout
+from .parts import Layout, Seen, find_layout
 from .sound import is_made_up_sound
 from .structure import structure_of
 from .values import as_array, plain_numbers, real_places
 
 LEARNING_FEEDS = 32
 _MOST_BYTES = 128 << 20  # of outputs to learn from
+_ONE_PART = Layout(columns=[], centre=np.zeros(()), row_axes=1)
 
 
 def learn_subjects(
@@ -42,17 +44,17 @@ def learn_subjects(
                 values[name] = scores
                 details[name] = (f"{name_of(scores)}, behind {named}", *choice_of(node))
     seen, feeds = _gather(values, masks, runs)
-    return {
-        name: Subject(
-            label,
-            find_layout(seen[name], structure_of(values[name])),
-            axis,
-            sign,
-            name in chosen and is_made_up_sound([each for each, _ in seen[name]], feeds),
-            offset_of_scores([each for each, _ in seen[name]]),
-        )
-        for name, (label, axis, sign) in details.items()
-    }
+    subjects = {}
+    for name, (label, axis, sign) in details.items():
+        structure, own = structure_of(values[name]), seen[name]
+        is_plain = not (structure.is_normalized or structure.borders.get(-1))
+        picks_last = sign > 0 and all(axis in (None, -1, each.ndim - 1) for each, _ in own)
+        if is_plain and picks_last and are_class_scores(own):
+            subjects[name] = Subject(label, _ONE_PART, axis, is_distribution=True)
+        else:
+            is_sound = name in chosen and is_made_up_sound([each for each, _ in own], feeds)
+            subjects[name] = Subject(label, find_layout(own, structure), axis, sign, is_sound)
+    return subjects
 
 
 def _gather(

@@ -19,6 +19,8 @@ from .gates import felt_range
 from .island import Island
 from .problem import Problem
 
+_WIDEST_MARGIN = 4  # which costs two of the eight bits
+
 
 def choose_range(histogram: Histogram, algo: ScaleAlgo, percentile: float) -> tuple[float, float]:
     if algo is ScaleAlgo.PERCENTILE:
@@ -60,6 +62,15 @@ class Ranges:
         if found is None or found.axis != axis or not 0 < found.ends.shape[1] <= count:
             return None
         return np.pad(found.ends, [(0, 0), (0, count - found.ends.shape[1])])
+
+    def margin(self, tensor: str) -> float:
+        return self.histograms[tensor].margin if tensor in self.histograms else 1.0
+
+    def doubt(self, tensor: str, widens: bool = True) -> str:
+        """Why a fixed range may not hold on later calls, or "". `widens` is for a default range."""
+        if widens and self.margin(tensor) > _WIDEST_MARGIN:
+            return f"the warm-up batches are too few or too uneven to fix the range of {tensor!r}"
+        return self.histograms[tensor].doubt if tensor in self.histograms else ""
 
     def width(self, tensor: str) -> float:
         low, high = self.of(tensor, ScaleAlgo.MAX) if tensor in self.histograms else (0, 0)
@@ -117,7 +128,8 @@ def choose_scales(
             known[head] = activation_params(*first.op.spec.output_range, origin="fixed")
         elif head in ranges.histograms:
             algo = best.algo if best.rank is _Rank.USER else ranges.preferred or best.algo
-            low, high = ranges.of(head, algo)
+            margin = 1 if best.rank is _Rank.USER else ranges.margin(head)
+            low, high = (margin * end for end in ranges.of(head, algo))
             if best.rank is not _Rank.USER and head not in groups:
                 floor, ceiling = felt_range(tensors[head])
                 low, high = max(low, floor), min(high, ceiling)

@@ -41,9 +41,13 @@ def find_objections(
         checked = op.data if op.family is Family.PRODUCT else island.tensors(op)
         names = [name_of(value) for value in checked]
         objection = _unscaled(problem, op, names, scales)
-        if objection is None and not problem.wishes[op.name].pinned:
-            observed = [sources[name] for name in names if name in sources]
+        wish, observed = problem.wishes[op.name], [sources[n] for n in names if n in sources]
+        if objection is None and not wish.pinned:
             objection = _unfit(observed, ranges, clean_data) or _mismatched(op, scales)
+        # Other ops only hand codes on, and follow these.
+        if objection is None and op.role in (Role.LAYER, Role.RESCALING) and not wish.is_fixed:
+            doubts = filter(None, (ranges.doubt(name, not wish.pinned) for name in observed))
+            objection = next((Objection(doubt, Form.DYNAMIC) for doubt in doubts), None)
         if objection is not None:
             objections[op.name] = objection
     return objections

@@ -7,7 +7,7 @@ from ..core.choices import Form
 from ..core.graphs import constant_of, is_constant, name_of
 from ..core.op_ids import positions
 from ..forms import spec_of
-from ..ops.op import Op
+from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
@@ -35,7 +35,8 @@ def first_form(problem: Problem, op: Op) -> tuple[Form, str]:
 
 
 def plan_layer(problem: Problem, op: Op, form: Form, reason: str) -> OpPlan:
-    return replace(_plain(op, form, reason), weights=choose_weight_scales(problem, op, form))
+    weights, mixes = choose_weight_scales(problem, op, form), problem.mixes_samples(op, form)
+    return replace(_plain(op, form, reason), weights=weights, batch_dependent=mixes)
 
 
 def _plain(op: Op, form: Form, reason: str) -> OpPlan:
@@ -57,6 +58,13 @@ def tensors_to_observe(
     if values:
         values += [v for v in problem.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
     return sorted({name_of(value) for value in values if not is_constant(value)})
+
+
+def product_inputs(problem: Problem) -> list[str]:
+    """Smoothing goes by their channels' extremes, in any form."""
+    products = (op for op in problem.layers if op.family is Family.PRODUCT)
+    inputs = (op.data[0] for op in products if op.node.graph is problem.model.graph)
+    return sorted({name_of(value) for value in inputs if not is_constant(value)})
 
 
 def _shares_grids(layer: OpPlan) -> bool:
@@ -111,10 +119,8 @@ def plan_model(
     ops = []
     for name, op in problem.ops.items():
         decision = decided.get(name) or _weightless(problem, op, island)
-        if name in layers and spec_of(op, decision.form).batch_dependent:
-            reason = f"{decision.reason}; its scale depends on the whole batch"
-            decision = replace(decision, reason=reason, batch_dependent=True)
-        ops.append(replace(decision, writes_codes=name in island.writers))
+        mixes = name in layers and problem.mixes_samples(op, decision.form)
+        ops.append(replace(decision, writes_codes=name in island.writers, batch_dependent=mixes))
         for node in op.absorbed if decision.form.is_integer else ():
             part = problem.ops[name_of(node)]
             decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")

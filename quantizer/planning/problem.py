@@ -1,7 +1,7 @@
 """The config, resolved against the ops of one model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,8 @@ from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, Feed, name_of, weight_bytes
+from ..data.altered import alterations
+from ..data.feeds.specs import specs_of
 from ..data.sample import Sample
 from ..forms import offer_forms, spec_of
 from ..judge.judging import Evidence, Judge
@@ -19,6 +21,7 @@ from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
 from ..ops.op_table import op_table
+from ..ops.samples import reads_one_sample, takes_one_sample
 from ..passes.channel_groups import find_channel_groups
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
@@ -27,10 +30,11 @@ from ..runtime.kernels import Kernel
 from ..runtime.observer import Observer
 from ..runtime.sessions import Opener, core_count
 from ..runtime.targets import TARGETS, TargetSpec
+from ..statistics.range_probes import probe_ranges
+from .bounds import bounded_tensors, past_unseen_branches
 from .fixed_scales import fix_scales
 from .island import find_island
 from .tied_tables import find_tied_tables
-from .untrusted_ranges import find_untrusted
 from .wishes import OpFinder, Wish, float_ops, resolve_wishes
 
 _MARKED_VALUES = 1024
@@ -39,10 +43,7 @@ _NO_EVIDENCE = Evidence()
 
 @dataclass(frozen=True)
 class Problem:
-    """`fixed` holds the scales that were given or imported, by tensor name.
-
-    `untrusted` says, by op name, why a range that the op needs as `static` cannot be trusted.
-    """
+    """`fixed` holds the scales that were given or imported, by tensor name."""
 
     source: Source
     config: QuantizerConfig
@@ -50,7 +51,6 @@ class Problem:
     wishes: dict[str, Wish]
     fixed: Mapping[str, QuantParams]
     evidence: Evidence
-    untrusted: dict[str, str]
 
     @property
     def model(self) -> ir.Model:
@@ -117,6 +117,32 @@ class Problem:
     def collect(self, feeds: Iterable[Feed], tensors: Sequence[str]) -> dict[str, Histogram]:
         return collect(feeds, self.observer(tensors), core_count(), self.channel_axes)
 
+    def with_doubts(
+        self, histograms: Mapping[str, Histogram], tensors: Sequence[str], feeds: Sequence[Feed]
+    ) -> dict[str, Histogram]:
+        """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
+        own = {name: histograms[name] for name in tensors if name in histograms}
+        altered = alterations(feeds, specs_of(self.model.graph.inputs))
+        own = probe_ranges(own, self.observer(list(own)), altered)
+        unseen = past_unseen_branches(self.model.graph, self.evidence.one_sided_ifs)
+        for name in own.keys() & unseen.keys():
+            doubt = f"its range depends on a branch of {unseen[name]!r} that no warm-up batch takes"
+            own[name] = replace(own[name], doubt=doubt)
+        return {**histograms, **own}
+
+    @cached_property
+    def _takes_one_sample(self) -> bool:
+        return takes_one_sample(self.model.graph, self.ops.values())
+
+    def mixes_samples(self, op: Op, form: Form) -> bool:
+        """Whether, in this form, a sample's result depends on the others in its batch."""
+        spec = spec_of(op, form)
+        if not spec.batch_dependent or reads_one_sample(op):
+            return False
+        if spec.keeps_samples_apart(op):
+            return not self.config.batch_independent
+        return not self._takes_one_sample
+
     def paired_channels(self, op: Op) -> int:
         """After how many weights a kernel of the target starts its pairs afresh, or 0."""
         restarts = self.target.pairs_by_position and op.family is Family.CONV
@@ -165,24 +191,31 @@ def pose_problem(
     target = TARGETS[config.target]
     offer_forms(ops.values(), source.model, target)
     offer_forms(_make_other_layers(source, ops, finder, config), source.model, target)
-    for op in ops.values() if config.batch_independent else ():
-        dependent = [form for form in op.forms if spec_of(op, form).batch_dependent]
-        drop_forms(op, dependent, "batch_independent forbids one scale for the whole batch")
     fixed = fix_scales(source, ops, config.scales)
-    wishes = resolve_wishes(ops, finder, config, fixed)
-    tensors = find_untrusted(source.model, evidence.one_sided_ifs)
-    untrusted = {
-        name: tensors[value]
-        for name, op in ops.items()
-        if op.role in (Role.LAYER, Role.RESCALING)  # the others only follow these
-        for value in (*op.outputs, *op.data)
-        if value in tensors and value.name not in fixed and Form.STATIC in op.forms
-    }
-    for name, reason in untrusted.items():
-        if not wishes[name].pinned:
-            op = ops[name]
-            drop_forms(op, [form for form in op.forms if spec_of(op, form).calibrated], reason)
-    return Problem(source, config, ops, wishes, fixed, evidence, untrusted)
+    problem = Problem(
+        source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed, evidence
+    )
+    _drop_risky_forms(problem)
+    return problem
+
+
+def _drop_risky_forms(problem: Problem) -> None:
+    """Those that later calls could ruin, unless the user or the target asks for them."""
+    # A Conv has no integer form without a range, so a product behind it takes no further risk.
+    convs = (op for op in problem.layers if op.family is Family.CONV and Form.STATIC in op.forms)
+    ranged = {*problem.fixed, *(name_of(op.outputs[0]) for op in convs)}
+    bounded = bounded_tensors(problem.model.graph, ranged)
+    for op in problem.choosers:
+        wish = problem.wishes[op.name]
+        if wish.form is not None:
+            continue
+        if problem.config.batch_independent:
+            mixing = [form for form in op.forms if problem.mixes_samples(op, form)]
+            drop_forms(op, mixing, "one scale for the whole batch would tie its samples together")
+        is_asked = wish.pinned or wish.algos.keys() - op.weights.keys()
+        if Form.DYNAMIC_ROW in op.forms and op.data[0] not in bounded and not is_asked:
+            why = "nothing bounds its input, so its scales are found at run time"
+            drop_forms(op, [Form.STATIC], why)
 
 
 def _make_other_layers(

@@ -20,12 +20,16 @@ Override = dict[str, ScaleAlgo | Form]
 
 @dataclass(frozen=True)
 class Wish:
-    """Tuning never revises it. `pinned` names the setting that keeps the op static, if one does."""
+    """`pinned` names the setting that keeps the op static, if one does.
+
+    A rule does so only while the result is right. A form or a scale `is_fixed`: it never gives way.
+    """
 
     algos: dict[str, ScaleAlgo]
     form: Form | None = None
     reason: str = ""
     pinned: str = ""
+    is_fixed: bool = False
 
 
 class OpFinder:
@@ -114,13 +118,12 @@ def _wish(
         for c in ruled
         if config.rules_pin_form
     ]
-    pins += [f"the scale of {v.name!r}" for v in (*op.data, *op.outputs) if v.name in fixed]
-    pinned = next(iter(pins), "")
+    scaled = [f"scale of {v.name!r}" for v in (*op.data, *op.outputs) if v.name in fixed]
+    pinned = next(iter(scaled + pins), "")
     form = override.get("form")
     if isinstance(form, Form):
-        return Wish(
-            algos, form, "set by overrides", pinned or ("overrides" if form is Form.STATIC else "")
-        )
+        pinned = pinned or ("overrides" if form is Form.STATIC else "")
+        return Wish(algos, form, "set by overrides", pinned, is_fixed=True)
     # A clamp is part of the grid of the op before it, rather than an op to enable.
     enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
     if (op.role not in (None, Role.CLAMP) or op.multiplies_activations) and not (
@@ -133,4 +136,4 @@ def _wish(
     for connection in needed:
         if algos.get(connection) is ScaleAlgo.NONE:
             return Wish(algos, Form.FLOAT, f"the rule for its {connection} is NONE")
-    return Wish(algos, pinned=pinned)
+    return Wish(algos, pinned=pinned, is_fixed=bool(scaled))

@@ -17,14 +17,27 @@ from ..tuning import Seen, blame
 
 
 @dataclass(frozen=True)
+class CheckSample:
+    """The batches to check on, of which `held_out` set no range and tuned nothing, and to time.
+
+    They are warm-up batches, unless `is_given` as check_data.
+    """
+
+    sample: Sample
+    held_out: int
+    timed: Sample
+    is_given: bool = False
+
+
+@dataclass(frozen=True)
 class Check:
-    """`fidelity` was measured on `sample`. `held_out` says whether tuning was kept from that."""
+    """With `passes_differ`, the float model fails it too, once it has been through the passes."""
 
     judge: Judge
-    sample: Sample
-    held_out: bool
+    data: CheckSample
     fidelity: Fidelity
-    timed: Sample
+    passed: bool
+    passes_differ: bool
     integer_layers: dict[str, bool] | None = None
 
 
@@ -48,7 +61,7 @@ class Findings:
         """What each quantized layer alone adds at the outputs. Measured when first asked for."""
         if self.check is None:
             return {}
-        return blame(self.problem, self.plan, self.check.judge, self.check.sample)
+        return blame(self.problem, self.plan, self.check.judge, self.check.data.sample)
 
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""

@@ -5,22 +5,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..core.choices import Effort, Form
-from ..core.graphs import all_nodes, name_of
-from ..judge.fidelity import Score
-from ..judge.sqnr import to_decibels
+from ..core.choices import Form
+from ..core.graphs import name_of
 from ..passes.channel_groups import EQUALIZE
 from ..runtime.cpu import find_cpu
-from ..runtime.draws import with_fixed_draws
+from .failure import describe_failure, describe_miss, free_random_op
 from .findings import Check, Findings
 from .leftover_weights import describe_float_weights, float_weights, is_much
 
 _NAMED = 3
-_WORTH_NAMING = 0.1  # of the worst op's noise
-_PINNED_SHARE = 0.25  # of the noise, for a setting that pins ops to be named as a cause
 _SLOWER = 0.95  # above this, a loss is within the noise of a timing
 _LITTLE_GAIN = 1.1
-_RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 def find_warnings(findings: Findings) -> list[str]:
@@ -31,7 +26,7 @@ def find_warnings(findings: Findings) -> list[str]:
 def _unverified(findings: Findings) -> str:
     if findings.check is None:
         return ""
-    values = [value for feed in findings.check.sample.feeds for value in feed.values()]
+    values = [value for feed in findings.check.data.sample.feeds for value in feed.values()]
     blank = (isinstance(v, np.ndarray) and v.dtype.kind in "biuf" and not v.any() for v in values)
     if values and all(blank):
         return (
@@ -47,76 +42,27 @@ def _unverified(findings: Findings) -> str:
 
 
 def _inaccuracy(findings: Findings) -> str:
-    config, check = findings.problem.config, findings.check
-    worst = check and check.fidelity.worst
-    if findings.scores is not None:
-        drop = findings.scores[0] - findings.scores[1]
-        if drop <= (config.max_drop or 0):
-            return ""
-        miss = f"Your metric drops by {drop:.3g}, more than max_drop={config.max_drop:g}."
-    elif check and worst and check.fidelity.sqnr_db < config.min_sqnr_db:
-        miss = (
-            f"The INT8 model reaches only {check.fidelity.sqnr_db:.1f} dB SQNR in "
-            f"{_place(worst)}, below min_sqnr_db={config.min_sqnr_db:g}."
-        )
-        if random := _free_random_op(findings, check):
-            return (
-                f"{miss} But {random} makes it differ on every run, which misleads tuning and the "
-                'check. Make the noise an input of the model, or use effort="fast" and check it '
-                "yourself."
-            )
-    else:
-        return ""
-    tuning = ' With effort="balanced", tuning chooses safer forms.'
-    return miss + _pins(findings) + _worst_ops(findings) + tuning * (config.effort is Effort.FAST)
-
-
-def _place(score: Score) -> str:
-    return f"{score.part} of `{score.label}`" if score.part else f"`{score.label}`"
-
-
-def _free_random_op(findings: Findings, check: Check) -> str:
-    decided = {decision.node for decision in check.judge.decisions}
-    nodes = all_nodes(with_fixed_draws(findings.problem.model))
-    types = (node.op_type for node in nodes if name_of(node) not in decided)
-    return next((each for each in types if each.startswith(_RANDOM_OPS)), "")
-
-
-def _pins(findings: Findings) -> str:
-    """The user's settings that hold the noisy layers in the static form."""
-    noises: dict[str, list[float]] = defaultdict(list)
-    for op in findings.plan.ops:
-        if op.form is Form.STATIC and (setting := findings.problem.wishes[op.name].pinned):
-            noises[setting].append(findings.noise_by_op.get(op.name, 0))
-    share = sum(map(sum, noises.values())) / (sum(findings.noise_by_op.values()) or 1)
-    if share < _PINNED_SHARE:
-        return ""
-    settings = sorted(noises, key=lambda setting: -sum(noises[setting]))[:_NAMED]
-    count = sum(map(len, noises.values()))
-    is_rule = any(setting.startswith(("rules.", "overrides[")) for setting in settings)
+    if findings.check is None or not (random := free_random_op(findings)):
+        return describe_failure(findings)
     return (
-        f" Your {', '.join(settings)} keeps {count} op{'s' * (count > 1)} static, with {share:.0%} "
-        f"of the error. Remove that{', or set rules_pin_form=False' * is_rule}."
+        f"The result is unverified. {describe_miss(findings, findings.check)} But {random} makes "
+        "it differ on every run, which misleads tuning and the check. Make the noise an input of "
+        'the model, or use effort="fast" and check it yourself.'
     )
 
 
-def _worst_ops(findings: Findings) -> str:
-    worst = sorted(findings.noise_by_op.items(), key=lambda item: -item[1])[:_NAMED]
-    worst = [(name, noise) for name, noise in worst if noise >= _WORTH_NAMING * worst[0][1] > 0]
-    named = ", ".join(f"{name!r} ({to_decibels(noise):.1f} dB)" for name, noise in worst)
-    ids = ", ".join(repr(findings.op_id(name)) for name, _ in worst)
-    advice = f" The worst ops, each quantized alone: {named}. Try excluded_op_ids={{{ids}}}."
-    return advice if worst else ""
-
-
 def _untrusted_ranges(findings: Findings) -> str:
-    problem = findings.problem
-    for op in findings.plan.ops:
-        if op.form is Form.STATIC and op.name in problem.untrusted:
+    problem, histograms = findings.problem, findings.histograms
+    for op in (problem.ops[layer.name] for layer in findings.plan.ops if layer.form is Form.STATIC):
+        names = [name_of(v) for v in (*op.data, *op.outputs) if v.name not in problem.fixed]
+        doubts = [
+            histograms[n].doubt for n in names if n in histograms and n in findings.plan.scales
+        ]
+        if problem.wishes[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
             return (
-                f"Your {problem.wishes[op.name].pinned} keeps {op.name!r} static, but "
-                f"{problem.untrusted[op.name]}. Other inputs may be clipped, which the check "
-                "cannot see. Remove that setting, or give the tensor a scale."
+                f"Your {problem.wishes[op.name].pinned} keeps {op.name!r} static, but {doubt}. "
+                "Other inputs may be clipped, which the check cannot see. Remove that setting, or "
+                "give the tensor a scale."
             )
     return ""
 
@@ -128,8 +74,8 @@ def _slowness(findings: Findings) -> str:
     if not any(op.form.is_integer for op in findings.plan.ops):
         return f"{slower} Its arithmetic is all float; compare() shows the kernels of both."
     return (
-        f"{slower} Rules, overrides or scales keep ops on integer kernels that lose here; remove "
-        "them to let tuning choose."
+        f"{slower} Its integer kernels lose here. If rules, overrides or scales keep ops on them, "
+        "remove those to let tuning choose."
     )
 
 
@@ -153,6 +99,7 @@ def find_notes(findings: Findings) -> Iterator[str]:
     yield from findings.notes
     if findings.check is not None:
         yield from _on_the_check(findings, findings.check)
+    yield from _broken_rules(findings)
     if findings.timing is not None and findings.timing.doubt:
         yield findings.timing.doubt
     if _held_back_by_the_cpu(findings):
@@ -170,6 +117,18 @@ def find_notes(findings: Findings) -> Iterator[str]:
     undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
     if undone := undone + list(findings.skipped_repairs):
         yield f"These repairs did not help, and were left out: {', '.join(undone)}."
+
+
+def _broken_rules(findings: Findings) -> Iterator[str]:
+    by_rule = defaultdict(list)
+    for layer in findings.plan.ops:
+        wish, op = findings.problem.wishes[layer.name], findings.problem.ops[layer.name]
+        is_meant = wish.pinned and not wish.is_fixed and op.weights and Form.STATIC in op.forms
+        if is_meant and layer.form is not Form.STATIC:
+            by_rule[wish.pinned].append(layer)
+    for rule, layers in by_rule.items():
+        names = _listed(layer.name for layer in layers)
+        yield f"Your {rule} could not keep {names} static: {layers[0].reason}."
 
 
 def _held_back_by_the_cpu(findings: Findings) -> bool:

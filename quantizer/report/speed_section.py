@@ -38,7 +38,7 @@ def _time_shares(model: onnx.ModelProto, findings: Findings) -> Markup:
     if findings.check is None:
         return aside("compare() shows the kernels that run, and the time still spent in float.")
     config = findings.problem.config
-    kernels = findings.problem.kernels(from_proto(model), findings.check.timed)
+    kernels = findings.problem.kernels(from_proto(model), findings.check.data.timed)
     # The runtime's fused kernels keep the layer's op type in their names.
     names = [*(layer.row.op_type for layer in LAYERS), "FullyConnected", "RNNSeq"]
     floats = [kernel for kernel in kernels if kernel.kind == "float"]

@@ -11,6 +11,7 @@ from ..core.choices import Form
 from ..core.graphs import MICROSOFT
 from ..core.loading import model_size
 from ..core.model_checks import bodies
+from ..data.feeds.specs import specs_of
 from ..judge.fidelity import Score
 from ..judge.sqnr import to_decibels
 from ..passes.speed import SPEED_PASSES
@@ -62,8 +63,12 @@ class Verdict:
     target: str
     sqnr_db: float | None
     outputs: list[OutputVerdict]
+    passed: bool | None
     checked_batches: int
-    held_out: bool
+    held_out_batches: int  # of those: they set no range, and tuned nothing
+    held_out: bool  # whether all are
+    check_data: bool  # whether they came as that, and not from the warm-up
+    checked_sizes: dict[str, list[list[int]]]  # for inputs of free size: each axis from, to
     metric: dict[str, float | None] | None
     layers: dict[str, int]  # how many took each form
     float_weights: list[FloatWeights]
@@ -94,8 +99,12 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         target=findings.plan.target.value,
         sqnr_db=_number(fidelity.sqnr_db) if fidelity and fidelity.worst else None,
         outputs=list(map(_output, fidelity.scores.values())) if fidelity else [],
-        checked_batches=len(check.sample) if check else 0,
-        held_out=bool(check and check.held_out),
+        passed=check.passed if check and check.fidelity.worst else None,
+        checked_batches=len(check.data.sample) if check else 0,
+        held_out_batches=check.data.held_out if check else 0,
+        held_out=bool(check and check.data.held_out == len(check.data.sample)),
+        check_data=bool(check and check.data.is_given),
+        checked_sizes=_checked_sizes(findings),
         metric={"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None,
         layers={form.value: forms[form] for form in Form if forms[form]},
         float_weights=float_weights(findings),
@@ -109,6 +118,13 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         warnings=find_warnings(findings),
         notes=list(find_notes(findings)),
     )
+
+
+def _checked_sizes(findings: Findings) -> dict[str, list[list[int]]]:
+    specs = specs_of(findings.problem.model.graph.inputs)
+    free = {s.name for s in specs if s.dims is None or any(isinstance(d, str) for d in s.dims)}
+    sizes = findings.check.data.sample.sizes() if findings.check else {}
+    return {name: list(map(list, axes)) for name, axes in sizes.items() if axes and name in free}
 
 
 def _speed_passes(findings: Findings) -> Iterator[PassVerdict]:

@@ -6,7 +6,7 @@ from ..runtime.clock import KindTiming
 from .leftover_weights import describe_float_weights
 from .verdict import OutputVerdict, Verdict
 
-_NAMED_OUTPUTS = 8
+_NAMED_OUTPUTS, _NAMED_SIZES = 8, 4
 
 
 def counted(count: int, noun: str) -> str:
@@ -53,6 +53,7 @@ def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[
         *(("Calls", _calls(kind)) for kind in verdict.calls if len(verdict.calls) > 1),
         ("Passes", _passes(verdict)),
         ("Fidelity", _fidelity(verdict)),
+        ("Covers", _coverage(verdict)),
         *(("Output", _output(output)) for output in outputs[:most_outputs]),
         ("Output", f"and {unnamed:,} more, none worse" if unnamed > 0 else ""),
         ("Metric", _metric(verdict)),
@@ -104,10 +105,27 @@ def _passes(verdict: Verdict) -> str:
 def _fidelity(verdict: Verdict) -> str:
     if not verdict.outputs:
         return "not checked; compare(float_model, int8_model, batches) measures it"
-    batches = counted(verdict.checked_batches, "warm-up batch")
-    seen = " held out from tuning" if verdict.held_out else " that also set the ranges"
+    held, others = verdict.held_out_batches, verdict.checked_batches - verdict.held_out_batches
+    if verdict.check_data:
+        batches = f"{counted(held, 'batch')} of check_data"
+    elif held:
+        batches = f"{counted(held, 'warm-up batch')} held out from calibration and tuning"
+        batches += f", and {others:,} of rare kinds that also set the ranges" * bool(others)
+    else:
+        batches = f"{counted(others, 'warm-up batch')} that also set the ranges"
     state = ", each model carrying its own state" if verdict.state_links else ""
-    return f"SQNR against the float model, on {batches}{seen}{state}"
+    return f"SQNR against your float file, on {batches}{state}"
+
+
+def _coverage(verdict: Verdict) -> str:
+    """Inputs of like sizes, as a mask or a cache's layers are, are named once."""
+    names: dict[str, str] = {}
+    for name, axes in verdict.checked_sizes.items():
+        spans = (str(low) if low == high else f"{low} to {high}" for low, high in axes)
+        names.setdefault(f"[{', '.join(spans)}]", name)
+    shown = ", ".join(f"{name} {sizes}" for sizes, name in list(names.items())[:_NAMED_SIZES])
+    advice = "; fidelity and speed may differ at other sizes, which check_data can cover"
+    return shown and shown + advice
 
 
 def _output(output: OutputVerdict) -> str:
@@ -148,5 +166,5 @@ def _batches(verdict: Verdict) -> str:
         return ""
     return (
         f"one scale spans the batch in {counted(verdict.batch_dependent_ops, 'op')}, so a sample's "
-        "result depends slightly on its neighbours; batch_independent=True prevents that"
+        "result depends on its neighbours, as your form override or batch_independent=False allows"
     )

@@ -6,14 +6,17 @@ from ..core.model_checks import bodies
 
 # Each release that brought something: its newest opset, and its newest IR version.
 RELEASES = {"1.17": (20, 9), "1.18": (21, 10), "1.21": (22, 10), "1.22": (22, 10), "1.23": (23, 11)}
-RELEASES |= {"1.24": (25, 13), "1.25": (26, 13), "1.32": (28, 14)}
+RELEASES |= {"1.24": (25, 13), "1.25": (26, 13), "1.30": (26, 13), "1.32": (28, 14)}
 _ATTENTION_BIAS = 5  # among the inputs of MultiHeadAttention
 
 
 def oldest_onnxruntime(model: onnx.ModelProto) -> str | None:
     """None if the table knows of none."""
     opset = max((entry.version for entry in model.opset_import if not entry.domain), default=0)
-    least = max((_oldest_for(node) for body in bodies(model) for node in body.node), default="")
+    dims = (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim)
+    may_be_empty = any(dim.dim_value < 1 for dim in dims)
+    nodes = (node for body in bodies(model) for node in body.node)
+    least = max((_oldest_for(node, may_be_empty) for node in nodes), default="")
     fitting = (
         name
         for name, (newest_opset, newest_ir) in RELEASES.items()
@@ -22,8 +25,10 @@ def oldest_onnxruntime(model: onnx.ModelProto) -> str | None:
     return next(fitting, None)
 
 
-def _oldest_for(node: onnx.NodeProto) -> str:
+def _oldest_for(node: onnx.NodeProto, may_be_empty: bool) -> str:
     """For the ops that the forms and passes write. Empty if every release above will do."""
+    if node.op_type == "MultiHeadAttention" and may_be_empty:
+        return "1.30"  # in older ones, an empty batch ends the process
     if node.op_type == "MultiHeadAttention" and any(node.input[_ATTENTION_BIAS:][:1]):
         return "1.22"  # older ones load it, but refuse or misread a mask that the heads share
     return "1.22" if node.op_type == "MatMulNBits" else ""

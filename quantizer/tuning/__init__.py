@@ -1,9 +1,9 @@
 """Chooses each layer's form, and repairs it, by measuring the model's outputs and its speed."""
 
 from .equalization import equalize
-from .other_weights import judged_first_forms
+from .fallback import fall_back, safest_model
 from .repairs import repairs_of
-from .search import Seen, Tuned, tune
+from .search import Seen, Tuned, by_rules, tune
 from .sensitivity import blame
 from .speed_passes import apply_sure_passes, try_speed_passes
 
@@ -12,9 +12,11 @@ __all__ = [
     "Tuned",
     "apply_sure_passes",
     "blame",
+    "by_rules",
     "equalize",
-    "judged_first_forms",
+    "fall_back",
     "repairs_of",
+    "safest_model",
     "try_speed_passes",
     "tune",
 ]

@@ -7,11 +7,13 @@ for `timing=False`, and are the unit that measured times are given in.
 import math
 from collections.abc import Mapping
 
+from ..core.choices import Form
 from ..forms import spec_of
 from ..forms.form_spec import Cost
+from ..ops.layers.recurrent import LSTM
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
-from ..planning import Problem
+from ..planning import Problem, plan_layer
 from .work import Work
 
 # All in nanoseconds.
@@ -28,6 +30,13 @@ def weightless_time(problem: Problem, work: Mapping[str, Work]) -> float:
     return sum(entry.calls * NODE + entry.outputs * _PASS for entry in others) / 2  # many fuse
 
 
+def float_time(problem: Problem, work: Mapping[str, Work]) -> float:
+    """Of an average call of the float model."""
+    layers = ((op, plan_layer(problem, op, Form.FLOAT, "")) for op in problem.choosers)
+    own = sum(layer_time(op, layer, work.get(op.name, Work())) for op, layer in layers)
+    return own + weightless_time(problem, work)
+
+
 def layer_time(op: Op, layer: OpPlan, work: Work) -> float:
     """A Conv's leaves out the borders, which depend on its neighbours."""
     if op.layer is None:
@@ -38,6 +47,8 @@ def layer_time(op: Op, layer: OpPlan, work: Work) -> float:
     cost = spec_of(op, form).cost
     rate = cost.product * (_DEPTHWISE_SLOWDOWN[form.is_integer] if op.is_depthwise else 1)
     reads = work.steps if op.family is Family.RECURRENT else work.calls
+    if op.layer is LSTM and form.is_integer and not layer.batch_dependent:  # one sample at a time
+        reads = op.layer.uses(op, work.inputs, work.outputs)
     time = (
         op.layer.uses(op, work.inputs, work.outputs) * size * rate
         + reads * size * (1 if form.is_integer else 4) * _WEIGHT_BYTE

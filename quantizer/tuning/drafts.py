@@ -1,6 +1,6 @@
 """A rough INT8 model, made quickly. It is about as fast as the tuned one, to time passes on."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -86,15 +86,22 @@ class Drafter:
 
 
 def with_new_tensors(
-    problem: Problem, ranges: Ranges, feeds: Iterable[Feed], layers: dict[str, OpPlan] | None = None
+    problem: Problem,
+    ranges: Ranges,
+    feeds: Iterable[Feed],
+    layers: dict[str, OpPlan] | None = None,
+    probed: Sequence[Feed] = (),
 ) -> Ranges:
-    """With a histogram for each tensor that lacks one: its source's, or else one from `feeds`."""
+    """With a histogram for each tensor that lacks one: its source's, or else one from `feeds`.
+
+    The new ranges are tried on altered versions of the `probed` feeds.
+    """
     needed = tensors_to_observe(problem, layers)
     values = {name_of(value): value for value in all_values(problem.model)}
     found = {name: _inherited(values[name], ranges) for name in needed}
     added = {name: histogram for name, histogram in found.items() if histogram is not None}
     if unknown := [name for name in needed if name not in added]:
-        added |= problem.collect(feeds, unknown)
+        added |= problem.with_doubts(problem.collect(feeds, unknown), unknown, probed)
     return ranges.extended(added)
 
 

@@ -60,7 +60,15 @@ def equalize(
     fresh = equalized.collect(track(feeds, "equalize", problem.config.progress), list(new_ends))
     for tensor, own in new_ends.items():
         fresh[tensor].add(np.array([own.min(), own.max()]))
-        fresh[tensor].channels = ChannelRanges(problem.channel_axes[tensor], own)
+        # What all the batches showed of the range's steadiness still holds.
+        old = ranges.histograms.get(tensor, fresh[tensor])
+        fresh[tensor] = replace(
+            fresh[tensor],
+            channels=ChannelRanges(problem.channel_axes[tensor], own),
+            batch_peaks=old.batch_peaks,
+            sample_peaks=old.sample_peaks,
+            doubt=old.doubt,
+        )
     stale = {value.name for name in factors for value in groups[name].tensors}
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
     new_ranges = Ranges(kept | fresh, problem.config.percentile)

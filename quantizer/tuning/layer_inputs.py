@@ -42,11 +42,16 @@ class _Part(NamedTuple):
 
 @dataclass(eq=False)
 class LayerInput:
-    """`calibrated` is [(lowest, highest), channel] over all the data, where that is known."""
+    """`calibrated` is [(lowest, highest), channel] over all the data, where that is known.
+
+    `margin` and `doubt` are those of the tensor's range.
+    """
 
     shelf: Shelf
     parts: list[_Part] = field(default_factory=list)
     calibrated: Array | None = None
+    margin: float = 1
+    doubt: str = ""
 
     def __len__(self) -> int:
         return sum(part.size for part in self.parts)
@@ -91,6 +96,7 @@ def sample_inputs(
     for slot, seen in found.items():
         if ranges is not None and keys[slot] != slot:
             seen.calibrated = ranges.channel_ends(slots[slot], -1, _width(problem.ops[slot[0]]))
+            seen.margin, seen.doubt = ranges.margin(slots[slot]), ranges.doubt(slots[slot])
     return {slot: found[leaders[key]] for slot, key in keys.items() if found[leaders[key]].parts}
 
 

@@ -55,13 +55,13 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     if seen.calibrated is not None:
         real = np.concatenate([real, seen.calibrated[None]])
     extremes = np.stack([real[:, 0].min(0), real[:, 1].max(0)])
-    inputs = Inputs(rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], len(ends))
+    inputs = Inputs(rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], seen.margin)
     return Product(inputs, weights, halves, len(seen))
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
     own, factors = product.inputs, np.float32(1) if smoothing is None else smoothing
-    return Inputs(own.rows / factors, own.real / factors, own.padded / factors, own.feeds)
+    return Inputs(own.rows / factors, own.real / factors, own.padded / factors, own.margin)
 
 
 def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:
@@ -81,7 +81,7 @@ def clipping_error(product: Product, spec: FormSpec, factors: Array) -> float:
 
     Smoothing takes every channel near the end of a fixed range, where new data crosses it.
     """
-    if not spec.calibrated or product.inputs.feeds < 2:
+    if not spec.calibrated or not product.halves[1].any():
         return 0.0
     limits = (product.halves / factors).max(1, keepdims=True) * factors
     beyond = np.maximum(product.halves[::-1] - limits, 0)

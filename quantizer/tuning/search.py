@@ -2,23 +2,25 @@
 
 import logging
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple, Protocol
 
 import onnx_ir as ir
 
 from ..core.choices import Form, Prefer, ScaleAlgo
-from ..core.errors import ConfigError
+from ..core.graphs import Feed
 from ..core.progress import track
 from ..data.sample import Sample
 from ..forms import emit
 from ..judge.judging import Judge
 from ..judge.scorers import SessionMetric
 from ..judge.sqnr import to_decibels
+from ..ops.op import Op
 from ..ops.op_spec import Role
-from ..plan import Plan
+from ..plan import OpPlan, Plan
 from ..planning import Problem, Ranges, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
 from ..runtime.memory import release_freed_memory
@@ -61,12 +63,19 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class Tuned:
-    """`scores` are the user's metric before and after. `skipped` are repairs that did not help."""
+    """A plan with its model, and the means to revise it.
+
+    `variant` gives a layer in another form, or None if that form is not worth taking. `replan`
+    completes layers into a plan. `score` is the user's metric, and `skipped` are repairs that did
+    not help.
+    """
 
     plan: Plan
     model: ir.Model
+    variant: Callable[[Op, Form], OpPlan | None]
+    replan: Callable[[Mapping[str, OpPlan]], Plan]
     timing: Timing | None = None
-    scores: tuple[float, float] | None = None
+    score: float | None = None
     skipped: tuple[str, ...] = ()
     seen: tuple[Seen, ...] = ()
 
@@ -79,6 +88,7 @@ class _Trial:
     noise: float
     glance: float  # the noise on a few of the feeds
     number: int
+    glue: bool
 
     @property
     def sqnr_db(self) -> float:
@@ -94,6 +104,16 @@ class Referee(Protocol):
         """What the speed passes gain without any quantization, if any of them stayed."""
 
 
+def by_rules(problem: Problem, ranges: Ranges, feeds: Sequence[Feed] = ()) -> Tuned:
+    """What the rules alone give. The `feeds` are run only if a layer needs another form later."""
+    replan = partial(plan_model, problem, ranges)
+    plan = replan(first_forms(problem))
+    lister = cache(lambda: Lister(problem, plan, {}, sample_inputs(problem, feeds, ranges)))
+    return Tuned(
+        plan, emit(problem.model, plan), lambda op, form: lister().variant(op, form), replan
+    )
+
+
 def tune(
     problem: Problem,
     ranges: Ranges,
@@ -101,21 +121,28 @@ def tune(
     sample: Sample,
     timed: Sample,
     referee: Referee | None,
+    float_score: float,
     executor: Executor | None = None,
 ) -> Tuned:
-    """It searches on `sample`. With a `referee`, it times the calls of `timed`."""
-    search = _Search(problem, ranges, judge, sample, timed, executor)
+    """It searches on `sample`. With a `referee`, it times the calls of `timed`.
+
+    `float_score` is what the user's metric, if there is one, gives the float model.
+    """
+    search = _Search(problem, ranges, judge, sample, timed, float_score, executor)
     if referee is not None:
         search.check_regions(Clock(judge.open, timed, problem.config.threads))
     while True:
-        trial, scores = search.climb()
+        trial, score = search.climb()
         search.repair.forget()  # to make room for the user's file
         timing = referee.time(trial.model) if referee else None
         least = max(_NO_SLOWER * (referee.float_speedup or 1), 1) if referee else 1
         is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
         if timing is None or not is_free or timing.speedup >= least:
             skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
-            return Tuned(trial.plan, trial.model, timing, scores, skipped, seen)
+            replan = partial(plan_model, problem, search.ranges, glue=trial.glue)
+            return Tuned(
+                trial.plan, trial.model, search.variant, replan, timing, score, skipped, seen
+            )
         logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
         search.chooser.integers = False
 
@@ -128,30 +155,31 @@ class _Search:
         judge: Judge,
         feeds: Sample,
         timed: Sample,
+        float_score: float,
         executor: Executor | None,
     ) -> None:
         self.problem, self.ranges, self.judge = problem, ranges, judge
         self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
-        self.float_score = self._score(problem.model)
-        if not math.isfinite(self.float_score):
-            raise ConfigError(f"metric gives {self.float_score} for the float model. Check it.")
-        by_rules = plan_model(problem, ranges, first_forms(problem))
+        self.float_score = float_score
+        ruled = plan_model(problem, ranges, first_forms(problem))
         work = measure_work(problem, feeds, timed)
         seen = sample_inputs(problem, feeds.feeds, ranges)
         self.repair = Repairer(problem, seen)
-        units = Lister(problem, by_rules, work, seen).units()
+        self._lister = Lister(problem, ruled, work, seen)
+        units = self._lister.units()
         hoped_gain = best_gain(problem, units, work)
         border = time_options(problem, units, work) if problem.config.timing else BORDER
         units = join_twins(units)
         for unit in units if problem.config.timing else ():
             drop_slow_forms(unit)
+        self._units = {op.name: unit for unit in units for op in unit.ops}
         self.chooser = Chooser(problem, units, work, border, hoped_gain)
         float_time = self.chooser.float_time
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
         few = len(self.feeds) // _GLANCE
         self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
-        later, prober = (self.feeds, self.few), Prober(problem, by_rules, judge, executor)
+        later, prober = (self.feeds, self.few), Prober(problem, ruled, judge, executor)
         measure_options(prober, units, self.repair, feeds, float_time, later)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
@@ -171,6 +199,13 @@ class _Search:
                 return
             self.fair_price = self.chooser.fair_price()
 
+    def variant(self, op: Op, form: Form) -> OpPlan | None:
+        unit = self._units[op.name]
+        is_offered = unit.settled or any(option.form is form for option in unit.options)
+        if form.is_integer and not (is_offered and self.chooser.integers):
+            return None
+        return self.repair(self._lister.variant(op, form), self.skipped)
+
     def _draft(self, choice: Choice) -> ir.Model:
         return emit(self.problem.model, self._plan(choice, {ROUNDED, CORRECTED}))
 
@@ -181,7 +216,7 @@ class _Search:
         cheaper = _CHEAPER if self.metric or prefer is Prefer.SPEED else ()
         return [self.fair_price * factor for factor in (*cheaper, *_DEARER)]
 
-    def climb(self) -> tuple[_Trial, tuple[float, float] | None]:
+    def climb(self) -> tuple[_Trial, float | None]:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
         best, last_noise, prices = None, math.inf, self._prices()
         config = self.problem.config
@@ -201,14 +236,14 @@ class _Search:
             if self.metric is not None:
                 score = self._score(trial.model)
                 if self.float_score - score <= (config.max_drop or 0):
-                    return trial, (self.float_score, score)
+                    return trial, score
                 best = trial
             elif trial.sqnr_db >= config.min_sqnr_db + _MARGIN_DB:
                 return trial, None
             elif best is None or self._rank(trial) < self._rank(best):
                 best = trial
         assert best is not None
-        return best, (self.float_score, self._score(best.model)) if self.metric else None
+        return best, self._score(best.model) if self.metric else None
 
     def plans_seen(self, chosen: _Trial, timing: Timing | None) -> tuple[Seen, ...]:
         """With a timing, the speeds are scaled so that the chosen plan has its measured one."""
@@ -244,11 +279,12 @@ class _Search:
         session = self.judge.session(model)
         glance = self.judge.fidelity(session, self.few).noise
         if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
-            return _Trial(choice, plan, model, rival.noise * glance / rival.glance, glance, -1)
+            noise = rival.noise * glance / rival.glance
+            return _Trial(choice, plan, model, noise, glance, -1, self.glue)
         noise = glance if self.few is self.feeds else self.judge.fidelity(session, self.feeds).noise
         time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
         self._seen.append((time, to_decibels(noise)))
-        return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1)
+        return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1, self.glue)
 
     def _try_without_repairs(self, trial: _Trial) -> _Trial:
         """Each repair stays only if the outputs are worse without it."""

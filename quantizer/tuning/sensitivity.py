@@ -1,6 +1,6 @@
 """Measures what single layers, quantized alone, do to the model's outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..data.sample import Sample
 from ..judge.judging import Judge
 from ..plan import OpPlan, Plan
 from ..planning import Problem, share_grid
+from .costs import float_time
 from .probing import Prober
 from .repairs import Repairer
 from .units import Option, Unit
@@ -21,7 +22,6 @@ _BUDGET = 9e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
 # A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
-_BLAMING_FEEDS, _BLAMING_BUDGET = 4, 40e6  # at most; microseconds of running the model
 
 
 def _in_parts(count: int) -> list[range]:
@@ -103,19 +103,21 @@ def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
     return list(groups.values())
 
 
-def blame(problem: Problem, plan: Plan, judge: Judge, feeds: Sample) -> dict[str, float]:
+def blame(
+    problem: Problem, plan: Plan, judge: Judge, feeds: Sample, only: Container[str] | None = None
+) -> dict[str, float]:
     """The noise that each quantized layer of a finished plan adds by itself, by op name."""
     choosers = {op.name for op in problem.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
+    if not layers:
+        return {}
+    calls = feeds.spread(1)
+    run_time = float_time(problem, measure_work(problem, calls, calls)) + _SWITCH_TIME * len(layers)
+    runs = int(_BUDGET / run_time / len(_in_parts(len(layers))))
+    feeds = feeds.spread(max(runs, _FEWEST_FEEDS))
+    layers = [layer for layer in layers if only is None or layer.name in only]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
-    if probes and not judge.links:
-        feeds = feeds.spread(_affordable_feeds(problem, feeds.spread(1), len(probes)))
     judge.prepare(feeds)
-    parts = min(len(probes) // 4 + 1, _MOST_RELAY_PARTS)
-    noises = zip(probes, Prober(problem, plan, judge).noises(probes, feeds, parts), strict=True)
-    return {layer.name: noise / len(probe) for probe, noise in noises for layer in probe}
-
-
-def _affordable_feeds(problem: Problem, calls: Sample, probes: int) -> int:
-    microseconds = sum(work.microseconds for work in measure_work(problem, calls, calls).values())
-    return int(np.clip(_BLAMING_BUDGET / (probes * microseconds + 1), 1, _BLAMING_FEEDS))
+    noises = Prober(problem, plan, judge).noises(probes, feeds, _parts_for(run_time))
+    pairs = zip(probes, noises, strict=True)
+    return {layer.name: noise / len(probe) for probe, noise in pairs for layer in probe}

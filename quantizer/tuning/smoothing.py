@@ -17,7 +17,7 @@ def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
     inputs, weights = np.abs(product.inputs.real).max(0), np.abs(product.weights).max(0)
     if not (inputs.any() and weights.any()):
         return None
-    is_scarce = product.count < _ENOUGH_ROWS and product.inputs.feeds > 1
+    is_scarce = product.count < _ENOUGH_ROWS and product.halves[1].any()
     floor = max(_QUIETEST * inputs.max(), _surprise(product.halves) if is_scarce else 0)
     weights = np.maximum(weights / weights.max(), _QUIETEST)
 

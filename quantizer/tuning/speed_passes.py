@@ -48,11 +48,11 @@ def apply_sure_passes(source: Source, config: QuantizerConfig, feeds: Sequence[F
 
 
 def try_speed_passes(
-    problem: Problem, ranges: Ranges, sample: Sample, timed: Sample
+    problem: Problem, ranges: Ranges, sample: Sample, timed: Sample, proof: Sequence[Feed]
 ) -> tuple[Problem, Ranges]:
-    """Tensors that the passes add are observed on `sample`."""
+    """Tensors that the passes add are observed on `sample`. Each pass must hold on `proof` too."""
     config, calls = problem.config, _few_calls(timed)
-    checker = Checker(problem.model, config, timed.spread(1).feeds)
+    checker = Checker(problem.model, config, [*timed.spread(1).feeds, *proof])
     drafter = Drafter(problem, ranges, calls)
     clock, done = (
         Clock(problem.opener, calls, config.threads),
@@ -71,7 +71,8 @@ def try_speed_passes(
                     step, refusal = _timed(problem, each, model, step, drafter, clock)
                 source = _after(problem.source, model, step, refusal)
                 problem = pose_problem(source, config, problem.evidence)
-    return problem, with_new_tensors(problem, ranges, _affordable(sample, drafter))
+    feeds = _affordable(sample, drafter)
+    return problem, with_new_tensors(problem, ranges, feeds, probed=sample.feeds)
 
 
 def _affordable(sample: Sample, drafter: Drafter) -> Iterator[Feed]:

@@ -99,22 +99,40 @@ class Lister:
             elif op.name not in self._work and op.node.graph is not self._problem.model.graph:
                 unverified = "unverified: no warm-up batch reaches it"
                 units.append(Unit([op], [self._plain(op, Form.STORAGE)], unverified))
-            elif op.family is Family.PRODUCT and (op.name, "B") in self._seen and self._is_free(op):
+            elif self._may_smooth(op) and not (wish.algos and ruled.form is Form.STATIC):
                 siblings[op.data[0]].append(op)  # they share one quantized input
             else:
                 options = [self._plain(op, form) for form in self._forms(op)]
-                objected = Form.STATIC in op.forms and ruled.form is not Form.STATIC
-                units.append(Unit([op], options, limit=ruled.reason if objected else op.limit))
+                units.append(Unit([op], options, limit=self._limit(op)))
         with ThreadPoolExecutor(core_count()) as pool:
             found = zip(siblings.values(), pool.map(self._products, siblings.values()), strict=True)
-            units += [Unit(ops, options, limit=ops[0].limit) for ops, options in found]
+            units += [Unit(ops, options, limit=self._limit(ops[0])) for ops, options in found]
         order = {name: i for i, name in enumerate(self._problem.ops)}
         return sorted(units, key=lambda unit: order[unit.ops[0].name])
 
+    def variant(self, op: Op, form: Form) -> OpPlan:
+        """One layer in any of its forms, as if no rule on its activations pinned it."""
+        if self._may_smooth(op) and form is not Form.FLOAT:
+            product = sample_product([op], self._seen[op.name, "B"])
+            smoothing = choose_smoothing(product, spec_of(op, form))
+            return self._product_layers([op], product, form, smoothing)[0]
+        return self._plain(op, form).layers[0]
+
+    def _limit(self, op: Op) -> str:
+        ruled = self._ruled[op.name]
+        return (
+            ruled.reason if Form.STATIC in op.forms and ruled.form is not Form.STATIC else op.limit
+        )
+
+    def _may_smooth(self, op: Op) -> bool:
+        return op.family is Family.PRODUCT and (op.name, "B") in self._seen and self._is_free(op)
+
     def _is_free(self, op: Op) -> bool:
         """Whether the weight's scales are ours to change."""
-        fixed = self._problem.has_fixed_weight(op)
-        return not (fixed or self._problem.is_tied(op) or self._problem.wishes[op.name].algos)
+        problem = self._problem
+        return not (
+            problem.has_fixed_weight(op) or problem.is_tied(op) or problem.has_weight_rule(op)
+        )
 
     def _forms(self, op: Op) -> list[Form]:
         forms = list(op.forms)
@@ -125,9 +143,12 @@ class Lister:
         return [form for form in forms if form in self._product_forms([op])]
 
     def _product_forms(self, ops: list[Op]) -> list[Form]:
-        """The block-wise layout would be a second copy of a table that a lookup shares."""
+        """Those that all have. A block-wise layout would be a second copy of a lookup's table."""
         tied = any(op.name in self._problem.tied_tables.values() for op in ops)
-        return [form for form in ops[0].forms if not (tied and spec_of(ops[0], form).own_layout)]
+        seen = self._seen.get((ops[0].name, "B"))
+        specs = (spec_of(ops[0], f) for f in ops[0].forms if all(f in op.forms for op in ops))
+        usable = (spec for spec in specs if not (spec.calibrated and seen and seen.doubt))
+        return [spec.form for spec in usable if not (tied and spec.own_layout)]
 
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]

@@ -1,0 +1,71 @@
+"""What the graph alone tells about the size of its tensors."""
+
+from collections.abc import Container
+
+import onnx_ir as ir
+
+from ..core.graphs import is_constant, is_op, name_of, reads_of
+
+_SQUASHING = (
+    *("Cos", "DequantizeLinear", "Erf", "GRU", "HardSigmoid", "LSTM", "RNN", "Sigmoid", "Sign"),
+    *("Sin", "Softmax", "Softsign", "Tanh"),
+)
+_NORMS = ("GroupNormalization", "InstanceNormalization", "LpNormalization", "RMSNormalization")
+# Their results are no larger than their float inputs allow, whatever the lengths.
+_KEEPING = (
+    *("Add", "AveragePool", "Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity"),
+    *("GlobalAveragePool", "LeakyRelu", "MaxPool", "Mul", "Pad", "ReduceMax", "ReduceMean", "Relu"),
+    *("Reshape", "Slice", "Split", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze", "Where"),
+)
+_STEPS_TO_SIZE = 5  # from a norm's division back to its Reduce op
+
+
+def bounded_tensors(graph: ir.Graph, fixed: Container[str]) -> set[ir.Value]:
+    """Those behind a norm, a squashing op, a Clip or a `fixed` range: no input inflates them."""
+    bounded = {value for value in graph.inputs if value.name in fixed}
+    for node in graph:
+        data = [value for value in node.inputs if value and _is_float(value)]
+        moving = [value for value in data if not is_constant(value)]
+        keeps = is_op(node, *_KEEPING) and moving and bounded.issuperset(moving)
+        bounded.update(v for v in node.outputs if keeps or _bounds(node) or v.name in fixed)
+    return bounded
+
+
+def past_unseen_branches(graph: ir.Graph, ifs: Container[str]) -> dict[str, str]:
+    """For each tensor whose size depends on one of these Ifs, by name, that If."""
+    found: dict[str, str] = {}
+    for node in graph:
+        causes = (found.get(name_of(value)) for value in reads_of(node) if not _bounds(node))
+        if cause := node.name if node.name in ifs else next(filter(None, causes), None):
+            found |= {name_of(value): cause for value in node.outputs if _is_float(value)}
+    return found
+
+
+def _is_float(value: ir.Value) -> bool:
+    return value.dtype is None or value.dtype.is_floating_point()
+
+
+def _bounds(node: ir.Node) -> bool:
+    if is_op(node, "Clip"):
+        return list(map(is_constant, node.inputs[1:])) == [True, True]
+    if is_op(node, "Div"):
+        return _is_size(node.inputs[1]) and not is_constant(node.inputs[0])
+    if is_op(node, "Mul"):
+        makers = (value.producer() for value in node.inputs if value)
+        inverses = [maker for maker in makers if maker and is_op(maker, "Div", "Reciprocal")]
+        return any(
+            all(map(is_constant, n.inputs[:-1])) and _is_size(n.inputs[-1]) for n in inverses
+        )
+    return is_op(node, *_SQUASHING) or node.op_type.endswith(("LayerNormalization", *_NORMS))
+
+
+def _is_size(value: ir.Value | None, has_root: bool = False, steps: int = _STEPS_TO_SIZE) -> bool:
+    """Whether it is the root of a sum or mean, by which a norm that is spelled out divides."""
+    node = None if value is None else value.producer()
+    if node is None or not steps:
+        return False
+    if node.op_type.startswith("Reduce"):
+        return has_root or node.op_type == "ReduceL2"
+    has_root |= is_op(node, "Sqrt")
+    is_step = is_op(node, "Add", "Clip", "Expand", "Max", "Sqrt")
+    return is_step and any(_is_size(each, has_root, steps - 1) for each in node.inputs)

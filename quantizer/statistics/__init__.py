@@ -1,0 +1,1 @@
+"""Runs the float model, to learn about its tensors."""
