@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
-    logging.captureWarnings(True)  # A warning about accuracy belongs in the service's log.
+    logging.captureWarnings(True)  # The quantizer's warnings belong in the service's log.
     with make_server(open_int8(args.model, args.warmup, args.cache), args.port) as server:
         print(f"http://127.0.0.1:{server.server_port}", flush=True)
         server.serve_forever()

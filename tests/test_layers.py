@@ -12,17 +12,8 @@ LOWER_LAYERS = ("calibration", "propagation")
 # Lowest first. Each imports only from earlier rows.
 ORDER = (
     *("calibration propagation core", "data ops", "runtime", "config judge statistics", "passes"),
-    *(
-        "migrations",
-        "plan",
-        "forms",
-        "planning",
-        "tuning",
-        "report",
-        "api",
-        "cli __init__",
-        "__main__",
-    ),
+    *("migrations", "plan", "forms", "planning", "tuning", "report", "api"),
+    *("cli __init__", "__main__"),
 )
 ROW = {name: number for number, row in enumerate(ORDER) for name in row.split()}
 SOURCES = [
