@@ -19,7 +19,7 @@ def attention():
     return build(text, u=weights(128, 128) / 16)
 
 
-def recurrent(op_type, batch="n"):
+def recurrent(op_type, batch="n", bias=0.1):
     """Both ways, with lengths and a first state."""
     rows, cell = (128, ", h0") if op_type == "LSTM" else (96, "")
     return build(
@@ -28,7 +28,7 @@ def recurrent(op_type, batch="n"):
             <hidden_size=32, direction="bidirectional">(x, w, r, b, lengths, h0{cell}) }}""",
         w=normal(2, rows, 64, std=0.1),
         r=normal(2, rows, 32, std=0.1),
-        b=normal(2, 2 * rows, std=0.1),
+        b=normal(2, 2 * rows, std=bias),
     )
 
 
@@ -62,6 +62,18 @@ def test_an_integer_recurrent_op_keeps_its_samples_apart(op_type):
             np.testing.assert_allclose(got[..., :1, :], want, atol=1e-5)
     assert sqnr(model, result.model, [feed]) > 30
     assert result.report.to_dict()["batch_dependent_ops"] == 0
+
+
+def test_a_gru_takes_a_first_state_far_beyond_one():
+    model, feed = recurrent("GRU"), steps(4, seed=99)
+    result = untimed(model, [steps(4, seed) for seed in range(8)], overrides=LAYER)
+    assert sqnr(model, result.model, [feed | {"h0": 5 * feed["h0"]}]) > 28
+
+
+def test_a_gru_without_biases_stays_right_on_quiet_input():
+    model, feed = recurrent("GRU", bias=0), steps(4, seed=99)
+    result = untimed(model, [steps(4, seed) for seed in range(8)], overrides=LAYER, effort="fast")
+    assert sqnr(model, result.model, [feed | {n: feed[n] / 1000 for n in ("x", "h0")}]) > 30
 
 
 @pytest.mark.parametrize(("left", "right"), [(3, 3), (1, 3), (3, 1), (1, 1), (0, 1)])

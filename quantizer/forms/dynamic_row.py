@@ -44,14 +44,14 @@ def _quantize_rows(
     low, high = (b.constant(1 / end, "row_end", np.float32) for end in grid.range)
     steps = b.op(
         "Max",
-        b.op("Mul", _reduce_rows(b, "ReduceMin", x, axis), low),
-        b.op("Mul", _reduce_rows(b, "ReduceMax", x, axis), high),
+        b.op("Mul", reduce_rows(b, "ReduceMin", x, axis), low),
+        b.op("Mul", reduce_rows(b, "ReduceMax", x, axis), high),
         b.constant(1e-30, "least_step", np.float32),  # a row may be all zero
     )
     return b.quantize(b.op("Div", x, steps), grid, "row"), steps
 
 
-def _reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
+def reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
     if b.model.opset_imports[""] >= 18:  # the axes became an input
         return b.op(op_type, x, b.ints(axis))
     return b.op(op_type, x, axes=[axis])

@@ -4,7 +4,7 @@ z, r = Sigmoid(x Wzr + h Rzr)
 n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
 h    = n + z * (h - n)
 
-In a batch, each row of x and of h has its own scale.
+In a batch, no row of x or of h takes its scale from another.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,7 @@ from .builder import Builder
 from .dynamic import DYNAMIC, dynamic_product
 from .dynamic_row import row_product
 from .form_spec import INTEGER_PRODUCT, Cost
+from .gru_state import Product, fills_the_grid, state_product
 from .operands import layer_bias, layer_codes
 from .products import Matrix, make_matrix
 from .smoothed_input import smoothed_input
@@ -64,9 +65,12 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     return outputs
 
 
+def _has_one_scale(op: Op, plan: OpPlan) -> bool:
+    return plan.batch_dependent or reads_one_sample(op)
+
+
 def _product(b: Builder, op: Op, plan: OpPlan, rank: int, x: ir.Value, w: Matrix) -> ir.Value:
-    is_whole = plan.batch_dependent or reads_one_sample(op)
-    return dynamic_product(b, x, w) if is_whole else row_product(b, x, w, rank)
+    return dynamic_product(b, x, w) if _has_one_scale(op, plan) else row_product(b, x, w, rank)
 
 
 def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
@@ -120,10 +124,7 @@ def _one_direction(
     """A Scan that gives the last state and, if the GRU has that output, every state."""
     every_state = op.view.optional("Y") is not None
     size = op.weight("R").shape[2]
-    linear, product = (
-        bool(op.view.attribute("linear_before_reset")),
-        partial(_product, b, op, plan, 2),
-    )
+    linear = bool(op.view.attribute("linear_before_reset"))
     biases = layer_bias(op, plan)
     both = np.zeros(6 * size, np.float32) if biases is None else biases[direction]
     # Only the part of the bias that r multiplies has to stay inside the loop.
@@ -156,10 +157,14 @@ def _one_direction(
     if real is not None:
         padded = b.op("Sub", b.constant(1, "one", np.float32), real)
         x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
+    first = _first_state(b, op, direction, size)
+    product: Product = partial(_product, b, op, plan, 2)
+    if not _has_one_scale(op, plan) and fills_the_grid(both):
+        product = state_product(b, op.view.optional("initial_h") and first)
     backwards = [int(direction == 1 or op.view.attribute("direction") == "reverse")]
     return b.node(
         "Scan",
-        *(_first_state(b, op, direction, size), x_zr, x_n),
+        *(first, x_zr, x_n),
         outputs=1 + every_state,
         body=b.subgraph(step, inputs=3),
         num_scan_inputs=2,
@@ -179,7 +184,7 @@ INTEGER_GRU = replace(
     DYNAMIC,
     takes=lambda op: op.layer is GRU,
     write=_write,
-    cost=Cost(INTEGER_PRODUCT, step_nodes=14),
+    cost=Cost(INTEGER_PRODUCT, step_nodes=16),
     keeps_samples_apart=lambda op: True,
     needs_tuning="the integer GRU pays only when large, which takes tuning",
 )
