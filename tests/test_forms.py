@@ -204,7 +204,7 @@ def test_reshapes_merge_only_where_nothing_can_tell(rows, perm, also, left):
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])
 @pytest.mark.parametrize("head", ["t = Transpose(e)  [layer] y = MatMul(h, t)", "GEMM"])
-@pytest.mark.parametrize("form", ["static", "dynamic", "dynamic_row", "storage", None])
+@pytest.mark.parametrize("form", [*KERNELS, "storage", None])
 def test_a_table_tied_to_a_product_is_stored_once(form, head, effort):
     head = head.replace("GEMM", "[layer] y = Gemm<transB=1>(h, e)")
     table = normal(1100, 64) * np.exp(normal(64))

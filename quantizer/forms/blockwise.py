@@ -24,11 +24,14 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     blocks = -(-inputs // _BLOCK)
     padded = np.full((outputs, blocks * _BLOCK), 128, np.uint8)
     padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
-    codes = b.weight_codes(padded.reshape(outputs, blocks, _BLOCK), op.weights[connection])
-    if b.writer > 2:
+    shape = (outputs, blocks, _BLOCK)
+    if table := b.find_constant(padded):  # a lookup reads the same codes
+        codes = b.op("Reshape", table, b.ints(*shape))
+    else:
+        codes = b.weight_codes(padded.reshape(shape), op.weights[connection])
         # Unoptimized, the steps below are no constant, and the kernel would pack constant codes
         # without them. Any optimization removes this node, and folds the steps.
-        codes = b.op("Identity", codes)
+        codes = b.op("Identity", codes) if b.writer > 2 else codes
     # The file holds one step for each channel; the runtime repeats it for each block as it loads.
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(
@@ -60,5 +63,5 @@ BLOCKWISE = FormSpec(
     Cost(product=0.014, nodes=2, input_passes=2),
     _input_steps,
     domain=MICROSOFT,
-    own_layout=True,
+    shares_table=lambda op: op.weight().shape[1 - op.axis] % _BLOCK == 0,
 )

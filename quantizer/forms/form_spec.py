@@ -61,5 +61,5 @@ class FormSpec:
     batch_dependent: bool = False  # one scale spans all the samples of a batch
     # Whether it can do without that for an op. It then does, unless the op's plan says otherwise.
     keeps_samples_apart: Callable[[Op], bool] = lambda op: False
-    own_layout: bool = False  # its codes cannot be shared with a lookup
+    shares_table: Callable[[Op], bool] = lambda op: True  # whether a lookup can read its codes
     needs_tuning: str = ""  # why the rules alone do not choose it

@@ -4,7 +4,9 @@ onnxruntime folds Cast and Mul when it loads the model; a DequantizeLinear would
 """
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
@@ -12,6 +14,7 @@ from ..core.graphs import name_of
 from ..ops.layers.any_op import make_layer
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
+from ..propagation import QuantParams
 from .builder import Builder
 from .form_spec import FormSpec
 from .operands import layer_codes
@@ -31,8 +34,9 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
             and op.view.attribute("axis") == 0
             and weight.size >= _LARGE_TABLE
         ):
-            return [_unsmoothed(b, _look_up(b, op, codes, steps, params.axis), op, plan)]
-        restored[source] = b.once(("stored", codes, steps), lambda: _restore(b, codes, steps))  # noqa: B023
+            return [_unsmoothed(b, _look_up(b, op, codes, steps, params), op, plan)]
+        restore = partial(_restore, b, codes, steps, params.zero_point)
+        restored[source] = b.once(("stored", codes, steps), restore)
         restored[source] = _unsmoothed(b, restored[source], op, plan)
     inputs = [v and (restored.get(v) or fenced(b, v)) for v in op.node.inputs]
     outputs = [value for value in b.copy(op.node, *inputs).outputs if value.name]
@@ -46,8 +50,11 @@ def read_as_planned(ops: Mapping[str, Op], layers: Iterable[OpPlan]) -> None:
             make_layer(ops[layer.name])
 
 
-def _restore(b: Builder, codes: ir.Value, steps: ir.Value) -> ir.Value:
-    return b.op("Mul", b.op("Cast", codes, to=ir.DataType.FLOAT), steps)
+def _restore(b: Builder, codes: ir.Value, steps: ir.Value, zero_point: int) -> ir.Value:
+    numbers = b.op("Cast", codes, to=ir.DataType.FLOAT)
+    if zero_point:
+        numbers = b.op("Sub", numbers, b.constant(zero_point, "zero_point", np.float32))
+    return b.op("Mul", numbers, steps)
 
 
 def _unsmoothed(b: Builder, rows: ir.Value, op: Op, plan: OpPlan) -> ir.Value:
@@ -59,11 +66,12 @@ def _unsmoothed(b: Builder, rows: ir.Value, op: Op, plan: OpPlan) -> ir.Value:
     return b.op("Mul", rows, b.constant(factors, f"{b.scope}_smoothing"))
 
 
-def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, axis: int | None) -> ir.Value:
+def _look_up(b: Builder, op: Op, codes: ir.Value, steps: ir.Value, params: QuantParams) -> ir.Value:
     """An embedding gathers the codes first, so that the table stays INT8 in memory too."""
     indices = op.view.value("indices")
     rows = b.copy(op.node, codes, indices).outputs[0]
-    return _restore(b, rows, b.op("Gather", steps, indices) if axis == 0 else steps)
+    steps = b.op("Gather", steps, indices) if params.axis == 0 else steps
+    return _restore(b, rows, steps, params.zero_point)
 
 
 STORAGE = FormSpec(

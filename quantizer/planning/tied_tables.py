@@ -44,6 +44,10 @@ def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
     if not table.weights:
         return table
     arrays = {key: array for key, array in product.arrays.items() if key == SMOOTHING}
+    axis = params.axis
+    if product.form is Form.BLOCKWISE:  # whose kernel reads unsigned codes
+        params = replace(params, dtype="uint8", zero_point=128)
     if (codes := product.arrays.get(codes_key("B"))) is not None:
-        arrays[codes_key("data")] = np.moveaxis(codes, params.axis, op.axis)
+        shifted = (codes.astype(np.int16) + params.zero_point).astype(params.dtype)
+        arrays[codes_key("data")] = np.moveaxis(shifted, axis, op.axis)
     return replace(table, weights={"data": replace(params, axis=op.axis)}, arrays=arrays)

@@ -143,12 +143,12 @@ class Lister:
         return [form for form in forms if form in self._product_forms([op])]
 
     def _product_forms(self, ops: list[Op]) -> list[Form]:
-        """Those that all have. A block-wise layout would be a second copy of a lookup's table."""
+        """Those that all have. None may make a second copy of a lookup's table."""
         tied = any(op.name in self._problem.tied_tables.values() for op in ops)
         seen = self._seen.get((ops[0].name, "B"))
         specs = (spec_of(ops[0], f) for f in ops[0].forms if all(f in op.forms for op in ops))
         usable = (spec for spec in specs if not (spec.calibrated and seen and seen.doubt))
-        return [spec.form for spec in usable if not (tied and spec.own_layout)]
+        return [spec.form for spec in usable if not tied or spec.shares_table(ops[0])]
 
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
