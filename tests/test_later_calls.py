@@ -6,6 +6,10 @@ from helpers import batches, build, normal, sqnr, untimed, weights
 
 from quantizer import Calibration, calibrate
 from quantizer.calibration import Histogram
+from quantizer.core.loading import load_model
+from quantizer.data.altered import alterations
+from quantizer.data.feeds.specs import specs_of
+from quantizer.planning.bounds import sizing_inputs
 
 CLIPS = batches(2, 32, 100)
 EFFORTS = pytest.mark.parametrize("effort", ["fast", "balanced"])
@@ -150,3 +154,16 @@ def test_a_product_is_static_only_where_its_input_is_bounded(first, form):
     result = untimed(model, batches(32, 64), effort="fast")
     assert after(result).form == form
     assert sqnr(model, result.model, [{"x": 100 * normal(32, 64)}]) > 30
+
+
+def test_a_probe_does_not_blow_up_a_size_that_an_input_sets():
+    """As a voice's pace does. At four times this one, the model would ask for 100 MB a call."""
+    first = """e = Exp(pace)  count = Cast<to=7>(e)  repeats = Concat<axis=0>(ones, count)
+               z = Tile(x, repeats)"""
+    model = convs(first, ", float[1] pace", ones=[1, 1])
+    feeds = [feed | {"pace": np.float32([2.1])} for feed in CLIPS]
+    assert after(untimed(model, feeds, effort="fast")).form == "static"
+    assert sizing_inputs(load_model(model)) == {"pace"}
+    specs = specs_of(load_model(model).graph.inputs)
+    tried = [feed for each in alterations(feeds, specs, {"pace"}) for feed in each.attempts]
+    assert 2.1 < max(feed["pace"] for feed in tried) < 3

@@ -1,6 +1,6 @@
 """Alters warm-up calls in the ways that later calls may differ from them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,9 @@ Axes = frozenset[tuple[str, int]]  # input names, each with one of its axes
 
 _LONGER, _SHORTER = (4, 2, 1.5), (1 / 4, 1 / 2)
 _MOST_GROWTH = 8  # of a call's bytes
+_LONG = 256  # An axis that is longer already only doubles: attention takes its square.
 _LOUDER = 4
+_GENTLE = 1.25  # for an input that sets sizes, as a voice's durations do through an Exp
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,13 @@ class Alteration:
     attempts: Sequence[Feed]
 
 
-def alterations(feeds: Sequence[Feed], specs: Sequence[InputSpec]) -> Iterator[Alteration]:
-    """Each free axis longer and shorter, and each input that never varied made to vary."""
+def alterations(
+    feeds: Sequence[Feed], specs: Sequence[InputSpec], sizing: Container[str]
+) -> Iterator[Alteration]:
+    """Each free axis longer and shorter, and each input that never varied made to vary.
+
+    The values of the `sizing` inputs decide how large tensors get, so they vary only a little.
+    """
     if not feeds:
         return
     largest = max(feeds, key=feed_bytes)
@@ -35,7 +42,8 @@ def alterations(feeds: Sequence[Feed], specs: Sequence[InputSpec]) -> Iterator[A
         # Axes of other names may have to change too, as a mask's does with a cache's.
         alike = frozenset(at for at in every if _size(arrays, at) == _size(arrays, min(axes)))
         name, axis = min(axes)
-        for word, factors in (("longer", _LONGER), ("shorter", _SHORTER)):
+        longer = _LONGER[1:] if _size(arrays, min(axes)) > _LONG else _LONGER
+        for word, factors in (("longer", longer), ("shorter", _SHORTER)):
             tried = (
                 _resized(arrays, chosen, factor)
                 for chosen in dict.fromkeys([axes, alike, every])
@@ -45,7 +53,7 @@ def alterations(feeds: Sequence[Feed], specs: Sequence[InputSpec]) -> Iterator[A
             fitting = [a for a in tried if feed_bytes(a) <= _MOST_GROWTH * feed_bytes(arrays)]
             yield Alteration(f"axis {axis} of {name!r} is {word}", [largest | a for a in fitting])
     for name in _idle_inputs(feeds, arrays, specs):
-        for value in _other_values(name, arrays):
+        for value in _other_values(name, arrays, _GENTLE if name in sizing else _LOUDER):
             yield Alteration(
                 f"{name!r} varies, as it never did at warm-up", [largest | {name: value}]
             )
@@ -102,18 +110,18 @@ def _same(value: object, array: Array) -> bool:
     return bool(is_uniform) or np.array_equal(value, array)
 
 
-def _other_values(name: str, arrays: Mapping[str, Array]) -> list[Array]:
+def _other_values(name: str, arrays: Mapping[str, Array], factor: float) -> list[Array]:
     array = arrays[name]
     if array.dtype.kind in "biu":
         is_switch = array.min() >= 0 and array.max() <= 1
         flipped = (array == 0) ^ (np.arange(array.size).reshape(array.shape) % 4 == 3)
         others = [flipped] if is_switch else [array * 2, array // 2]
     elif array.any():
-        others = [array * _LOUDER, array / _LOUDER]
+        others = [array * factor, array / factor]
     else:  # nothing tells its size, so it gets more than any other input has
         floats = (a for a in arrays.values() if a.dtype == array.dtype)
         peak = max(float(np.abs(a[np.isfinite(a)]).max(initial=1)) for a in floats)
         noise = np.random.default_rng(0).uniform(0.5, 1, array.shape)
-        others = [sign * _LOUDER * peak * noise for sign in (1, -1)]
+        others = [sign * (factor - 1) * peak * noise for sign in (1, -1)]
     with np.errstate(over="ignore"):
         return [np.asarray(other).astype(array.dtype) for other in others]

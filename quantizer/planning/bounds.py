@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from ..core.graphs import is_constant, is_op, name_of, reads_of
+from ..core.graphs import all_nodes, is_constant, is_op, name_of, reads_of, upstream
 
 _SQUASHING = (
     *("Cos", "DequantizeLinear", "Erf", "GRU", "HardSigmoid", "LSTM", "RNN", "Sigmoid", "Sign"),
@@ -17,6 +17,9 @@ _KEEPING = (
     *("GlobalAveragePool", "LeakyRelu", "MaxPool", "Mul", "Pad", "ReduceMax", "ReduceMean", "Relu"),
     *("Reshape", "Slice", "Split", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze", "Where"),
 )
+# The operands that tell an op how much to make.
+_SIZES = dict.fromkeys(("Expand", "OneHot", "Pad", "Tile", "Upsample"), slice(1, 2))
+_SIZES |= {"ConstantOfShape": slice(1), "Loop": slice(1), "Range": slice(3), "Resize": slice(1, 4)}
 _STEPS_TO_SIZE = 5  # from a norm's division back to its Reduce op
 
 
@@ -39,6 +42,15 @@ def past_unseen_branches(graph: ir.Graph, ifs: Container[str]) -> dict[str, str]
         if cause := node.name if node.name in ifs else next(filter(None, causes), None):
             found |= {name_of(value): cause for value in node.outputs if _is_float(value)}
     return found
+
+
+def sizing_inputs(model: ir.Model) -> set[str]:
+    """The inputs whose values, and not only their shapes, decide the size of a tensor."""
+    sizers = (node for node in all_nodes(model) if is_op(node, *_SIZES))
+    sizes = [value for node in sizers for value in node.inputs[_SIZES[node.op_type]] if value]
+    nodes = upstream(sizes, stop=("Shape", "Size"))
+    read = {*sizes, *(value for node in nodes for value in node.inputs)}
+    return {name_of(value) for value in model.graph.inputs if value in read}
 
 
 def _is_float(value: ir.Value) -> bool:

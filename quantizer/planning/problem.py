@@ -31,7 +31,7 @@ from ..runtime.observer import Observer
 from ..runtime.sessions import Opener, core_count
 from ..runtime.targets import TARGETS, TargetSpec
 from ..statistics.range_probes import probe_ranges
-from .bounds import bounded_tensors, past_unseen_branches
+from .bounds import bounded_tensors, past_unseen_branches, sizing_inputs
 from .fixed_scales import fix_scales
 from .island import find_island
 from .tied_tables import find_tied_tables
@@ -122,7 +122,7 @@ class Problem:
     ) -> dict[str, Histogram]:
         """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
         own = {name: histograms[name] for name in tensors if name in histograms}
-        altered = alterations(feeds, specs_of(self.model.graph.inputs))
+        altered = alterations(feeds, specs_of(self.model.graph.inputs), sizing_inputs(self.model))
         own = probe_ranges(own, self.observer(list(own)), altered)
         unseen = past_unseen_branches(self.model.graph, self.evidence.one_sided_ifs)
         for name in own.keys() & unseen.keys():
