@@ -186,7 +186,8 @@ def test_the_subgraph_of_a_search_keeps_its_names(effort):
     feeds = [
         {"input_ids": np.random.default_rng(i).integers(1, 64, (4, 6), "i4")} for i in range(8)
     ]
-    result = untimed(model, feeds, effort=effort, min_sqnr_db=0)
+    result = untimed(model, feeds, effort=effort)
+    assert result.model.ByteSize() < 0.4 * model.ByteSize()
     (inner,) = (a.g for n in result.model.graph.node for a in n.attribute if a.name == "decoder")
     assert [v.name for v in (*inner.input, *inner.output)] == [
         v.name for v in (*decoder.input, *decoder.output)

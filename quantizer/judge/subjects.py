@@ -11,7 +11,7 @@ from ..runtime.drivers import Outputs
 from .class_scores import are_class_scores
 from .decisions import Decision, choice_of
 from .fidelity import Subject
-from .parts import Layout, Seen, find_layout
+from .parts import Columns, Layout, Seen, find_layout
 from .sound import is_made_up_sound
 from .structure import structure_of
 from .values import as_array, plain_numbers, real_places
@@ -19,6 +19,10 @@ from .values import as_array, plain_numbers, real_places
 LEARNING_FEEDS = 32
 _MOST_BYTES = 128 << 20  # of outputs to learn from
 _ONE_PART = Layout(columns=[], centre=np.zeros(()), row_axes=1)
+# The scores of a search are log-probabilities, whose own size is the signal. Their spread is
+# mostly that of near ties between beams, which nothing outside the op can share or see.
+_SEARCHES = ("BeamSearch", "GreedySearch", "Sampling")
+_UNCENTRED = Layout([Columns(None, np.zeros(1), np.zeros(1), [np.arange(1)])], np.zeros(()), 0)
 
 
 def learn_subjects(
@@ -51,6 +55,8 @@ def learn_subjects(
         picks_last = sign > 0 and all(axis in (None, -1, each.ndim - 1) for each, _ in own)
         if is_plain and picks_last and are_class_scores(own):
             subjects[name] = Subject(label, _ONE_PART, axis, is_distribution=True)
+        elif (maker := values[name].producer()) and maker.op_type.endswith(_SEARCHES):
+            subjects[name] = Subject(label, _UNCENTRED, axis, sign)
         else:
             is_sound = name in chosen and is_made_up_sound([each for each, _ in own], feeds)
             subjects[name] = Subject(label, find_layout(own, structure), axis, sign, is_sound)
