@@ -1,34 +1,37 @@
 """INT8 post-training quantization of ONNX models that checks its own work."""
 
+from importlib import import_module as _import_module
 from pathlib import Path as _Path
+from typing import TYPE_CHECKING
 
 # Where git has no symbolic links, `calibration` and `propagation` are only beside this folder.
 if _Path(__file__).with_name("calibration").is_file():
     __path__.append(str(_Path(__file__).parents[1]))
 
-from .api.calibrating import calibrate
-from .api.comparing import compare
-from .api.listing import list_ops
-from .api.quantizing import quantize
-from .api.recording_calls import record
-from .api.result import QuantizedModel
-from .api.saved_calibration import Calibration
-from .config import QuantizerConfig
-from .core.choices import Form, ScaleAlgo
-from .core.errors import (
-    AccuracyError,
-    ConfigError,
-    DataError,
-    ModelError,
-    QuantizerError,
-    QuantizerWarning,
-)
-from .data.feeds.pictures import image_folder
-from .data.recording import Recording
-from .ops.op_spec import OpSpec
-from .plan import Plan
-from .propagation import QuantParams
-from .report.comparison import Comparison
+if TYPE_CHECKING:
+    from .api.calibrating import calibrate
+    from .api.comparing import compare
+    from .api.listing import list_ops
+    from .api.quantizing import quantize
+    from .api.recording_calls import record
+    from .api.result import QuantizedModel
+    from .api.saved_calibration import Calibration
+    from .config import QuantizerConfig
+    from .core.choices import Form, ScaleAlgo
+    from .core.errors import (
+        AccuracyError,
+        ConfigError,
+        DataError,
+        ModelError,
+        QuantizerError,
+        QuantizerWarning,
+    )
+    from .data.feeds.pictures import image_folder
+    from .data.recording import Recording
+    from .ops.op_spec import OpSpec
+    from .plan import Plan
+    from .propagation import QuantParams
+    from .report.comparison import Comparison
 
 __all__ = [
     "AccuracyError",
@@ -54,3 +57,42 @@ __all__ = [
     "quantize",
     "record",
 ]
+
+# The module of each name. It loads on first use, so that a submodule can be imported without
+# NumPy and onnxruntime, and the command can set their environment before they load.
+_HOMES = {
+    "AccuracyError": "core.errors",
+    "Calibration": "api.saved_calibration",
+    "Comparison": "report.comparison",
+    "ConfigError": "core.errors",
+    "DataError": "core.errors",
+    "Form": "core.choices",
+    "ModelError": "core.errors",
+    "OpSpec": "ops.op_spec",
+    "Plan": "plan",
+    "QuantParams": "propagation",
+    "QuantizedModel": "api.result",
+    "QuantizerConfig": "config",
+    "QuantizerError": "core.errors",
+    "QuantizerWarning": "core.errors",
+    "Recording": "data.recording",
+    "ScaleAlgo": "core.choices",
+    "calibrate": "api.calibrating",
+    "compare": "api.comparing",
+    "image_folder": "data.feeds.pictures",
+    "list_ops": "api.listing",
+    "quantize": "api.quantizing",
+    "record": "api.recording_calls",
+}
+
+if not TYPE_CHECKING:  # a type checker would take every misspelled name for a lazy one
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,6 +1,8 @@
 """Who may import whom."""
 
 import ast
+import subprocess
+import sys
 from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -89,3 +91,14 @@ def test_modules_are_short_and_each_has_its_own_name():
     names = Counter(path.stem for path in SOURCES if path.stem != "__init__")
     assert [name for name, count in names.items() if count > 1] == []
     assert len(list((ROOT / "quantizer").glob("*.py"))) <= 8
+
+
+def test_the_package_loads_no_dependency_until_a_name_is_used():
+    program = (
+        "import sys, quantizer.core.errors\n"
+        "assert not {'numpy', 'onnx', 'onnxruntime'} & set(sys.modules)\n"
+        "assert set(quantizer.__all__) <= set(dir(quantizer))\n"
+        "assert not hasattr(quantizer, 'quantise')\n"
+        "from quantizer import *\n"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
