@@ -7,17 +7,16 @@ import signal
 import sys
 import threading
 import warnings
-from argparse import REMAINDER, ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Sequence
+from argparse import REMAINDER, ArgumentParser
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from typing import NoReturn
 
 from tqdm import tqdm
 
-from .api import commands
-from .api.scripts import record_script
 from .core.choices import Effort, Prefer, Target
+from .core.environment import own_environment
 from .core.errors import QuantizerError, QuantizerWarning
 from .core.progress import is_open
 from .core.text import printable
@@ -52,11 +51,15 @@ def _run(argv: Sequence[str] | None) -> int:
             if (path := getattr(arguments, name)) is not None:
                 setattr(arguments, name, os.path.expanduser(path))  # noqa: PTH111
         if arguments.run is None:  # the script owns standard output and its own warnings
+            with own_environment():  # for our imports alone: the script's settings stay its own
+                from .api.scripts import record_script
             return record_script(arguments.script, arguments.arguments, arguments.output, _tell)
-        with warnings.catch_warnings():
+        with own_environment(), warnings.catch_warnings():
+            from .api import commands  # only now, since the runtimes read their settings on import
+
             warnings.simplefilter("always", QuantizerWarning)
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
-            text, document = arguments.run(arguments)
+            text, document = getattr(commands, arguments.run)(arguments)
         return _answer(json.dumps(document, indent=2, allow_nan=False) if arguments.json else text)
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -109,23 +112,21 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"quantizer {_version()}")
     subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(
-        name: str, run: Callable[[Namespace], commands.Answer], does: str
-    ) -> ArgumentParser:
+    def command(name: str, does: str) -> ArgumentParser:
         sub = subcommands.add_parser(name, help=does, description=does, allow_abbrev=False)
-        sub.set_defaults(run=run)
+        sub.set_defaults(run=f"run_{name}")  # a function of api/commands.py
         sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
         sub.add_argument("--quiet", action="store_true", help="show no progress")
         return sub
 
-    _quantize_arguments(command("quantize", commands.run_quantize, "make an INT8 model"))
-    _compare_arguments(command("compare", commands.run_compare, "measure two models side by side"))
+    _quantize_arguments(command("quantize", "make an INT8 model"))
+    _compare_arguments(command("compare", "measure two models side by side"))
     _record_arguments(
         subcommands.add_parser("record", help=_RECORD, description=_RECORD, allow_abbrev=False)
     )
-    ops = command("ops", commands.run_ops, "list a model's ops with their IDs")
+    ops = command("ops", "list a model's ops with their IDs")
     ops.add_argument("model", metavar="MODEL", help="an ONNX file")
-    command("options", commands.run_options, "list the options for --set and --config")
+    command("options", "list the options for --set and --config")
     return parser
 
 
@@ -136,6 +137,7 @@ def _quantize_arguments(parser: ArgumentParser) -> None:
     add("--check-data", metavar="DATA", help="inputs for the final check and timing")
     add("-o", "--output", metavar="OUT", required=True, help="where to write the INT8 model")
     add("--config", metavar="FILE", help="options, in a .toml or .json file")
+    add("--allow-libraries", action="store_true", help="let the config file load native code")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="one option; repeatable")
     for name, choices in (("effort", Effort), ("target", Target), ("prefer", Prefer)):
         add(f"--{name}", choices=list(map(str, choices)), help=f"the option {name}")

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from helpers import build, normal, weights
 
+from quantizer import ConfigError, QuantizerConfig
 from quantizer.api import commands
 from quantizer.api import comparing as measuring
 from quantizer.cli import main
@@ -148,3 +149,19 @@ def test_a_closed_pipe_is_quiet():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, cwd=ROOT, check=False)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("n.toml", 'custom_op_libraries = ["ops.so"]'),
+        ("n.json", '{"Custom-Op-Libraries": "ops.so"}'),
+    ],
+)
+def test_a_config_file_alone_loads_no_native_code(cli, name, text):
+    Path(name).write_text(text)
+    line = f"quantize m.onnx --warmup data -o q.onnx --quiet --config {name}"
+    assert "--allow-libraries" in cli(line)[2]
+    assert "onnxruntime cannot load" in cli(f"{line} --allow-libraries")[2]
+    with pytest.raises(ConfigError, match=r"ops\.so.*allow_libraries=True"):
+        QuantizerConfig.load(name)

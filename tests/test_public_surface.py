@@ -82,7 +82,7 @@ SURFACE = {
         "enabled_op_types",
         "excluded_op_ids",
         "get(name)",
-        "load(path)",
+        "load(path, allow_libraries=False)",
         "max_drop",
         "memory_budget_mb",
         "metric",

@@ -84,4 +84,5 @@ def test_a_calibration_gives_the_same_scales(folder, name, tmp_path):
 def test_a_config_keeps_every_option(folder, suffix):
     later = {} if folder is FOLDERS[0] else cases.OPTIONS_SINCE_FORMAT_2
     with chdir(folder):
-        assert QuantizerConfig.load(f"config.{suffix}") == QuantizerConfig(**OPTIONS, **later)
+        loaded = QuantizerConfig.load(f"config.{suffix}", allow_libraries=True)
+        assert loaded == QuantizerConfig(**OPTIONS, **later)

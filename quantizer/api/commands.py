@@ -55,8 +55,8 @@ def _config(arguments: Namespace) -> QuantizerConfig:
     if arguments.plan is not None and others:
         dropped = ", ".join(others).replace("_", "-")
         raise ConfigError(f"--plan repeats earlier choices, so drop {dropped}.")
-    file = arguments.config
-    config = QuantizerConfig() if file is None else QuantizerConfig.load(file)
+    file, allowed = arguments.config, arguments.allow_libraries
+    config = QuantizerConfig() if file is None else QuantizerConfig.load(file, allowed)
     for setting in arguments.set:
         config.set(*parse_setting(setting))
     for name, value in flags.items():

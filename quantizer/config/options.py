@@ -219,10 +219,21 @@ class QuantizerConfig:
             warnings.warn(message, QuantizerWarning, stacklevel=2)
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Read a .toml or .json file. Relative paths in it start from the file's folder."""
+    def load(cls, path: PathLike, allow_libraries: bool = False) -> Self:
+        """Read a .toml or .json file. Relative paths in it start from the file's folder.
+
+        A file with `custom_op_libraries` is refused without `allow_libraries`, since loading a
+        library runs its code.
+        """
         try:
-            return cls(**config_files.read_options(path, _FIELDS))
+            config = cls(**config_files.read_options(path, _FIELDS))
+            if config.custom_op_libraries and not allow_libraries:
+                names = ", ".join(map(str, config.custom_op_libraries))
+                raise ConfigError(
+                    f"its custom_op_libraries would run native code: {names}. If you trust that, "
+                    "pass allow_libraries=True to QuantizerConfig.load, or --allow-libraries."
+                )
+            return config
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
 

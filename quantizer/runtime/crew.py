@@ -12,6 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from threading import Lock
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from ..core.environment import own_settings
 from ..core.errors import ConfigError
 
 T = TypeVar("T")
@@ -29,6 +30,20 @@ class _Request(NamedTuple):
 
     host: str
     process: int
+
+
+class _Key(str):
+    """A job's key. As a task's first argument, it is unpickled before any that loads a runtime."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (str(self), platform.node(), os.getpid())
+
+
+def _arrive(key: str, host: str, process: int) -> str:
+    """Give a worker's process our settings. The caller's own stays as it is."""
+    if (host, process) != (platform.node(), os.getpid()):
+        os.environ.update(own_settings())
+    return key
 
 
 def _run_task(key: str, item: T, job: Job[T, R] | None) -> R | _Request:
@@ -50,7 +65,7 @@ def check_executor(executor: object) -> None:
 
 class _Dispatch(Generic[T, R]):
     def __init__(self, executor: Executor, job: Job[T, R]) -> None:
-        self.key, self._executor, self._job = uuid.uuid4().hex, executor, job
+        self.key, self._executor, self._job = _Key(uuid.uuid4().hex), executor, job
         # With each task's item, the request that it answers and how many were answered before it.
         self.running: dict[Future[R | _Request], tuple[T, _Request | None, int]] = {}
         self._waiting: list[T] = []  # for an answer to arrive

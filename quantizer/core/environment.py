@@ -1,0 +1,29 @@
+"""The environment of our own processes. The runtimes read it once, as they are imported."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .cpu_quota import cpu_quota
+
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+
+
+def own_settings() -> dict[str, str]:
+    """The variables to add: no telemetry, and threads within the quota. The user's own stay."""
+    quota = cpu_quota()
+    threads = {} if quota is None else {"OMP_NUM_THREADS": str(quota)}  # NumPy's BLAS reads it
+    settings = _NO_TELEMETRY | threads
+    return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+@contextmanager
+def own_environment() -> Iterator[None]:
+    """Add `own_settings` to this process for the length of the block. For the command alone."""
+    added = own_settings()
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
