@@ -77,6 +77,7 @@ def test_external_data_over_2_gb_is_mapped(tmp_path):
     path = save_external(tmp_path)
     model = onnx.load(path, load_external_data=False)
     model.graph.initializer[0].dims[1] = 20_000_000
+    del model.graph.initializer[0].external_data[-1]  # its length
     path.write_bytes(model.SerializeToString())
     with (tmp_path / "model.data").open("r+b") as data:
         data.truncate(32 * 20_000_000 * 4)
@@ -203,3 +204,17 @@ def test_sparse_initializer_becomes_dense(indices):
     model.graph.sparse_initializer.append(sparse)
     array = load_model(model).graph.initializers["s"].const_value.numpy()
     assert (array[0, 1], array[1, 3], array.sum()) == (5, 7, 12)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("offset", v) for v in ("4", "-4", "1e3", "9" * 30)]
+    + [("length", v) for v in ("4", "-1", "4100", "many")],
+)
+def test_an_offset_or_length_that_does_not_fit_is_refused(tmp_path, key, value):
+    path = save_external(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    next(e for e in model.graph.initializer[0].external_data if e.key == key).value = value
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match=key):
+        load_model(path)

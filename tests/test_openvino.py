@@ -11,6 +11,8 @@ import pytest
 from helpers import batches, build, normal, op_types, session, sqnr, untimed, weights
 
 from quantizer import ConfigError, Plan, QuantParams, cli, compare, quantize
+from quantizer.core.loading import load_model
+from quantizer.runtime import on_openvino
 
 pytest.importorskip("openvino")
 
@@ -141,3 +143,13 @@ def test_no_weight_is_minus_128(target):
     result = untimed(model, batches(8, 64), target=target, scales=scales, effort="fast")
     codes = [t for t in result.model.graph.initializer if t.data_type == onnx.TensorProto.INT8]
     assert min(onnx.numpy_helper.to_array(tensor).min() for tensor in codes) == -127
+
+
+def test_a_model_too_large_to_serialize_runs_the_same(monkeypatch):
+    model = load_model(untimed(cnn(), PICTURES, target="openvino", effort="fast").model)
+    whole = on_openvino.Compiled(model, 1)
+    monkeypatch.setattr(on_openvino, "MOST_PROTO_BYTES", 0)
+    joined = on_openvino.Compiled(model, 1)
+    np.testing.assert_array_equal(joined.run(None, PICTURES[0]), whole.run(None, PICTURES[0]))
+    nodes = {node.name for node in model.graph if node.op_type == "Conv"}
+    assert joined.integer_ops() & nodes == whole.integer_ops() & nodes != set()

@@ -6,7 +6,6 @@ from helpers import batches, build, normal, sqnr, untimed, weights
 
 from quantizer import AccuracyError, QuantizerConfig, compare, quantize
 from quantizer.api.gathering import gather
-from quantizer.core.depot import Depot
 from quantizer.data.sample import Sample, Sampler
 from quantizer.runtime import clock
 
@@ -69,7 +68,7 @@ def large_batches(count):
 def test_large_batches_are_cut_for_tuning_and_timed_whole():
     text = """g (float[n,1024] x, float[2,n] state) => (float[2,n] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6), None, Depot())
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(6), None)
     assert len(data.sample) >= 32
     assert [len(feed["x"]) for feed in data.check.timed.feeds] == [8192]
 
@@ -77,7 +76,7 @@ def test_large_batches_are_cut_for_tuning_and_timed_whole():
 def test_batches_that_the_model_needs_whole_are_not_cut():
     text = """g (float[n,1024] x, float[2,8192] state) => (float[2,?] y)
               { h = MatMul(x, w)  t = Transpose(h)  y = Add(t, state) }"""
-    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3), None, Depot())
+    _, data = gather(build(text, w=weights(1024, 2)), CONFIG, large_batches(3), None)
     assert [len(feed["x"]) for feed in data.sample.feeds] == [8192] * 2  # and one is held out
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ..calibration import Histogram
 from ..config import QuantizerConfig
 from ..core.choices import Effort, Target
-from ..core.depot import Depot
+from ..core.depot import move_to_disk
 from ..core.errors import ConfigError, suggest
 from ..core.graphs import Feed, name_of, sorted_copy
 from ..core.loading import ModelSource
@@ -57,7 +57,6 @@ def gather(
     config: QuantizerConfig,
     batches: Any,
     check_data: Any,
-    depot: Depot,
     executor: Executor | None = None,
     proof: Sequence[Feed] = (),
 ) -> tuple[Problem, Gathered]:
@@ -68,7 +67,7 @@ def gather(
     if config.target is Target.OPENVINO:
         require_openvino()  # before the long work
     source = open_source(model)
-    depot.take_in(source.model)
+    move_to_disk(source.model)
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
     warmup = open_warmup(None if calibration else batches, source, config)
@@ -76,7 +75,7 @@ def gather(
     make_names_unique(source.model)  # the check finds a node of either model by its name
     original = replace(source, model=sorted_copy(source.model))
     source = _through_passes(source, config, warmup, given, calibration, proof)
-    depot.take_in(source.model)
+    move_to_disk(source.model)
 
     problem = pose_problem(
         source,

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort
-from ..core.depot import Depot, page_out
+from ..core.depot import move_to_disk, page_out
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
 from ..core.graphs import Feed
 from ..core.loading import ModelSource
@@ -72,9 +72,8 @@ def quantize(
         return _replay(model, config)
     config = own_config(config, **options)
     check_executor(executor)
-    with Depot() as depot:
-        quantized, findings = _make(model, config, warmup_batches, check_data, executor, depot)
-        failure = describe_failure(findings)  # which may run the model again
+    quantized, findings = _make(model, config, warmup_batches, check_data, executor)
+    failure = describe_failure(findings)
     dump(quantized, "3-quantized", config)
     if failure:
         raise AccuracyError(failure, _result(quantized, findings))
@@ -98,24 +97,22 @@ def _make(
     batches: Any,
     check_data: Any,
     executor: Executor | None,
-    depot: Depot,
 ) -> tuple[ir.Model, Findings]:
     """If the check shows that a pass was wrong, it starts again, from the batches that it kept."""
-    problem, data = gather(model, config, batches, check_data, depot, executor)
-    quantized, findings = _finish(problem, data, executor, depot)
+    problem, data = gather(model, config, batches, check_data, executor)
+    quantized, findings = _finish(problem, data, executor)
     if not findings.check or not findings.check.passes_differ or isinstance(batches, Calibration):
         return quantized, findings
     logger.debug("a pass changes the outputs on the checked batches")
     kept, checked = list(data.sample.feeds), list(data.check.sample.feeds)
-    problem, again = gather(model, config, kept, checked, depot, executor, proof=checked)
-    return _finish(problem, replace(again, check=data.check), executor, depot, proof=checked)
+    problem, again = gather(model, config, kept, checked, executor, proof=checked)
+    return _finish(problem, replace(again, check=data.check), executor, proof=checked)
 
 
 def _finish(
     problem: Problem,
     data: Gathered,
     executor: Executor | None,
-    depot: Depot,
     proof: Sequence[Feed] = (),
 ) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, and check the result."""
@@ -131,11 +128,11 @@ def _finish(
     if tunes and is_timed(config):
         problem, ranges = try_speed_passes(problem, ranges, data.sample, timed, proof)
         dump(problem.model, "2-rewritten", config)
-        depot.take_in(problem.model)
+        move_to_disk(problem.model)
     judge = problem.judge(data.sample or data.check.sample)
     if tunes:
         problem, ranges = equalize(problem, ranges, judge, data.sample)
-        depot.take_in(problem.model)
+        move_to_disk(problem.model)
     validator = Validator(data.original, problem, judge, data.check.sample)
     baseline = Baseline(validator.reference, problem, timed) if is_timed(config) else None
     if tunes:

@@ -10,12 +10,14 @@ import onnxruntime as ort
 
 from ..config import QuantizerConfig
 from ..core.atomic import PathLike, save_model
-from ..core.protos import from_proto
+from ..core.cpu_quota import cpu_quota
+from ..core.graphs import weight_bytes
+from ..core.protos import MOST_PROTO_BYTES, from_proto
 from ..plan import Plan
 from ..propagation import QuantParams
 from ..report import Report
 from ..report.findings import Findings
-from ..runtime.sessions import Session, open_session, register_libraries
+from ..runtime.sessions import Session, load_session, open_session, register_libraries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,11 +63,16 @@ class QuantizedModel:
     ) -> Session:
         """An onnxruntime session. The arguments are those of `InferenceSession`.
 
-        Without `sess_options`, the config's custom op libraries are loaded.
+        Without `sess_options`, the config's custom op libraries are loaded, and the threads stay
+        within a container's CPU quota.
         """
         if providers is not None:
             arguments["providers"] = providers
         if sess_options is None:
             sess_options = ort.SessionOptions()
+            sess_options.intra_op_num_threads = cpu_quota() or 0
             register_libraries(sess_options, self._runs_with.custom_op_libraries)
-        return open_session(from_proto(self.model), sess_options, **arguments)
+        model = from_proto(self.model)
+        if weight_bytes(model) < MOST_PROTO_BYTES:  # which leaves the caller's options as they are
+            return load_session(self.model.SerializeToString(), sess_options, **arguments)
+        return open_session(model, sess_options, **arguments)

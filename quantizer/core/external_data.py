@@ -47,13 +47,18 @@ class ExternalData:
         if location not in self._contents:
             self._contents[location] = _map(self._locate(location))
         content = self._contents[location]
-        start = int(entries.get("offset", 0))
         size = (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
         if bytes(content[: len(LFS_HEADER)]) == LFS_HEADER:
             raise ModelError(
                 f"The external data {location!r} is a Git LFS pointer. Run `git lfs pull`."
             )
-        if not 0 <= start <= start + size <= len(content):
+        start, length = (_count(entries, key, tensor) for key in ("offset", "length"))
+        if length not in (0, size):  # as in onnxruntime, 0 stands for the tensor's own size
+            raise ModelError(
+                f"The model gives tensor {tensor.name!r} a length of {length} bytes in "
+                f"{location!r}, but its shape and type need {size}. Export the model again."
+            )
+        if not start <= start + size <= len(content):
             raise ModelError(
                 f"The external data {location!r} is too short: it has {len(content)} bytes, and "
                 f"tensor {tensor.name!r} needs {size} from offset {start}. Copy the file again."
@@ -96,6 +101,16 @@ def _map(file: Path) -> memoryview:
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _count(entries: dict[str, str], key: str, tensor: onnx.TensorProto) -> int:
+    text = entries.get(key, "0")
+    if not text.isdecimal():
+        raise ModelError(
+            f"The external data of tensor {tensor.name!r} has the {key} {text!r:.40}, which is no "
+            "count of bytes. Export the model again."
+        )
+    return int(text)
 
 
 def _make_internal(tensor: onnx.TensorProto, data: bytes) -> None:

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import os
+import pickle
 import platform
 import subprocess
 import sys
@@ -12,18 +14,25 @@ from pathlib import Path
 import onnx_ir as ir
 import psutil
 
-from ..core.atomic import save_model
+from ..core.depot import detach_weights
+from ..core.environment import own_settings
+from ..core.graphs import Array, weight_bytes
+from ..core.protos import MOST_PROTO_BYTES, to_proto
 
 _WORTH_COLLECTING = 128 << 20
 _SLACK_SHARE = 1 / 2  # of the memory budget
 _PROGRAM = """
-import sys, onnxruntime as ort, psutil
+import pickle, sys, onnxruntime as ort, psutil
 options = ort.SessionOptions()
 options.intra_op_num_threads = 1
-for library in sys.argv[2:]:
+for library in sys.argv[1:]:
     options.register_custom_ops_library(library)
+content, weights = pickle.load(sys.stdin.buffer)
+values = [ort.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+if values:
+    options.add_external_initializers(list(weights), values)
 before = psutil.Process().memory_info().rss
-session = ort.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
+session = ort.InferenceSession(content, options, ["CPUExecutionProvider"])
 print(psutil.Process().memory_info().rss - before)
 """
 
@@ -32,14 +41,24 @@ def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
     """By how much loading makes a fresh process grow; or None if none can be started."""
     if not sys.executable or getattr(sys, "frozen", False):
         return None
-    with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
-        path = Path(folder, "model.onnx")
-        save_model(model, path)
-        command = [sys.executable, "-P", "-c", _PROGRAM, str(path), *map(str, libraries)]
-        try:
-            return int(subprocess.run(command, capture_output=True, check=True).stdout)
-        except (OSError, ValueError, subprocess.SubprocessError):
-            return None
+    command = [sys.executable, "-P", "-c", _PROGRAM, *map(str, libraries)]
+    try:
+        with tempfile.TemporaryFile() as file:  # it has no name, so no signal leaves it behind
+            pickle.dump(_parts(model), file, pickle.HIGHEST_PROTOCOL)
+            file.seek(0)
+            env = os.environ | own_settings()
+            done = subprocess.run(command, stdin=file, capture_output=True, check=True, env=env)
+        return int(done.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+
+
+def _parts(model: ir.Model) -> tuple[bytes, dict[str, Array]]:
+    """The serialized model, and the weights that are too large for it."""
+    if weight_bytes(model) < MOST_PROTO_BYTES:
+        return to_proto(model).SerializeToString(), {}
+    content, weights = detach_weights(model)
+    return content, {weight.name: weight.array for weight in weights}
 
 
 def release_freed_memory(model_bytes: int = 0) -> None:

@@ -1,19 +1,17 @@
 """Runs a model on OpenVINO's CPU plugin, behind the methods of an onnxruntime session."""
 
-import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import onnx_ir as ir
 
 from ..core.errors import ConfigError, ModelError
-from ..core.graphs import Array, Feed, constant_of, name_of
-from ..core.protos import save_with_data
+from ..core.graphs import Array, Feed, constant_of, name_of, weight_bytes
+from ..core.protos import INLINE_BYTES, MOST_PROTO_BYTES, to_proto
 from ..data.sample import Sample
 from .kernels import Kernel, ranked_kernels
 from .sessions import core_count, run
@@ -103,15 +101,37 @@ def _compile(model: ir.Model, threads: int, profiling: bool) -> Any:
         "PERF_COUNT": profiling,
     }
     core = require_openvino().Core()
-    core.set_property({"ENABLE_MMAP": False})  # the file does not stay
-    with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
-        save_with_data(model, path := Path(folder, "model.onnx"))
-        try:
-            return core.compile_model(core.read_model(path), "CPU", settings)
-        except RuntimeError as error:
-            raise ModelError(
-                f'OpenVINO cannot compile the model: {error}\nUse target="cpu" or "portable".'
-            ) from error
+    try:
+        return core.compile_model(_read(core, model), "CPU", settings)
+    except RuntimeError as error:
+        raise ModelError(
+            f'OpenVINO cannot compile the model: {error}\nUse target="cpu" or "portable".'
+        ) from error
+
+
+def _read(core: Any, model: ir.Model) -> Any:
+    """From memory, since a signal would leave a file of weights behind.
+
+    Weights that are too large to serialize are read as inputs, and then made constants again.
+    """
+    weights = _weights_to_inputs(model.graph) if weight_bytes(model) >= MOST_PROTO_BYTES else {}
+    read = core.read_model(to_proto(model).SerializeToString())
+    for parameter in read.get_parameters():
+        if (array := weights.get(parameter.get_friendly_name())) is not None:
+            parameter.output(0).replace(require_openvino().op.Constant(array).output(0))
+            read.remove_parameter(parameter)
+    return read
+
+
+def _weights_to_inputs(graph: ir.Graph) -> dict[str, Array]:
+    weights = {}
+    for name, value in list(graph.initializers.items()):
+        if (array := constant_of(value)) is not None and array.nbytes > INLINE_BYTES:
+            weights[name] = array
+            graph.initializers.pop(name).const_value = None
+            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+            graph.inputs.append(value)
+    return weights
 
 
 def _kind(layer_type: str, exec_type: str) -> str:

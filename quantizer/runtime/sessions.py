@@ -1,6 +1,5 @@
 """Opens onnxruntime sessions, for models of any size."""
 
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from ..core.depot import IN_MEMORY_BYTES, Depot, page_out
+from ..core.cpu_quota import allowed_cores, cpu_quota
+from ..core.depot import IN_MEMORY_BYTES, Detached, detach_weights, move_to_disk, page_out
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
 from ..core.protos import to_proto
@@ -24,7 +24,8 @@ OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the use
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The threads that can run at once, within a container's quota."""
+    return cpu_quota() or allowed_cores()
 
 
 def session_options(
@@ -71,24 +72,47 @@ def register_libraries(options: Any, libraries: Sequence[str | Path]) -> None:
 
 
 def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
-    """A session on the CPU, unless `arguments` names other providers."""
-    arguments.setdefault("providers", ["CPUExecutionProvider"])
+    """A session on the CPU, unless `arguments` names other providers.
+
+    The `options` of a large model come to hold its weights, and fit no other model.
+    """
     if weight_bytes(model) < IN_MEMORY_BYTES:
-        return _load(to_proto(model).SerializeToString(), options, arguments)
-    with Depot() as depot:
-        path = depot.write_model(model)
-        page_out(model)
-        release_freed_memory(weight_bytes(model))
-        session = _load(str(path), options, arguments)
-        # The session maps the file, and Windows cannot delete a mapped file.
-        weakref.finalize(session, depot.pop_all().close)
+        return load_session(to_proto(model).SerializeToString(), options, **arguments)
+    model = model.clone()
+    move_to_disk(model)
+    content, weights = detach_weights(model)
+    lent = lend_weights(options, weights)
+    page_out(model)
+    release_freed_memory(weight_bytes(model))
+    session = load_session(content, options, **arguments)
+    weakref.finalize(session, lent.clear).atexit = False  # it holds them while the session lives
+    page_out(model)  # the session has packed copies of most
     return session
 
 
-def _load(source: bytes | str, options: Any, arguments: dict[str, Any]) -> Session:
+def lend_weights(options: Any, weights: Sequence[Detached]) -> list[Any]:
+    """Returns what must outlive the session. An older onnxruntime copies the weights."""
+    if not weights:
+        return []
+    if not hasattr(options, "add_external_initializers_from_files_in_memory"):
+        wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
+        values = [wrap(w.array, int(ir.DataType.from_numpy(w.array.dtype))) for w in weights]
+        options.add_external_initializers([weight.name for weight in weights], values)
+        return [*weights, *values]
+    buffers = [weight.array.reshape(-1).view(np.uint8) for weight in weights]
+    options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    options.add_external_initializers_from_files_in_memory(
+        [weight.location for weight in weights], buffers, list(map(len, buffers))
+    )
+    return buffers
+
+
+def load_session(content: bytes, options: Any, **arguments: Any) -> Session:
+    """Like `open_session`, for a serialized model."""
+    arguments.setdefault("providers", ["CPUExecutionProvider"])
     try:
         # The fallback would print, and retry with other providers.
-        return ort.InferenceSession(source, options, enable_fallback=False, **arguments)
+        return ort.InferenceSession(content, options, enable_fallback=False, **arguments)
     except Exception as error:  # onnxruntime's errors share no base class
         raise ModelError(
             f"onnxruntime cannot load the model: {error}\n"
