@@ -30,9 +30,9 @@ class Option(NamedTuple):
     doc: str
 
 
-def _option(default: object, read: Callable[[Any], object], doc: str) -> Any:
+def _option(default: object, read: Callable[[Any], object], doc: str, shown: bool = True) -> Any:
     """`read` checks a value and returns a copy of it in its stored type."""
-    return field(default=default, metadata={"read": read, "doc": doc})
+    return field(default=default, repr=shown, metadata={"read": read, "doc": doc})
 
 
 @dataclass(kw_only=True)
@@ -77,7 +77,9 @@ class QuantizerConfig:
     scales: dict[str, QuantParams] = _option(
         (), types.scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
     )
-    warmup_data: Any = _option(None, types.data, "The warm-up data, if the call does not pass it.")
+    warmup_data: Any = _option(
+        None, types.data, "The warm-up data, if the call does not pass it.", shown=False
+    )
     warmup_batch_size: int | None = _option(
         None,
         types.optional(types.count),

@@ -2,10 +2,16 @@
 
 import io
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .errors import ConfigError
+
+# A node's name as the runtimes quote it, or else a number that is no part of a word.
+_NAME_OR_NUMBER = re.compile(
+    r"((?:Name:|with name )'[^']*')|(?<![^\W_])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+)
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -27,6 +33,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_values(message: str, texts: Iterable[str] = ()) -> str:
+    """Another library's message, less its numbers and `texts`: any may be an input's value."""
+    for text in sorted({text for text in texts if text and text in message}, key=len, reverse=True):
+        message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "#", message)
+    return _NAME_OR_NUMBER.sub(lambda match: match[1] or "#", message)
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

@@ -82,18 +82,21 @@ class Sample:
         return [self.counts[kind] / total / sizes[kind] for kind in self.kinds]
 
     def describe_kinds(self) -> dict[int, str]:
-        """By the first inputs whose shape, or whose value as a flag, differs between them."""
-        looks = {
-            kind: {name: _described(value) for name, value in self.feeds[own[0]].items()}
-            for kind, own in self._by_kind()
-        }
-        names = dict.fromkeys(name for look in looks.values() for name in look)
-        telling = [name for name in names if len({look.get(name) for look in looks.values()}) > 1]
-        return {
-            kind: ", ".join(f"{name} {look.get(name, 'absent')}" for name in telling[:2])
-            or f"inputs like batch {kind}"
-            for kind, look in looks.items()
-        }
+        """By the first inputs whose shape, or whose value as a flag, differs between them.
+
+        Reports show this, so a flag's value is told only by a batch that has it.
+        """
+        feeds = {kind: self.feeds[own[0]] for kind, own in self._by_kind()}
+        parts: dict[int, list[str]] = {kind: [] for kind in feeds}
+        for name in dict.fromkeys(name for feed in feeds.values() for name in feed):
+            values = {kind: feed.get(name) for kind, feed in feeds.items()}
+            if len(set(map(_described, values.values()))) > 1:
+                for kind, value in values.items():
+                    parts[kind].append(f"{name} {_described(value)}")
+            elif len(set(map(_flag_value, values.values()))) > 1:
+                for kind in values:
+                    parts[kind].append(f"{name} as in batch {kind}")
+        return {k: ", ".join(own[:2]) or f"inputs like batch {k}" for k, own in parts.items()}
 
     def sizes(self) -> dict[str, list[tuple[int, int]]]:
         """For each input, the shortest and the longest that each of its axes is."""
@@ -112,8 +115,12 @@ class Sample:
 
 def _described(value: object) -> str:
     if not isinstance(value, np.ndarray):
-        return "given"
-    return f"= {value.item()}" if _is_flag(value) else str(list(value.shape))
+        return "absent" if value is None else "given"
+    return str(list(value.shape))
+
+
+def _flag_value(value: object) -> Hashable:
+    return value.item() if isinstance(value, np.ndarray) and _is_flag(value) else None
 
 
 def outline_of(value: object) -> Hashable:

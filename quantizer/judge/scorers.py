@@ -107,7 +107,7 @@ def _fault(labels: Array | None, output: Any) -> str | None:
             f"{list(output.shape)}"
         )
     if has_scores and labels.size and labels.max() >= output.shape[-1]:
-        return f"label {labels.max()} is beyond the first output's {output.shape[-1]} classes"
+        return f"a label is beyond the first output's {output.shape[-1]} classes"
     return None
 
 
@@ -192,4 +192,4 @@ def _number(score: Any) -> float:
     try:
         return float(score)
     except (TypeError, ValueError):
-        raise ConfigError(f"metric must return one number, not {score!r:.80}.") from None
+        raise ConfigError(f"metric must return one number, not a {type(score).__name__}.") from None

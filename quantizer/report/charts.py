@@ -120,8 +120,13 @@ def trade_chart(plans: Sequence[Seen], least_db: float) -> Markup:
     )
 
 
-def histogram_chart(histogram: Histogram, chosen: tuple[float, float] | None) -> Markup:
-    """Log counts of a histogram that holds values, over a band for the `chosen` range."""
+def histogram_chart(
+    histogram: Histogram, chosen: tuple[float, float] | None, has_scale: bool = True
+) -> Markup:
+    """Log counts of a histogram that holds values, over a band for the `chosen` range.
+
+    Unless it `has_scale`, only zero is marked.
+    """
     ends = (histogram.minimum, histogram.maximum, 0.0, *(chosen or ()))
     low, high = (min(ends), max(ends)) if max(ends) > min(ends) else (-1.0, 1.0)
     values, weights = _points(histogram)
@@ -138,7 +143,7 @@ def histogram_chart(histogram: Histogram, chosen: tuple[float, float] | None) ->
         *([frame.box(*chosen, frame.ys[1], "range")] if chosen else []),
         *frame.grid(_ticks(0, frame.ys[1], 4, finest=1), _power_of_ten),
         *bars,
-        *frame.axis(_ticks(low, high, 6)),
+        *frame.axis(_ticks(low, high, 6) if has_scale else [0]),
     )
 
 

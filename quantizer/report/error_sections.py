@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
+import onnx_ir as ir
+
 from ..core.choices import Form
 from ..core.graphs import name_of
 from ..judge.sqnr import to_decibels
@@ -13,6 +15,7 @@ from .markup import Markup, aside, form_tag, join, name_tag, section, table, tag
 from .wording import counted
 
 _LISTED, _EXCLUDED, _HISTOGRAMS = 10, 3, 6
+_WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")  # which may read any input
 _TITLE = "What costs the most accuracy"
 
 
@@ -119,6 +122,7 @@ def _inputs(findings: Findings, worst: list[OpPlan]) -> Iterator[tuple[OpPlan, s
 
 def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
     histogram, grid, chosen = findings.histograms[tensor], findings.plan.scales.get(tensor), None
+    has_scale = not _shows_input(findings, findings.problem.ops[op.name].data[0])
     if op.form is not Form.STATIC:
         remark = f"No fixed range: as {op.form}, the layer finds its scales at run time."
     elif op.input is not None or SMOOTHING in op.arrays or grid is None:
@@ -127,6 +131,24 @@ def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
         chosen = low, high = grid.range
         share = clipped_share(histogram, chosen, (high - low) / 255)
         clipped = f"about {100 * share:.2g}% of the values" if share else "nothing"
-        remark = f"The range, {low:.3g} to {high:.3g}, clips {clipped}."
+        ends = f", {low:.3g} to {high:.3g}," * has_scale
+        remark = f"The range{ends} clips {clipped}."
+    remark += " The axis has no figures, which would give away an input's." * (not has_scale)
     caption = tag("figcaption", name_tag(tensor), " read by ", name_tag(op.name))
-    return tag("figure", caption, histogram_chart(histogram, chosen), aside(remark))
+    return tag("figure", caption, histogram_chart(histogram, chosen, has_scale), aside(remark))
+
+
+def _shows_input(findings: Findings, tensor: ir.Value) -> bool:
+    """Whether an input's values reach the tensor without a layer to mix them."""
+    layers = {op.node for op in findings.problem.layers}
+    pending, seen = [tensor], {tensor}
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        if value.is_graph_input() or (node is not None and node.op_type in _WITH_BODIES):
+            return True
+        if node is not None and node not in layers and node.op_type != "Shape":
+            new = {each for each in node.inputs if each is not None} - seen
+            pending += new
+            seen |= new
+    return False

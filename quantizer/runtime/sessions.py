@@ -1,7 +1,7 @@
 """Opens onnxruntime sessions, for models of any size."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..core.depot import IN_MEMORY_BYTES, Detached, detach_weights, move_to_disk
 from ..core.errors import ConfigError, DataError, ModelError
 from ..core.graphs import Feed, weight_bytes
 from ..core.protos import to_proto
+from ..core.text import without_values
 from .bfloat16 import bfloat16_names, run_with_bfloat16
 from .memory import release_freed_memory
 
@@ -134,4 +135,16 @@ def run(session: Session, feed: Feed, outputs: Sequence[str] | None = None) -> l
         return call(session, feed, outputs)
     except Exception as error:
         shapes = ", ".join(f"{name} {list(np.shape(array))}" for name, array in feed.items())
-        raise DataError(f"The model does not run on the batch with {shapes}: {error}") from error
+        cause = without_values(str(error), _texts_in(list(feed.values())))
+    # Out here, so that the runtime's own error, which may quote a value, is in no traceback.
+    raise DataError(f"The model does not run on the batch with {shapes}: {cause}")
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OTU":
+        yield from map(str, value.flat)
+    elif isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value:
+            yield from _texts_in(item)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...core.errors import DataError
 from ...core.graphs import Array, Feed
+from ...core.text import without_values
 from .specs import InputSpec, check_shape
 
 
@@ -30,8 +31,9 @@ def as_array(value: Any, spec: InputSpec, where: str) -> Array:
         array = to_numpy(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(
-            f"{where}: the input {spec.name!r} is not a rectangular array: {error}"
-        ) from error
+            f"{where}: the input {spec.name!r} is not a rectangular array: "
+            f"{without_values(str(error))}"
+        ) from None
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         raise DataError(
             f"{where}: the input {spec.name!r} is a {type(value).__name__} of dtype object. "
@@ -124,7 +126,7 @@ def _integer_fault(array: Array, target: np.dtype[Any]) -> str | None:
         converted = array.astype(target)
     ends = [array.argmin(), array.argmax()]
     if any(int(array.flat[end]) != int(converted.flat[end]) for end in ends):
-        return f"Values from {array.min()} to {array.max()} overflow that type. Scale or clip them."
+        return "Some values overflow that type. Scale or clip them."
     return None
 
 
