@@ -149,10 +149,11 @@ def _quantize_arguments(parser: ArgumentParser) -> None:
 
 
 def _picture_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("for a folder of pictures").add_argument
+    needed = "Give --mean and --std, or --scale, unless the model has a preprocessor_config.json."
+    add = parser.add_argument_group("for a folder of pictures", needed).add_argument
     add("--mean", nargs="+", type=float, help="subtracted after scaling; one, or one a channel")
     add("--std", nargs="+", type=float, help="divides the result; one, or one a channel")
-    add("--scale", type=float, help="multiplies the pixels (default: 1/255, for a float input)")
+    add("--scale", type=float, help="multiplies the pixels (with --mean and --std: 1/255)")
     add("--channels", choices=("rgb", "bgr"), help="their order (default: rgb)")
     add("--size", nargs=2, type=int, metavar=("H", "W"), help="if the model does not fix it")
     add("--fit", choices=("crop", "stretch", "pad"), help="to that size (default: crop)")

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .core.atomic import PathLike, replacing
+from .core.atomic import PathLike, is_side_name, replacing
 from .core.choices import Form, Target
 from .core.errors import ConfigError
 from .core.graphs import Array
@@ -77,6 +78,7 @@ class Plan:
     fingerprint: str = field(repr=False)  # of the user's model
     weight_marks: dict[str, float] = field(repr=False)  # by layer, after the steps
     writer: int = field(default=3, repr=False)  # the version of the last edits to the file
+    _inputs: tuple[Path, ...] = field(default=(), repr=False)  # the files that its run read
 
     @property
     def rewrites(self) -> tuple[Rewrite, ...]:
@@ -89,10 +91,16 @@ class Plan:
         return {name: factors for step in kept for name, factors in step.arrays.items()}
 
     def save(self, path: PathLike) -> None:
-        """Write JSON, atomically. Arrays that tuning derived go to `<path>.npz`."""
+        """Write JSON, atomically. Arrays that tuning derived go to `<path>.npz`.
+
+        It replaces no file that the run read, and no `<path>.npz` but an earlier plan's.
+        """
         steps, arrays = pack_steps(self.steps)
         arrays |= {f"{i}.{k}": a for i, op in enumerate(self.ops) for k, a in op.arrays.items()}
-        with replacing(path, _with_arrays_file) as draft:
+        with replacing(path, _with_arrays_file, plan_owns, self._inputs) as draft:
+            target = user_path(path).resolve()
+            # Left behind, the earlier plan's arrays would pass for someone else's file.
+            is_outdated = not arrays and plan_owns(target, _arrays_file(target))
             if arrays:
                 np.savez(_arrays_file(draft), allow_pickle=False, **arrays)
             document = {
@@ -109,6 +117,8 @@ class Plan:
                 "ops": [_op_to_json(op) for op in self.ops],
             }
             draft.write_bytes(_sealed(document))
+        if is_outdated:
+            _arrays_file(target).unlink()
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
@@ -127,6 +137,15 @@ class Plan:
             raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
         except DAMAGE as error:
             raise ConfigError(f"The plan {path} is damaged: {error!r}. Save it again.") from error
+
+
+def plan_owns(plan: Path, side: Path) -> bool:
+    """Whether the file is a plan that keeps its arrays in `side`, or in a spare copy of it."""
+    with suppress(OSError, *DAMAGE):
+        document = json.loads(plan.read_bytes())
+        is_same = document["arrays_sha256"] == _digest(side)
+        return is_same or is_side_name(document.get("arrays_file"), side)
+    return False
 
 
 def _sealed(document: dict[str, Any]) -> bytes:

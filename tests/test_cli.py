@@ -165,3 +165,8 @@ def test_a_config_file_alone_loads_no_native_code(cli, name, text):
     assert "onnxruntime cannot load" in cli(f"{line} --allow-libraries")[2]
     with pytest.raises(ConfigError, match=r"ops\.so.*allow_libraries=True"):
         QuantizerConfig.load(name)
+
+
+def test_a_plans_side_file_is_checked_before_the_work(cli, no_work):
+    Path("run.npz").write_text("mine")
+    assert "run.npz" in cli(f"{QUANTIZE} -o q.onnx --save-plan run")[2]

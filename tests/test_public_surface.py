@@ -122,8 +122,7 @@ SURFACE = {
         )
     },
     "image_folder": {
-        "image_folder(path, *, mean=0.0, std=1.0, scale=None, channels='rgb', "
-        "size=None, fit='crop')"
+        "image_folder(path, *, mean=None, std=None, scale=None, channels=None, size=None, fit=None)"
     },
     "list_ops": {"list_ops(model)"},
     "quantize": {

@@ -1,12 +1,24 @@
 """Saving is atomic, and wrong arguments get a clear error."""
 
 import os
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
-from helpers import batches, build, weights
+from helpers import batches, build, untimed, weights
 
-from quantizer import ConfigError, DataError, Plan, QuantizerConfig, QuantizerError, quantize
+from quantizer import (
+    ConfigError,
+    DataError,
+    Plan,
+    QuantizerConfig,
+    QuantizerError,
+    calibrate,
+    quantize,
+)
 from quantizer.core import atomic
 
 MODEL = build("g (float[4,16] x) => (float[4,8] y) { y = MatMul(x, w) }", w=weights(16, 8))
@@ -105,3 +117,56 @@ def test_a_file_and_its_side_file_are_whole_wherever_saving_stops(kind, tmp_path
     assert (seen[0], saved()) == (0, 1)
     assert len(files) == 2
     assert set(tmp_path.iterdir()) == files
+
+
+WIDE = build("g (float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }", w=weights(64, 64))
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    return untimed(WIDE, batches(64, 64))
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+@pytest.mark.parametrize("suffix", ["data", "npz"])
+def test_a_side_file_replaces_no_file_of_the_users(tuned, tmp_path, monkeypatch, suffix, earlier):
+    monkeypatch.setattr(atomic, "MOST_PROTO_BYTES", 0)
+    (side := tmp_path / f"run.{suffix}").write_text("mine")
+    if earlier:
+        onnx.save(WIDE, tmp_path / "run")
+    with pytest.raises(QuantizerError, match=rf"run\.{suffix}"):
+        (tuned if suffix == "data" else tuned.plan).save(tmp_path / "run")
+    assert side.read_text() == "mine"
+    assert len(list(tmp_path.iterdir())) == 1 + earlier
+
+
+def test_plans_with_and_without_arrays_replace_each_other(tuned, tmp_path):
+    bare = replace(tuned.plan, ops=())
+    for plan in (tuned.plan, bare, tuned.plan, bare):
+        plan.save(tmp_path / "run")
+        assert (tmp_path / "run.npz").exists() == (plan is not bare)
+    (tmp_path / "run.npz").write_text("mine")
+    bare.save(tmp_path / "run")
+    assert (tmp_path / "run.npz").read_text() == "mine"
+
+
+def test_no_save_replaces_what_its_run_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = onnx.ModelProto.FromString(WIDE.SerializeToString())
+    onnx.save(model, "1-prepared.onnx", save_as_external_data=True, location="q.data")
+    np.save("x.npy", batches(64, 64)[0]["x"])
+    Path("preprocessor_config.json").write_text("{}")
+    Path("link").symlink_to("x.npy")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    result, calibration = (run("1-prepared.onnx", CONFIG, "x.npy") for run in (quantize, calibrate))
+    with pytest.raises(QuantizerError, match="overwrite the input"):
+        quantize("1-prepared.onnx", CONFIG, "x.npy", dump_dir=".")
+    monkeypatch.chdir(tmp_path.parent)
+    for saver in (result, result.plan, result.report, calibration):
+        for file in before:
+            with pytest.raises(QuantizerError, match="overwrite the input"):
+                saver.save(file)
+    monkeypatch.setattr(atomic, "MOST_PROTO_BYTES", 0)
+    with pytest.raises(QuantizerError, match="overwrite the input"):
+        result.save(tmp_path / "q")
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

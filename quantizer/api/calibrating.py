@@ -12,6 +12,7 @@ from ..core.errors import ConfigError, DataError
 from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
+from ..data.feeds.reading import for_model
 from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
 from ..judge.judging import Evidence
@@ -25,6 +26,7 @@ from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
 from ..tuning import apply_sure_passes
+from .inputs import files_read, preprocessor_of
 from .recording_calls import calls_for
 from .sampling import Reader
 from .saved_calibration import Calibration
@@ -49,7 +51,7 @@ def calibrate(
     if not isinstance(in_flight, int) or in_flight < 1:
         raise ConfigError(f"in_flight must be a whole number of 1 or more, not {in_flight!r}.")
     source = open_source(model)
-    warmup = open_warmup(warmup_batches, source, config)
+    warmup = open_warmup(warmup_batches, model, source, config)
     warmup.require()
     source = prepare_source(source, config, warmup.given)
     source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
@@ -73,12 +75,15 @@ def calibrate(
     problem = replace(problem, evidence=Evidence(masks, None, reader.branches.one_sided()))
     histograms = problem.with_doubts(histograms, tensors, reader.sample().feeds)
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
-    return Calibration(histograms, count, source.fingerprint, source.steps, names)
+    inputs = files_read(model, config, warmup.data)
+    return Calibration(histograms, count, source.fingerprint, source.steps, names, inputs)
 
 
-def open_warmup(batches: Any, source: Source, config: QuantizerConfig, name: str = "") -> Warmup:
+def open_warmup(
+    batches: Any, model: ModelSource, source: Source, config: QuantizerConfig, name: str = ""
+) -> Warmup:
     """The batches, or else the config's data. `name` is that of any other argument than those."""
-    data = config.warmup_data if batches is None else batches
+    data = for_model(config.warmup_data if batches is None else batches, preprocessor_of(model))
     data = calls_for(data, [source.model], config, [source.fingerprint])
     return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress, name)
 

@@ -3,19 +3,22 @@
 import json
 import textwrap
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from ..config import QuantizerConfig
 from ..config.options import parse_setting
-from ..core.atomic import PathLike
+from ..core.atomic import PathLike, check_side_file, file_path, model_owns
 from ..core.errors import ConfigError, DataError
+from ..core.protos import MOST_PROTO_BYTES
 from ..core.text import format_table, printable
 from ..data.feeds.pictures import image_folder
-from ..data.feeds.reading import files_of
-from ..plan import Plan
+from ..data.feeds.reading import is_picture_folder, sources_of
+from ..plan import Plan, plan_owns
 from .comparing import compare
+from .dump import dump_files
+from .inputs import files_read
 from .listing import list_ops
 from .output_checks import beside, check_distinct, check_writable, model_files
 from .quantizing import quantize
@@ -31,8 +34,10 @@ def run_quantize(arguments: Namespace) -> Answer:
     plan = None if arguments.plan is None else Plan.load(arguments.plan)
     named = {"model": arguments.output, "report": arguments.report, "plan": arguments.save_plan}
     files = {kind: path for kind, path in named.items() if path is not None}
-    checked = arguments.check_data and _with_picture_flags(Path(arguments.check_data), arguments)
-    _check_outputs(files, _inputs(arguments, config, checked), config.dump_dir)
+    checked = arguments.check_data and Path(arguments.check_data)
+    config.warmup_data, checked = _with_picture_flags(arguments, config.warmup_data, checked)
+    _check_outputs(files, _inputs(arguments, config, checked), config)
+    _check_side_files(files, arguments.model)
     try:
         result = quantize(arguments.model, config if plan is None else plan, check_data=checked)
     except DataError:
@@ -64,24 +69,30 @@ def _config(arguments: Namespace) -> QuantizerConfig:
     config.excluded_op_ids |= set(arguments.exclude)
     if arguments.warmup is not None:
         config.warmup_data = Path(arguments.warmup)
-    config.warmup_data = _with_picture_flags(config.warmup_data, arguments)
     if arguments.quiet:
         config.progress = False
     return config
 
 
-def _with_picture_flags(data: Any, arguments: Namespace) -> Any:
+def _with_picture_flags(arguments: Namespace, *data: Any) -> list[Any]:
+    """Each set of data, with the flags applied to its folders of pictures."""
     flags = {name: v for name in _PICTURE_FLAGS if (v := getattr(arguments, name)) is not None}
-    if flags and not isinstance(data, Path):
-        raise ConfigError(f"--{next(iter(flags))} is for a folder of pictures. Pass --warmup DIR.")
-    return image_folder(data, **flags) if flags else data
+    paths = [path for each in data for path in sources_of(each)]
+    # The flags also settle what a folder of mostly arrays is read as.
+    folders = list(filter(is_picture_folder, paths)) or [p for p in paths if flags and p.is_dir()]
+    if flags and not folders:
+        raise ConfigError(
+            f"--{next(iter(flags))} is for a folder of pictures. Name one that exists."
+        )
+    read = {path: replace(image_folder(path, **flags), by_flags=True) for path in folders}
+    return [
+        [read.get(path, path) for path in each] if isinstance(each, list) else read.get(each, each)
+        for each in data
+    ]
 
 
 def _inputs(arguments: Namespace, config: QuantizerConfig, checked: Any) -> list[PathLike]:
-    data = config.warmup_data or []
-    paths = [*(data if isinstance(data, list | tuple) else [data]), *filter(None, [checked])]
-    inputs: list[PathLike] = [file for path in paths for file in files_of(path)]
-    inputs += [*model_files(arguments.model), *config.rewrite_files, *config.custom_op_libraries]
+    inputs: list[PathLike] = [arguments.model, *files_read(arguments.model, config, checked)]
     if arguments.config is not None:
         inputs.append(arguments.config)
     if arguments.plan is not None:
@@ -89,22 +100,30 @@ def _inputs(arguments: Namespace, config: QuantizerConfig, checked: Any) -> list
     return inputs
 
 
-def _check_outputs(files: dict[str, str], inputs: list[PathLike], dump_dir: Path | None) -> None:
+def _check_outputs(files: dict[str, str], inputs: list[PathLike], config: QuantizerConfig) -> None:
     outputs: list[PathLike] = [*files.values(), beside(files["model"], ".data")]
     if "plan" in files:
         outputs.append(beside(files["plan"], ".npz"))
-    if dump_dir is not None:
-        outputs += dump_dir.glob("[0-9]-*.onnx")  # a stage's earlier dump may be today's model
-    check_distinct(outputs, inputs)
+    check_distinct([*outputs, *dump_files(config)], inputs)
     for path in files.values():
         check_writable(path)
 
 
+def _check_side_files(files: dict[str, str], model: str) -> None:
+    """Saving checks these too, but only after the long work."""
+    if "plan" in files:
+        check_side_file(file_path(files["plan"]), beside(files["plan"], ".npz"), plan_owns)
+    output, data = file_path(files["model"]), beside(files["model"], ".data")
+    if data.exists() and sum(f.stat().st_size for f in model_files(model)) >= MOST_PROTO_BYTES:
+        check_side_file(output, data, model_owns)
+
+
 def run_compare(arguments: Namespace) -> Answer:
+    (data,) = _with_picture_flags(arguments, Path(arguments.data))
     comparison = compare(
         arguments.float_model,
         arguments.int8_model,
-        _with_picture_flags(Path(arguments.data), arguments),
+        data,
         target=arguments.target,
         threads=arguments.threads,
         progress=not arguments.quiet,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, tee
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -15,6 +16,8 @@ from ..core.loading import ModelSource, load_model, model_size
 from ..core.progress import Progress, track
 from ..core.shapes import infer_shapes
 from ..data.feeds import count_feeds, fit_feed, read_labelled
+from ..data.feeds.preprocessor import PREPROCESSOR_FILE
+from ..data.feeds.reading import for_model
 from ..data.feeds.specs import specs_of, without_defaults
 from ..data.labels import Labels
 from ..data.padding import Mask, find_masks
@@ -38,6 +41,7 @@ from ..runtime.kernels import Kernel, share_of, why_slower
 from ..runtime.sessions import Session
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
 from ..runtime.targets import ONNXRUNTIME, TARGETS
+from .inputs import preprocessor_of
 from .recording_calls import calls_for
 from .result import QuantizedModel
 
@@ -73,6 +77,7 @@ def compare(
     models = [load_model(s.model if isinstance(s, QuantizedModel) else s) for s in sources]
     _check_interfaces(*(model.graph for model in models))
     check_links(models[0].graph, config.state_links or {})
+    batches = for_model(batches, next(filter(None, map(_preprocessor, sources)), None))
     batches = calls_for(batches, models, config)  # a recording knows a model by its nodes' order
     for model in models:
         sort_nodes(model)
@@ -107,6 +112,13 @@ def compare(
         cpu=describe_cpu(),
         notes=tuple(filter(None, (note, *scored.notes, elsewhere, timing.doubt))),
     )
+
+
+def _preprocessor(source: ModelSource | QuantizedModel) -> Path | None:
+    """That of a result is its float model's."""
+    if isinstance(source, QuantizedModel):
+        return next((file for file in source.plan._inputs if file.name == PREPROCESSOR_FILE), None)
+    return preprocessor_of(source)
 
 
 def _config(

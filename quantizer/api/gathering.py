@@ -70,8 +70,10 @@ def gather(
     move_to_disk(source.model)
     check_links(source.model.graph, config.state_links or {})
     _check_outputs(source.model.graph, config.outputs)
-    warmup = open_warmup(None if calibration else batches, source, config)
-    given = None if check_data is None else open_warmup(check_data, source, config, "check_data")
+    warmup = open_warmup(None if calibration else batches, model, source, config)
+    given = (
+        None if check_data is None else open_warmup(check_data, model, source, config, "check_data")
+    )
     make_names_unique(source.model)  # the check finds a node of either model by its name
     original = replace(source, model=sorted_copy(source.model))
     source = _through_passes(source, config, warmup, given, calibration, proof)

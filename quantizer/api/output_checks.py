@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from ..core.atomic import PathLike, replacing
 from ..core.errors import QuantizerError
 from ..core.external_data import ExternalData
-from ..core.paths import user_path
+from ..core.paths import check_inputs_stay, identities, user_path
 
 
 class _Abandoned(Exception):
@@ -26,37 +26,22 @@ def beside(path: PathLike, suffix: str) -> Path:
 
 def model_files(path: PathLike) -> list[Path]:
     """The model's file, and those of its external data."""
-    try:
-        proto = onnx.load_model(path, format="protobuf", load_external_data=False)
-    except (OSError, ValueError, DecodeError):  # loading it in earnest names the cause
-        return [Path(path)]
-    return [Path(path), *ExternalData(Path(path)).files(proto)]
+    # Loading it in earnest names what is wrong, and a pipe can be read only once.
+    with suppress(OSError, ValueError, TypeError, DecodeError):
+        if Path(path).is_file():
+            proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+            return [Path(path), *ExternalData(Path(path)).files(proto)]
+    return [Path(path)]
 
 
 def check_distinct(outputs: Sequence[PathLike], inputs: Iterable[PathLike]) -> None:
-    sources = {identity: path for path in inputs for identity in _identities(path)}
-    for output in outputs:
-        for identity in _identities(output) & sources.keys():
-            raise QuantizerError(
-                f"Writing {output} would overwrite the input {sources[identity]}. "
-                "Choose another name."
-            )
+    check_inputs_stay(outputs, inputs)
     for one, other in permutations(outputs, 2):
         is_inside = Path(os.path.realpath(one)).is_relative_to(os.path.realpath(other))
-        if is_inside or _identities(one) & _identities(other):
+        if is_inside or identities(one) & identities(other):
             raise QuantizerError(
                 f"The outputs {one} and {other} would take the same place. Give each its own name."
             )
-
-
-def _identities(path: PathLike) -> set[object]:
-    """The resolved name sees through `..` and symbolic links, the inode through hard links."""
-    real = Path(os.path.realpath(path))
-    try:
-        status = real.stat()
-    except OSError:
-        return {real}
-    return {real, (status.st_dev, status.st_ino)} if status.st_ino else {real}
 
 
 def check_writable(path: PathLike) -> None:

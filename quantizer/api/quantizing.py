@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -16,6 +17,7 @@ from ..core.depot import move_to_disk, page_out
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
 from ..core.graphs import Feed
 from ..core.loading import ModelSource
+from ..core.paths import check_inputs_stay
 from ..core.protos import to_proto
 from ..forms import emit
 from ..passes.source import apply_steps, open_source
@@ -27,8 +29,9 @@ from ..report.remarks import find_warnings
 from ..runtime.crew import check_executor
 from ..tuning import by_rules, equalize, try_speed_passes, tune
 from .baseline import Baseline
-from .dump import dump
+from .dump import dump, dump_files
 from .gathering import Gathered, gather, is_timed
+from .inputs import files_read
 from .named_scales import named_scales
 from .result import QuantizedModel
 from .saved_calibration import Calibration
@@ -72,11 +75,13 @@ def quantize(
         return _replay(model, config)
     config = own_config(config, **options)
     check_executor(executor)
+    inputs = files_read(model, config, warmup_batches, check_data)
+    check_inputs_stay(dump_files(config), inputs)
     quantized, findings = _make(model, config, warmup_batches, check_data, executor)
     failure = describe_failure(findings)
     dump(quantized, "3-quantized", config)
     if failure:
-        raise AccuracyError(failure, _result(quantized, findings))
+        raise AccuracyError(failure, _result(quantized, findings, inputs))
     messages = find_warnings(findings)
     is_bare = isinstance(warmup_batches, Calibration) and not findings.plans_seen
     if is_bare and config.effort is not Effort.FAST:
@@ -88,7 +93,7 @@ def quantize(
         )
     for message in messages:
         warnings.warn(message, QuantizerWarning, stacklevel=2)
-    return _result(quantized, findings)
+    return _result(quantized, findings, inputs)
 
 
 def _make(
@@ -166,7 +171,8 @@ def _finish(
     )
 
 
-def _result(quantized: ir.Model, findings: Findings) -> QuantizedModel:
+def _result(quantized: ir.Model, findings: Findings, inputs: tuple[Path, ...]) -> QuantizedModel:
+    findings = replace(findings, plan=replace(findings.plan, _inputs=inputs))
     scales = named_scales(findings.problem, findings.plan)
     proto = to_proto(quantized)
     page_out(findings.problem.model)
@@ -186,4 +192,5 @@ def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
                 "for. Quantize the model again from its data."
             )
     notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
-    return _result(emit(problem.model, plan), Findings(problem, plan, notes=notes))
+    findings = Findings(problem, plan, notes=notes)
+    return _result(emit(problem.model, plan), findings, files_read(model, config))

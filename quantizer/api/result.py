@@ -55,8 +55,11 @@ class QuantizedModel:
         return self.report._repr_html_()
 
     def save(self, path: PathLike) -> None:
-        """Write the model atomically. Past 2 GB, its weights go to `<path>.data`."""
-        save_model(from_proto(self.model), path)
+        """Write the model atomically. Past 2 GB, its weights go to `<path>.data`.
+
+        It refuses to replace a file that the run read, such as the float model.
+        """
+        save_model(from_proto(self.model), path, self.plan._inputs)
 
     def session(
         self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any

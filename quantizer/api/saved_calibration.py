@@ -1,16 +1,19 @@
 """What a calibration pass leaves: a histogram for each tensor, and no batch itself."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from ..calibration import ChannelRanges, Histogram, Peaks, merge_histograms
 from ..core.archives import load_archive, save_archive
-from ..core.atomic import PathLike
+from ..core.atomic import PathLike, file_path
 from ..core.errors import DataError
 from ..core.graphs import Array
+from ..core.paths import check_inputs_stay
 from ..core.versions import check_version
 from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
@@ -34,6 +37,7 @@ class Calibration:
     fingerprint: str = field(repr=False)
     steps: tuple[Step, ...] = field(repr=False)
     rule_names: tuple[str, ...] = field(repr=False)
+    _inputs: tuple[Path, ...] = field(default=(), repr=False, compare=False)  # the files read
 
     def merge(self, other: "Calibration") -> "Calibration":
         """The calibration of both sets of batches, exactly as one pass over all would give it."""
@@ -51,10 +55,12 @@ class Calibration:
                 "The two calibrations cover different tensors. Make both with the same config."
             )
         histograms = merge_histograms(base.histograms, shared)
-        return replace(base, histograms=histograms, batches=self.batches + other.batches)
+        batches, inputs = self.batches + other.batches, self._inputs + other._inputs
+        return replace(base, histograms=histograms, batches=batches, _inputs=inputs)
 
     def save(self, path: PathLike) -> None:
-        """Write a zip of .npy arrays, atomically."""
+        """Write a zip of .npy arrays, atomically, but not over a file that the run read."""
+        check_inputs_stay([file_path(path)], filter(os.path.exists, self._inputs))
         steps, arrays = pack_steps(self.steps)
         channels = {i: h.channels for i, h in enumerate(self.histograms.values()) if h.channels}
         header = {

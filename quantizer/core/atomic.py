@@ -1,34 +1,45 @@
 """Writes files so that a failure or Ctrl-C leaves the earlier one whole."""
 
+import filecmp
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
 from .errors import QuantizerError
 from .external_data import external_tensors
 from .graphs import weight_bytes
-from .paths import user_path
+from .paths import check_inputs_stay, user_path
 from .protos import MOST_PROTO_BYTES, save_with_data, to_proto
 
 PathLike = str | os.PathLike[str]
 
 
 Repoint = Callable[[Path, str], bytes]  # a file's content, had its side file that other name
+Owns = Callable[[Path, Path], bool]  # whether a file, which may be anything, has that side file
 
 
 @contextmanager
-def replacing(path: PathLike, repoint: Repoint | None = None) -> Iterator[Path]:
+def replacing(
+    path: PathLike,
+    repoint: Repoint | None = None,
+    owns: Owns = lambda *_: False,
+    inputs: Iterable[Path] = (),
+) -> Iterator[Path]:
     """Yield a path to write to, which on success replaces `path`.
 
-    With `repoint`, a side file that it refers to may be written beside it.
+    With `repoint`, a side file that it refers to may be written beside it. That replaces only a
+    side file which the earlier `path` `owns`. Neither replaces one of the run's `inputs`.
     """
-    target = _file_path(path)
+    target, inputs = file_path(path), list(filter(os.path.exists, inputs))
+    check_inputs_stay([target], inputs)
     try:
         if target.exists() and not target.is_file():
             raise QuantizerError(f"Cannot write {path}: it is not a regular file. Name a file.")
@@ -41,10 +52,23 @@ def replacing(path: PathLike, repoint: Repoint | None = None) -> Iterator[Path]:
             if side is None or repoint is None:
                 _move(draft, target, like=target)
             else:
+                place = target.with_name(side.name)
+                check_inputs_stay([place], inputs)
+                if not (place.is_file() and filecmp.cmp(side, place, shallow=False)):
+                    check_side_file(target, place, owns)
                 shutil.copymode(draft, side)
                 _move_pair(draft, side, target, repoint)
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def check_side_file(target: Path, side: Path, owns: Owns) -> None:
+    """The caller named only `target`, so another's file at `side` must stay."""
+    if os.path.lexists(side) and not (target.is_file() and side.is_file() and owns(target, side)):
+        raise QuantizerError(
+            f"Writing {target} would also overwrite {side}, which belongs to no earlier "
+            f"{target.name}. Choose another name, or remove that file."
+        )
 
 
 @contextmanager
@@ -86,20 +110,35 @@ def _move_pair(draft: Path, side: Path, target: Path, repoint: Repoint) -> None:
     spare.unlink(missing_ok=True)
 
 
-def _file_path(path: object) -> Path:
+def file_path(path: object) -> Path:
+    """Where writing to `path` leads."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str) or "\0" in text or text[-1:] in ("", "/", os.sep):
         raise QuantizerError(f"Cannot write {path!r}: it is not the path of a file. Name a file.")
     return Path(os.path.realpath(user_path(text)))
 
 
-def save_model(model: ir.Model, path: PathLike) -> None:
+def save_model(model: ir.Model, path: PathLike, inputs: Iterable[Path] = ()) -> None:
     """Past protobuf's limit, the weights go to `<path>.data`."""
-    with replacing(path, _with_data_file) as draft:
+    with replacing(path, _with_data_file, model_owns, inputs) as draft:
         if weight_bytes(model) < MOST_PROTO_BYTES:
             draft.write_bytes(to_proto(model).SerializeToString())
         else:
             save_with_data(model, draft)
+
+
+def model_owns(model: Path, side: Path) -> bool:
+    """Whether the model keeps its weights in that file, or in a spare copy of it."""
+    with suppress(DecodeError):
+        proto = onnx.load_model(model, format="protobuf", load_external_data=False)
+        entries = (entry for tensor in external_tensors(proto) for entry in tensor.external_data)
+        return any(is_side_name(e.value, side) for e in entries if e.key == "location")
+    return False
+
+
+def is_side_name(name: object, side: Path) -> bool:
+    """Whether this names the side file, or the spare copy that an interrupted save leaves."""
+    return bool(re.fullmatch(rf"{re.escape(side.name)}(\.[0-9a-f]{{8}})?", str(name)))
 
 
 def _with_data_file(model: Path, name: str) -> bytes:

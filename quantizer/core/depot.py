@@ -71,7 +71,7 @@ def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
     if weight_bytes(model) - own >= MOST_PROTO_BYTES:
         LiftSubgraphInitializersToMainGraphPass()(model)
     for value, array in _weights([model.graph]):
-        weight = Detached(name_of(value), uuid.uuid4().hex, np.require(array, requirements="CA"))
+        weight = Detached(name_of(value), uuid.uuid4().hex, np.require(array, None, ["C", "A"]))
         detached.append(weight)
         value.const_value = ir.ExternalTensor(
             *(weight.location, 0, array.nbytes, ir.DataType.from_numpy(array.dtype)),

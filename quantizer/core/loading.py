@@ -30,7 +30,7 @@ def load_model(source: ModelSource) -> ir.Model:
     if proto is source:
         proto = onnx.ModelProto()
         proto.CopyFrom(source)
-    external = ExternalData(_path_of(source))
+    external = ExternalData(path_of(source))
     try:
         size += sum(file.stat().st_size for file in external.files(proto))
         mapped = external.resolve(proto)
@@ -98,7 +98,8 @@ def _describe(item: object) -> Iterator[bytes | memoryview]:
         yield f"{item!r},".encode()
 
 
-def _path_of(source: ModelSource) -> Path | None:
+def path_of(source: ModelSource) -> Path | None:
+    """None for a model in memory."""
     return user_path(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -110,7 +111,7 @@ def _read(source: ModelSource) -> tuple[onnx.ModelProto, int]:
         return source, model_size(source)
     if isinstance(source, bytes):
         return _parse(source, "The bytes object"), len(source)
-    path = _path_of(source)
+    path = path_of(source)
     if path is None:
         raise ModelError(
             f"The model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}. "

@@ -53,8 +53,8 @@ class Report:
         return render_page(self._model, self._verdict, self._findings)
 
     def save(self, path: PathLike) -> None:
-        """Write the page atomically."""
-        with replacing(path) as draft:
+        """Write the page atomically, but not over a file that the run read."""
+        with replacing(path, inputs=self._plan._inputs) as draft:
             draft.write_bytes(self.html.encode())
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,21 +2,25 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.errors import ConfigError, DataError
+from ...core.errors import DataError, QuantizerWarning
 from ...core.graphs import Array, Feed
 from ...core.paths import user_path
+from .picture_files import list_pictures, read_picture
+from .preparation import Preparation, common_choices, make_preparation
+from .preprocessor import PREPROCESSOR_FILE, read_preprocessor
 from .specs import InputSpec
 
-_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp")
+_NAMED = 5  # skipped files
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 
 
@@ -26,41 +30,37 @@ class _Layout(NamedTuple):
     channels: int
     channels_first: bool
     size: tuple[int, int]  # width and height, as Pillow has them
+    preparation: Preparation
 
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """What `image_folder` returns. A picture is read only when its batch is asked for."""
+    """What `image_folder` returns. A picture is read only when its batch is asked for.
+
+    The model's `preprocessor` file states what the caller did not. With `by_flags`, the caller is
+    the command line.
+    """
 
     path: Path
     files: Sequence[Path] = field(repr=False)
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    scale: float | None
-    channels: str
-    size: tuple[int, ...] | None
-    fit: str
+    skipped: Sequence[Path] = field(repr=False)
+    given: Preparation
+    preprocessor: Path | None = None
+    by_flags: bool = False
 
     def count(self, specs: Sequence[InputSpec], batch_size: int | None) -> int:
         return math.ceil(len(self.files) / (self._layout(specs, batch_size).batch or 1))
 
     def batches(self, specs: Sequence[InputSpec], batch_size: int | None) -> Iterator[Feed]:
         """The first pictures fill up the last batch."""
+        if self.skipped:
+            message = describe_skipped(self.path, self.skipped, "read as pictures")
+            warnings.warn(message, QuantizerWarning, stacklevel=2)
         layout = self._layout(specs, batch_size)
         for start in range(0, len(self.files), layout.batch or 1):
             places = range(start, start + (layout.batch or 1))
-            arrays = [self._array(self.files[i % len(self.files)], layout) for i in places]
+            arrays = [_array(self.files[i % len(self.files)], layout) for i in places]
             yield {layout.spec.name: np.stack(arrays) if layout.batch else arrays[0]}
-
-    def _array(self, file: Path, layout: _Layout) -> Array:
-        pixels = np.atleast_3d(_read(file, _MODES[layout.channels], layout.size, self.fit))
-        if self.channels == "bgr" and layout.channels > 1:
-            pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
-        is_float = layout.spec.dtype is None or layout.spec.dtype.is_floating_point()
-        scale = self.scale or (1 / 255 if is_float else 1)
-        values = ((pixels * scale - self.mean) / self.std).astype(np.float32)
-        values = values if is_float else np.rint(values)
-        return np.asarray(np.moveaxis(values, 2, 0) if layout.channels_first else values)
 
     def _layout(self, specs: Sequence[InputSpec], batch_size: int | None) -> _Layout:
         spec = _picture_input(specs)
@@ -73,76 +73,114 @@ class ImageFolder:
                 f"The input {spec.name!r}, of shape {spec.shape_text}, has no axis of 1, 3 or 4 "
                 "channels, so pictures do not fit it. Pass arrays."
             )
-        for name, values in (("mean", self.mean), ("std", self.std)):
-            if len(values) not in (1, channels):
+        is_free = not all(isinstance(side, int) for side in sides)
+        how = self._preparation(spec, is_free)
+        for name, values in (("mean", how.mean), ("std", how.std)):
+            if values and len(values) not in (1, channels):
                 raise DataError(f"{name} has {len(values)} values. Give one, or {channels}.")
-        size = self.size or [side for side in sides if isinstance(side, int)]
-        if len(size) < 2:
+        if is_free and how.size is None:
+            fix = "--size H W" if self.by_flags else "image_folder(..., size=(height, width))"
             raise DataError(
                 f"The input {spec.name!r}, of shape {spec.shape_text}, takes pictures of any size. "
-                "Give the usual one: image_folder(..., size=(height, width)), or --size."
+                f"Give the usual one: {fix}."
             )
+        pairs = zip(sides, how.size or (0, 0), strict=True)
+        height, width = self.given.size or (s if isinstance(s, int) else own for s, own in pairs)
         rows = 0 if not batch else batch[0] if isinstance(batch[0], int) else batch_size or 1
-        return _Layout(spec, rows, channels, channels_first, (size[1], size[0]))
+        return _Layout(spec, rows, channels, channels_first, (width, height), how)
+
+    def _preparation(self, spec: InputSpec, is_free: bool) -> Preparation:
+        """The values are wholly as the caller says, or wholly as the file does."""
+        how = given = self.given
+        takes_pixels = _holds_pixels(spec)
+        lacks_values = given.says_nothing_of_values and not takes_pixels
+        if self.preprocessor and (lacks_values or (is_free and given.size is None)):
+            filed = read_preprocessor(self.preprocessor)
+            if lacks_values and _is_float(spec):
+                how = filed.in_order(given.channels or filed.channels or "rgb")
+            share = 1.0 if given.fit else filed.share
+            how = replace(
+                how, size=given.size or filed.size, fit=given.fit or filed.fit, share=share
+            )
+        if how.gap and (_is_float(spec) or lacks_values):
+            raise DataError(self._refusal(spec, how.gap))
+        return how
+
+    def _refusal(self, spec: InputSpec, gap: str) -> str:
+        if not _is_float(spec):
+            shift = "--mean 128" if self.by_flags else "image_folder(path, mean=128)"
+            return f"The input {spec.name!r} cannot hold pixels to 255. Shift them, as by {shift}."
+        if self.given.says_nothing_of_values:
+            file = self.preprocessor
+            gap += (
+                f" in full in '{file}'"
+                if file
+                else f", and no {PREPROCESSOR_FILE} is beside the model"
+            )
+        return (
+            f"Cannot prepare the pictures for {spec.name!r}: {gap}. A guess would spoil the ranges "
+            f"and the verdict. Give what the model was trained with: "
+            f"{common_choices(self.by_flags)}."
+        )
 
 
 def image_folder(
     path: str | os.PathLike[str],
     *,
-    mean: ArrayLike = 0.0,
-    std: ArrayLike = 1.0,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
     scale: float | None = None,
-    channels: Literal["rgb", "bgr"] = "rgb",
+    channels: Literal["rgb", "bgr"] | None = None,
     size: int | Sequence[int] | None = None,
-    fit: Literal["crop", "stretch", "pad"] = "crop",
+    fit: Literal["crop", "stretch", "pad"] | None = None,
 ) -> ImageFolder:
-    """Batches from the pictures in a folder and below it, as `(pixel * scale - mean) / std`.
+    """Make batches from the pictures in a folder and below it, as `(pixel * scale - mean) / std`.
 
-    Pixels run from 0 to 255. `scale` is by default 1 / 255 for a float input, and else 1. `mean`
-    and `std` are in the order of `channels`. `size` is (height, width), if the model fixes none.
+    A float input needs `mean` and `std`, or `scale`, or else a `preprocessor_config.json` beside
+    the model. The normalization is never guessed: reading the batches raises a `DataError`.
+
+    Args:
+        path: The folder. A warning names the files in it that are no pictures.
+        mean: One number, or one for each channel in the order of `channels`.
+        std: Likewise.
+        scale: Multiplies the pixels, which run from 0 to 255. With `mean` and `std` of at most 1
+            it is 1 / 255 by default, and for an integer input 1.
+        channels: Their order: RGB, unless the model's file says otherwise.
+        size: The height and the width, if neither the model nor its file fixes them.
+        fit: How a picture gets that size: by a crop, unless the model's file says otherwise.
     """
     if find_spec("PIL") is None:
         raise DataError("Reading pictures needs Pillow. Run: pip install pillow")
-    if str(channels).lower() not in ("rgb", "bgr") or fit not in ("crop", "stretch", "pad"):
-        raise ConfigError("channels is 'rgb' or 'bgr', and fit is 'crop', 'stretch' or 'pad'.")
+    given = make_preparation(mean, std, scale, channels, size, fit)
     folder = user_path(path).absolute()
     if not folder.is_dir():
-        raise DataError(f"'{folder}' is no folder. Name one with JPEG or PNG files.")
-    if not (files := list_pictures(folder)):
-        raise DataError(f"The folder '{folder}' has no JPEG or PNG file.")
-    sides = None if size is None else _numbers("size", size, above=0.99, most=2)
-    return ImageFolder(
-        folder,
-        files,
-        _numbers("mean", mean),
-        _numbers("std", std, above=0),
-        None if scale is None else _numbers("scale", scale, above=0, most=1)[0],
-        channels.lower(),
-        (int(sides[0]), int(sides[-1])) if sides else None,
-        fit,
-    )
+        raise DataError(f"'{folder}' is no folder. Name one with pictures.")
+    pictures, skipped = list_pictures(folder)
+    if not pictures:
+        others = f", only {_names(folder, skipped)}" if skipped else ""
+        raise DataError(f"The folder '{folder}' has no picture that Pillow reads{others}.")
+    return ImageFolder(folder, pictures, skipped, given)
 
 
-def _numbers(name: str, given: Any, above: float = -math.inf, most: int = 4) -> tuple[float, ...]:
-    try:
-        values = tuple(np.ravel(np.asarray(given, float)).tolist())
-    except (TypeError, ValueError):
-        values = ()
-    if not 0 < len(values) <= most or not all(above < value < math.inf for value in values):
-        kind = "positive number" if above >= 0 else "number"
-        more = f", or up to {most} of them" * (most > 1)
-        raise ConfigError(f"{name} must be a {kind}{more}, not {given!r:.80}.")
-    return values
+def describe_skipped(folder: Path, files: Sequence[Path], how: str) -> str:
+    """The warning for the files that are left out of a folder, which is read `how`."""
+    return f"The folder '{folder}' is {how}, so these are skipped: {_names(folder, files)}."
 
 
-def list_pictures(folder: Path) -> list[Path]:
-    """Hidden files are the system's, such as the "._" twins that macOS leaves."""
-    found = (file for file in folder.rglob("*") if file.suffix.lower() in _SUFFIXES)
-    return sorted(
-        file
-        for file in found
-        if file.is_file() and not any(part[0] == "." for part in file.relative_to(folder).parts)
-    )
+def _names(folder: Path, files: Sequence[Path]) -> str:
+    """One file of each type comes first, so that many labels do not hide a few odd pictures."""
+    firsts = {file.suffix.lower(): file for file in reversed(files)}
+    shown = list(dict.fromkeys([*sorted(firsts.values()), *files]))[:_NAMED]
+    more = f" and {len(files) - _NAMED} more" * (len(files) > _NAMED)
+    return ", ".join(repr(str(file.relative_to(folder))) for file in shown) + more
+
+
+def _is_float(spec: InputSpec) -> bool:
+    return spec.dtype is None or spec.dtype.is_floating_point()
+
+
+def _holds_pixels(spec: InputSpec) -> bool:
+    return bool(spec.dtype and spec.dtype.is_integer() and spec.dtype.max >= 255)
 
 
 def _picture_input(specs: Sequence[InputSpec]) -> InputSpec:
@@ -156,21 +194,24 @@ def _picture_input(specs: Sequence[InputSpec]) -> InputSpec:
     return needed[0]
 
 
-def _read(file: Path, mode: str, size: tuple[int, int], fit: str) -> Array:
-    """As a viewer shows it: upright, and with white behind what is transparent."""
+def _array(file: Path, layout: _Layout) -> Array:
+    how, is_float = layout.preparation, _is_float(layout.spec)
+    pixels = np.atleast_3d(_pixels(file, layout))
+    if how.channels == "bgr" and layout.channels > 1:
+        pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
+    scale = how.scale or (1 / 255 if is_float else 1.0)
+    values = ((pixels * scale - (how.mean or 0)) / (how.std or 1)).astype(np.float32)
+    values = values if is_float else np.rint(values)
+    return np.asarray(np.moveaxis(values, 2, 0) if layout.channels_first else values)
+
+
+def _pixels(file: Path, layout: _Layout) -> Array:
     from PIL import Image, ImageOps
 
-    try:
-        with Image.open(file) as opened:
-            picture = ImageOps.exif_transpose(opened)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise DataError(f"Cannot read the picture '{file}': {error}. Remove it.") from error
-    if picture.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.has_transparency_data and mode != "RGBA":
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    picture, smooth = picture.convert(mode), Image.Resampling.BILINEAR
-    if fit == "stretch":
+    picture, how = read_picture(file, _MODES[layout.channels]), layout.preparation
+    size, smooth = layout.size, Image.Resampling.BILINEAR
+    if how.fit == "stretch":
         return np.asarray(picture.resize(size, smooth))
-    return np.asarray((ImageOps.fit if fit == "crop" else ImageOps.pad)(picture, size, smooth))
+    if how.fit == "pad":
+        return np.asarray(ImageOps.pad(picture, size, smooth))
+    return np.asarray(ImageOps.fit(picture, size, smooth, bleed=(1 - how.share) / 2))

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +18,11 @@ from .arrays import as_array, is_array, make_feed
 from .cutting import Cut, plan_cut
 from .naming import label_array, name_inputs
 from .npy import SUFFIXES, list_files, open_file
-from .pictures import ImageFolder, image_folder, list_pictures
+from .picture_files import list_pictures
+from .pictures import ImageFolder, describe_skipped, image_folder
 from .specs import InputSpec, Shape, specs_of, without_defaults
 
 Specs = Sequence[InputSpec]
-_PLAIN_PICTURES = (
-    "The pictures are read as RGB, from 0 to 1 for a float input, with no mean or std. If your "
-    "model expects otherwise, its ranges and its verdict are wrong: use image_folder(), or --mean "
-    "and --std."
-)
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,6 @@ def read_labelled(
     """Each feed with its label, or with None."""
     specs = specs_of(inputs)
     number = 0
-    if _is_picture_folder(data):
-        warnings.warn(_PLAIN_PICTURES, QuantizerWarning, stacklevel=2)
     for part in _parts(data, specs, batch_size):
         origin = f" (from '{part.file}')" if part.file else ""
         for named, label in _batches(part, specs, batch_size, number):
@@ -63,8 +57,9 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
     """How many feeds there will be, where that is known without reading them."""
     specs = specs_of(inputs)
     try:
-        if pictures := _pictures(data):
-            return pictures.count(specs, batch_size)
+        if any(folders := list(map(_pictures, sources_of(data)))):
+            counts = [each.count(specs, batch_size) for each in folders if each]
+            return sum(counts) if all(folders) else None
         if isinstance(data, list | tuple) or _is_path(data) or _is_whole(data):
             return sum(_count(part, specs, batch_size) for part in _parts(data, specs, batch_size))
         return None if hasattr(data, "get_next") else len(data)
@@ -74,45 +69,72 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
 
 def list_shards(data: Any) -> list[Path]:
     """The files that `data` names, if it names nothing else."""
-    items = data if isinstance(data, list | tuple) else [data]
-    if not all(_is_path(item) and user_path(item).exists() for item in items):
-        return []
-    if any(map(_is_picture_folder, items)):
+    items = sources_of(data)
+    if any(map(_pictures, items)):
         return []
     return [file.absolute() for item in items for file in list_files(user_path(item))]
 
 
-def files_of(data: ImageFolder | Path) -> Sequence[Path]:
-    if isinstance(data, ImageFolder):
-        return data.files
-    return list_pictures(data) if _is_picture_folder(data) else list_files(data)
+def sources_of(data: Any) -> Sequence[Any]:
+    """The paths and folders of pictures that `data` consists of; none for texts or arrays."""
+    items = data if isinstance(data, list | tuple) else [data]
+    are_sources = (isinstance(i, ImageFolder) or (_is_path(i) and _exists(i)) for i in items)
+    return items if all(are_sources) else []
 
 
-def _is_picture_folder(data: Any) -> bool:
-    """Arrays beside the pictures come first."""
-    if not _is_path(data) or not os.path.isdir(folder := user_path(data)):  # noqa: PTH112
-        return False
-    has_arrays = any(file.suffix.lower() in SUFFIXES for file in folder.glob("[!.]*"))
-    return not has_arrays and bool(list_pictures(folder))
+def files_of(source: Any) -> Sequence[Path]:
+    """The files that are read for a path or a folder of pictures."""
+    pictures = _pictures(source)
+    return pictures.files if pictures else list_files(user_path(source))
+
+
+def for_model(data: Any, preprocessor: Path | None) -> Any:
+    """The data, with the model's file given to its pictures. A warning names unread ones."""
+    folders = [(source, _pictures(source)) for source in sources_of(data)]
+    for source, pictures in folders:
+        if pictures is None and (unread := _pictures_in(source)):
+            message = describe_skipped(user_path(source), unread, "read as arrays")
+            warnings.warn(message, QuantizerWarning, stacklevel=2)
+    if not any(pictures for _, pictures in folders):
+        return data
+    return [replace(own, preprocessor=preprocessor) if own else source for source, own in folders]
+
+
+def is_picture_folder(data: Any) -> bool:
+    """Of a folder with both, the pictures are read if they outnumber the files of arrays."""
+    pictures = _pictures_in(data)
+    files = user_path(data).glob("[!.]*") if pictures else ()
+    return len(pictures) > sum(file.suffix.lower() in SUFFIXES for file in files)
+
+
+def _pictures_in(data: Any) -> list[Path]:
+    is_folder = _is_path(data) and os.path.isdir(user_path(data))  # noqa: PTH112
+    return list_pictures(user_path(data)).pictures if is_folder else []
+
+
+def _exists(path: Any) -> bool:
+    return os.path.exists(user_path(path))  # noqa: PTH110  # a text may be too long for a name
 
 
 def _pictures(data: Any) -> ImageFolder | None:
     if isinstance(data, ImageFolder):
         return data
-    return image_folder(data) if _is_picture_folder(data) else None
+    return image_folder(data) if is_picture_folder(data) else None
 
 
 def _parts(data: Any, specs: Specs, batch_size: int | None) -> Iterator[_Part]:
-    if pictures := _pictures(data):
-        yield from (_Part(batch, is_whole=False) for batch in pictures.batches(specs, batch_size))
-        return
     if _is_whole(data):
         yield _Part(data, is_whole=True)
         return
     takes_text = any(spec.dtype == ir.DataType.STRING for spec in specs)
-    for item in [Path(data)] if _is_path(data) else _items(data):
+    is_single = _is_path(data) or isinstance(data, ImageFolder)
+    for item in [data] if is_single else _items(data):
         is_text = takes_text and isinstance(item, str) and not item.lower().endswith(SUFFIXES)
-        if _is_path(item) and not is_text:
+        if is_text and not is_single:
+            yield _Part(item, is_whole=False)
+        elif pictures := _pictures(item):
+            yield from (_Part(each, is_whole=False) for each in pictures.batches(specs, batch_size))
+        elif _is_path(item):
             for file in list_files(user_path(item)):
                 yield from (_Part(content, True, file) for content in open_file(file))
         else:
@@ -125,7 +147,9 @@ def _is_path(data: Any) -> bool:
 
 def _is_whole(data: Any) -> bool:
     if isinstance(data, tuple):  # a tuple of dicts, tuples or paths can only list batches
-        return not all(isinstance(item, Mapping | tuple) or _is_path(item) for item in data)
+        return not all(
+            isinstance(item, Mapping | tuple | ImageFolder | str | os.PathLike) for item in data
+        )
     return isinstance(data, Mapping | int | float) or is_array(data)
 
 
