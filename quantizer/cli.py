@@ -24,9 +24,9 @@ from .core.text import printable
 _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals
 _DATA = "an .npy or .npz file, a folder of them or of pictures, or a recording"
-_PATHS = {"model", "float_model", "int8_model", "warmup", "data", "config", "plan", "script"}
+_PATHS = {"model", "float_model", "int8_model", "warmup", "data", "config", "plan"}
 _PATHS |= {"check_data", "output", "report", "save_plan"}
-_RECORD = "run a Python script, and save the calls that its models get"
+_RECORD = "run a command that runs Python, and save the calls that its models get"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,10 +50,10 @@ def _run(argv: Sequence[str] | None) -> int:
         for name in _PATHS.intersection(vars(arguments)):  # not every shell expands ~
             if (path := getattr(arguments, name)) is not None:
                 setattr(arguments, name, os.path.expanduser(path))  # noqa: PTH111
-        if arguments.run is None:  # the script owns standard output and its own warnings
-            with own_environment():  # for our imports alone: the script's settings stay its own
-                from .api.scripts import record_script
-            return record_script(arguments.script, arguments.arguments, arguments.output, _tell)
+        if arguments.run is None:  # the command owns standard output
+            with own_environment():  # for our imports alone: the command's settings stay its own
+                from .api.recording_commands import record_command
+            return record_command(arguments.command, arguments.output, _tell)
         with own_environment(), warnings.catch_warnings():
             from .api import commands  # only now, since the runtimes read their settings on import
 
@@ -162,8 +162,7 @@ def _picture_arguments(parser: ArgumentParser) -> None:
 def _record_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="FILE", required=True, help="where to write the recording")
-    add("script", metavar="SCRIPT", help="a Python file, which runs unchanged")
-    add("arguments", metavar="ARGS", nargs=REMAINDER, help="the script's own arguments")
+    add("command", metavar="-- COMMAND", nargs=REMAINDER, help="or a script; with its arguments")
     parser.set_defaults(run=None)
 
 

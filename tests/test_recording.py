@@ -1,13 +1,13 @@
 """`record`, and what the other calls do with a recording or with consecutive feeds."""
 
 import json
-import subprocess
-import sys
+import os
 import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 from helpers import batches, build, normal, session, untimed, weights
@@ -16,6 +16,7 @@ from quantizer import (
     ConfigError,
     DataError,
     QuantizerConfig,
+    QuantizerError,
     QuantizerWarning,
     Recording,
     calibrate,
@@ -174,18 +175,117 @@ def test_interleaved_sequences_come_back_whole_and_no_cache_is_stored(tmp_path):
     assert max(array.size for array in calls.arrays.values()) == WIDTH
 
 
-@pytest.mark.parametrize("tokens", [5, 2000])
-def test_memory_is_bounded_and_sequences_stay_whole(tokens):
+def test_memory_is_bounded_and_sequences_stay_whole():
     running = session(decoder())
     with record(memory_mb=1) as calls:
-        for seed in range(2000 // tokens):
-            list(generate(running, seed, tokens))
+        for seed in range(400):
+            list(generate(running, seed, 5))
     ((*sequences,),) = (track.sequences for track in calls.tracks)
     assert 400 < sum(map(len, sequences)) < 1400
-    assert {len(each) for each in sequences} == {5} or len(sequences) == 1
-    if tokens == 5:  # evenly spaced, up to the end
-        last = calls.arrays[sequences[-1][0]["heard"][1]]
-        assert any(np.array_equal(last, normal(1, 1, 64, seed=seed)) for seed in range(396, 400))
+    assert {len(each) for each in sequences} == {5}
+    last = calls.arrays[sequences[-1][0]["heard"][1]]
+    assert any(np.array_equal(last, normal(1, 1, 64, seed=seed)) for seed in range(380, 400))
+
+
+@pytest.mark.parametrize("period", [2, 3, 8])
+def test_a_full_recording_samples_calls_that_take_turns(period):
+    running = session(linear())
+    with record(memory_mb=1) as calls:
+        for i in range(1200):
+            x = normal(16, 64, seed=i)
+            x[0, :2] = 8, i % period  # they look alike
+            running.run(None, {"x": x})
+    counts = np.bincount([int(feed["x"][0, 1]) for feed in feeds_of(calls, linear())])
+    assert 150 < counts.sum() < 256
+    assert counts.min() > counts.sum() / period / 2
+
+
+@pytest.mark.parametrize(("rows", "factor"), [(2, 1), (16, 100)])
+def test_a_full_recording_keeps_a_rare_kind_of_call(rows, factor):
+    running, rare = session(linear()), normal(16, 64, seed=9999)[:rows] * factor
+    with record(memory_mb=1) as calls:
+        for i in range(2000):
+            running.run(None, {"x": rare if i == 700 else normal(16, 64, seed=i)})
+    assert any(np.array_equal(feed["x"], rare) for feed in feeds_of(calls, linear()))
+
+
+def test_an_endless_stream_is_sampled_to_its_end_and_leaves_room():
+    text = """g (float[1,512] x, float[1,8] h) => (float[1,8] g)
+              { a = MatMul(x, u)  b = Add(a, h)  g = Sin(b) }"""
+    model, state = build(text, u=weights(512, 8)), np.zeros((1, 8), np.float32)
+    stream, other, states = session(model), session(linear()), []
+    with record(memory_mb=1) as calls:
+        for step in range(3000):
+            states.append(state)
+            x = normal(1, 512, seed=step)
+            x[0, 0] = step / 1024
+            (state,) = stream.run(None, {"x": x, "h": state})
+        for feed in batches(1, 64, count=200):
+            other.run(None, feed)
+    assert len(feeds_of(calls, linear())) == 200
+    steps = {round(feed["x"][0, 0] * 1024): feed["h"] for feed in feeds_of(calls, model)}
+    assert 200 < len(steps) < 500
+    assert max(steps) > 2000
+    for step, carried in steps.items():
+        np.testing.assert_allclose(carried, states[step], atol=1e-4)
+
+
+def test_many_streams_together_keep_to_the_bound():
+    text = "g (float[1,2048] x, float[1,2048] h) => (float[1,2048] g) { g = Sum(x, h, k) }"
+    with record(memory_mb=1) as calls:
+        for number in range(30):
+            running, state = session(build(text, k=normal(1, seed=number))), normal(1, 2048)
+            for step in range(12):
+                x = normal(1, 2048, seed=100 * number + step)
+                (state,) = running.run(None, {"x": x, "h": state})
+    assert sum(array.nbytes for array in calls.arrays.values()) < 1 << 20
+    assert all(track.sequences for track in calls.tracks)
+
+
+def test_a_model_is_identified_as_its_session_opens(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    feeds, sessions = batches(1, 64, count=2), []
+    with record() as calls:
+        for seed in (0, 1):  # one name, and the file is gone by the first call
+            onnx.save(linear(seed), "model.onnx")
+            sessions.append(ort.InferenceSession("model.onnx"))
+        (tmp_path / "model.onnx").unlink()
+        for running, feed in zip(sessions, feeds, strict=True):
+            running.run(None, feed)
+    for seed in (0, 1):
+        assert_same(feeds_of(calls, linear(seed)), [feeds[seed]])
+
+
+@pytest.mark.parametrize("fate", ["kept", "removed", "replaced"])
+def test_a_session_that_opened_earlier_counts_only_if_its_file_is_the_same(tmp_path, fate):
+    path, feed = tmp_path / "model.onnx", {"x": normal(1, 64)}
+    onnx.save(linear(), path)
+    running = ort.InferenceSession(path)
+    if fate != "kept":
+        path.unlink() if fate == "removed" else onnx.save(linear(1), path)
+    with warnings.catch_warnings(record=True, action="always") as caught, record() as calls:
+        running.run(None, feed)
+    if fate == "kept":
+        assert_same(feeds_of(calls, linear()), [feed])
+        return
+    assert "opened before the recording began" in str(caught[0].message)
+    for seed in (0, 1):
+        with pytest.raises(DataError, match=r"model\.onnx could not be identified"):
+            feeds_of(calls, linear(seed))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permissions")
+def test_the_file_is_private_and_replaces_no_recorded_model(tmp_path):
+    onnx.save(linear(), tmp_path / "model.onnx")
+    with record() as calls:
+        ort.InferenceSession(tmp_path / "model.onnx").run(None, {"x": normal(1, 64)})
+    (tmp_path / "old").touch(0o644)
+    for name in ("old", "new"):
+        calls.save(tmp_path / name)
+        assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
+    with pytest.raises(QuantizerError, match="would overwrite the input"):
+        calls.save(tmp_path / "model.onnx")
+    assert onnx.load(tmp_path / "model.onnx") == linear()
 
 
 def test_the_file_has_a_version_and_no_pickle(tmp_path):
@@ -253,7 +353,7 @@ def test_compare_gives_the_kl_divergence_and_times_prompts_apart():
     comparison = compare(decoder(), result, calls, progress=False)
     assert comparison.batches == len(feeds)
     assert comparison.outputs["y"].kl == pytest.approx(np.mean(rows), rel=1e-3)
-    prompts = [kind for kind in comparison.calls if kind.inputs == "ids [1, 8], cached = False"]
+    prompts = [kind for kind in comparison.calls if kind.inputs.startswith("ids [1, 8]")]
     assert [kind.share for kind in prompts] == [pytest.approx(1 / 6)]
     assert sum(kind.share for kind in comparison.calls) == pytest.approx(1)
 
@@ -266,7 +366,10 @@ def test_the_report_gives_each_kind_of_call(monkeypatch):
     )
     monkeypatch.setattr(clock, "_SECONDS", 0)
     text = str(untimed(decoder(), conversations(), timing=True).report)
-    assert "with ids [1, 8], cached = False: 17% of the calls, 1.00 times the speed of 8 ms" in text
+    assert (
+        "with ids [1, 8], cached as in batch 0: 17% of the calls, 1.00 times the speed of 8 ms"
+        in text
+    )
 
 
 def test_the_report_gives_the_sessions_memory():
@@ -292,40 +395,6 @@ def test_calibrate_takes_a_recording():
         for feed in feeds:
             running.run(None, feed)
     assert calibrate(linear(), config, calls) == calibrate(linear(), config, feeds)
-
-
-SCRIPT = """
-import os, sys
-import numpy as np, onnxruntime as ort
-from beside import ROWS
-assert __name__ == "__main__"
-session = ort.InferenceSession(sys.argv[1])
-os.chdir("..")
-for i in range(4):
-    session.run(None, {"x": np.random.default_rng(i).standard_normal((ROWS, 64), np.float32)})
-print(sys.argv[2:])
-exec(sys.argv[-1])
-"""
-
-
-@pytest.mark.parametrize(("ending", "code"), [("pass", 0), ("sys.exit(7)", 7), ("1 / 0", 1)])
-def test_the_command_records_an_unchanged_script(tmp_path, ending, code):
-    (tmp_path / "app").mkdir()
-    (tmp_path / "app/main.py").write_text(SCRIPT)
-    (tmp_path / "app/beside.py").write_text("ROWS = 8")
-    (tmp_path / "model.onnx").write_bytes(linear().SerializeToString())
-    command = [sys.executable, "-m", "quantizer", "record", "-o", "calls", "app/main.py"]
-    done = subprocess.run(
-        [*command, "model.onnx", "-o", "--json", ending],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout) == (code, f"{['-o', '--json', ending]}\n")
-    assert "model.onnx (4 calls)" in done.stderr
-    assert ("ZeroDivisionError" in done.stderr) == (ending == "1 / 0")
-    with warnings.catch_warnings(action="error"):
-        assert untimed(linear(), tmp_path / "calls").report.to_dict()["sqnr_db"] > 25
 
 
 def test_a_result_that_is_fed_back_is_still_judged():

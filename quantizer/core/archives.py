@@ -1,6 +1,7 @@
 """Files that are a zip of .npy arrays, and hold no pickle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -14,8 +15,10 @@ from .versions import DAMAGE
 T = TypeVar("T")
 
 
-def save_archive(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    with replacing(path) as draft, draft.open("wb") as file:
+def save_archive(
+    path: PathLike, arrays: Mapping[str, Array], inputs: Iterable[Path] = (), private: bool = False
+) -> None:
+    with replacing(path, inputs=inputs, private=private) as draft, draft.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 

@@ -32,11 +32,13 @@ def replacing(
     repoint: Repoint | None = None,
     owns: Owns = lambda *_: False,
     inputs: Iterable[Path] = (),
+    private: bool = False,
 ) -> Iterator[Path]:
     """Yield a path to write to, which on success replaces `path`.
 
     With `repoint`, a side file that it refers to may be written beside it. That replaces only a
     side file which the earlier `path` `owns`. Neither replaces one of the run's `inputs`.
+    Only its owner may read a `private` file. Any other keeps the permissions that `path` had.
     """
     target, inputs = file_path(path), list(filter(os.path.exists, inputs))
     check_inputs_stay([target], inputs)
@@ -47,10 +49,12 @@ def replacing(
         # The same folder, since only a move within one file system is atomic.
         with _scratch_in(target.parent) as folder:
             draft = Path(folder, target.name)
+            if private:
+                draft.touch(0o600)
             yield draft
             side = next((file for file in Path(folder).iterdir() if file != draft), None)
             if side is None or repoint is None:
-                _move(draft, target, like=target)
+                _move(draft, target, like=draft if private else target)
             else:
                 place = target.with_name(side.name)
                 check_inputs_stay([place], inputs)

@@ -1,13 +1,16 @@
 """Adds calls to a recording, within a bound on its memory.
 
 A state is noted as the output that it came from, and equal arrays are stored once. Past the bound,
-every other sequence of the largest track goes, so that those left are evenly spaced.
+the largest kind of call of the largest model gives way, and keeps a random sample of its sequences.
 """
 
 import hashlib
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import heapq
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,9 @@ from .sequences import may_be_state
 
 _OPEN_SEQUENCES = 64  # of one model, that a call may continue
 _PLACE_BYTES, _ARRAY_BYTES = 150, 400  # Python's own, for each input of a call and for each array
+_LONGEST = 1 / 16  # of the bound. Past that a stream starts anew, so all of it can be sampled
+_AFTER_THINNING = 0.9  # of the bound, so that not every call has to make room
+_UNLIKE = 4  # Calls whose sizes or peaks differ by about this factor are of different kinds.
 
 
 def key_of(array: Array) -> str:
@@ -27,15 +33,26 @@ def key_of(array: Array) -> str:
 
 
 @dataclass(eq=False)
-class _Open:
-    """A sequence that may go on. `calls` is None if it is not kept.
+class _Kind:
+    """Each sequence draws a lot, and is kept while that is below `cut`. `kept` is a heap."""
 
-    `outputs` and `states` are the keys of its last call's, by name.
-    """
+    kept: list[tuple[float, "_Sequence"]] = field(default_factory=list)
+    cut: float = 1.0
+    size: int = 0
 
-    calls: list[Call] | None
+
+@dataclass(eq=False)
+class _Sequence:
+    """`fed`, `outputs` and `states` are keys of its last call, by name. `size` is what it added."""
+
+    kind: _Kind
+    is_recorded: bool
+    calls: list[Call] = field(default_factory=list)
+    fed: Mapping[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)
+    size: int = 0
+    offered: int = 0  # bytes of the calls after its first, stored or not
 
     def place_of(self, name: str, key: str) -> Place | None:
         if self.states.get(name) == key:
@@ -46,9 +63,8 @@ class _Open:
 @dataclass
 class _Tape:
     track: Track
-    open: list[_Open] = field(default_factory=list)
-    offered: int = 0
-    stride: int = 1
+    open: list[_Sequence] = field(default_factory=list)
+    kinds: dict[Hashable, _Kind] = field(default_factory=lambda: defaultdict(_Kind))
 
 
 class Recorder:
@@ -57,48 +73,62 @@ class Recorder:
     def __init__(self, most_bytes: int) -> None:
         self.recording = Recording()
         self._most_bytes, self._size = most_bytes, 0
-        self._tapes: dict[object, _Tape] = {}
-        self._uses = Counter[str]()
+        self._tapes: dict[str, _Tape] = {}
+        self._uses, self._lots = Counter[str](), random.Random(0)
 
     def add(self, model: Track, feed: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
-        """`model` has no calls of its own. A sequence input is a list of arrays."""
+        """A sequence input is a list of arrays. Of an unknown model, only the name is kept."""
         tape = self._tape_of(model)
+        if model.fingerprint is None:
+            return
         keys = {name: key_of(value) for name, value in feed.items() if may_be_state(value)}
-        sequence, call = self._continued(tape, keys)
-        sequence.states = {name: keys[name] for name in call}
+        sequence, call = self._continued(tape, feed, keys) or (self._start(tape, feed), {})
+        sequence.fed, sequence.states = keys, {name: keys[name] for name in call}
         ranks = {np.ndim(value) for value in feed.values() if isinstance(value, np.ndarray)}
         sequence.outputs = {
             name: key_of(v) for name, v in outputs.items() if may_be_state(v) and v.ndim in ranks
         }
         tape.open = [*tape.open[1 - _OPEN_SEQUENCES :], sequence]
-        if sequence.calls is not None:
+        if sequence.is_recorded:
+            before = self._size
             for name, value in feed.items():
                 call[name] = call.get(name) or self._store(value, keys.get(name))
             sequence.calls.append(call)
             self._size += _PLACE_BYTES * len(call)
-            self._make_room(sequence)
+            _charge(sequence, self._size - before)
+            if self._size > self._most_bytes:
+                self._thin_out()
 
     def _tape_of(self, model: Track) -> _Tape:
-        key = model.fingerprint or (model.name, *model.inputs, *model.outputs)
+        key = model.fingerprint or model.name
         if key not in self._tapes:
-            self._tapes[key] = _Tape(
-                Track(model.name, model.fingerprint, model.inputs, model.outputs)
-            )
+            self._tapes[key] = _Tape(replace(model, sequences=[]))
             self.recording.tracks.append(self._tapes[key].track)
         return self._tapes[key]
 
-    def _continued(self, tape: _Tape, keys: Mapping[str, str]) -> tuple[_Open, Call]:
-        """The sequence that a call belongs to, and the places of the states that it takes."""
+    def _continued(
+        self, tape: _Tape, feed: Mapping[str, Any], keys: Mapping[str, str]
+    ) -> tuple[_Sequence, Call] | None:
+        """The sequence that a call goes on with, and the places of the states that it takes."""
         for sequence in reversed(tape.open):
             call = {name: at for name, key in keys.items() if (at := sequence.place_of(name, key))}
             if any(kind == "output" for kind, _ in call.values()):
                 tape.open.remove(sequence)
-                return sequence, call
-        sequence = _Open([] if tape.offered % tape.stride == 0 else None)
-        tape.offered += 1
-        if sequence.calls is not None:
+                # What a call repeats, such as an encoder's result, is stored only once.
+                same = {name for name, key in keys.items() if sequence.fed.get(name) == key}
+                fresh = [name for name in feed if name not in call and name not in same]
+                sequence.offered += sum(a.nbytes + _ARRAY_BYTES for a in _arrays(feed, fresh))
+                return (sequence, call) if sequence.offered <= _LONGEST * self._most_bytes else None
+        return None
+
+    def _start(self, tape: _Tape, feed: Mapping[str, Any]) -> _Sequence:
+        kind = tape.kinds[_looks(list(_arrays(feed, sorted(feed))))]
+        lot = self._lots.random() if tape.track.sequences else 0  # the first call always stays
+        sequence = _Sequence(kind, is_recorded=lot < kind.cut)
+        if sequence.is_recorded:
+            heapq.heappush(kind.kept, (-lot, sequence))
             tape.track.sequences.append(sequence.calls)
-        return sequence, {}
+        return sequence
 
     def _store(self, value: Any, key: str | None = None) -> Place:
         if isinstance(value, list):
@@ -110,38 +140,65 @@ class Recorder:
         self._uses[key] += 1
         return "array", key
 
-    def _make_room(self, current: _Open) -> None:
-        while self._size > self._most_bytes:
-            tapes = [tape for tape in self._tapes.values() if len(tape.track.sequences) > 1]
-            if not tapes:  # an endless stream: its start stands for it
-                self._end(current)
-                return
-            tape = max(tapes, key=lambda tape: self._bytes_of(tape.track))
-            sequences, tape.stride = tape.track.sequences, 2 * tape.stride
-            for calls in sequences[1::2]:
-                for sequence in tape.open:
-                    sequence.calls = None if sequence.calls is calls else sequence.calls
-                self._forget(calls)
-            del sequences[1::2]
+    def _thin_out(self) -> None:
+        while self._size > _AFTER_THINNING * self._most_bytes and (kind := self._greediest()):
+            lot, sequence = kind.kept[0]
+            # A kind's last sequence loses its end first, and a model's first call stays.
+            is_cut = len(kind.kept) == 1 and len(sequence.calls) > 1
+            self._forget(sequence, keep=len(sequence.calls) // 2 if is_cut else 0)
+            if not is_cut:
+                heapq.heappop(kind.kept)
+                kind.cut = -lot
+        for track in self.recording.tracks:
+            track.sequences = [calls for calls in track.sequences if calls]
 
-    def _end(self, sequence: _Open) -> None:
-        """A first call stays, however large it is."""
-        if sequence.calls is not None and len(sequence.calls) > 1:
-            self._forget([sequence.calls.pop()])
-        sequence.calls = None
-
-    def _bytes_of(self, track: Track) -> int:
-        calls = [call for each in track.sequences for call in each]
-        keys = {key for call in calls for key in keys_of(call)}
-        return _PLACE_BYTES * sum(map(len, calls)) + sum(
-            self.recording.arrays[k].nbytes for k in keys
+    def _greediest(self) -> _Kind | None:
+        """The kind to take from. One with a single call left comes last, among those of a model."""
+        models = (
+            [kind for kind in tape.kinds.values() if kind.kept and _is_spare(*kind.kept[0])]
+            for tape in self._tapes.values()
         )
+        kinds = max(filter(None, models), key=lambda own: sum(k.size for k in own), default=[])
+        return max(kinds, key=lambda kind: (_has_several(kind), kind.size), default=None)
 
-    def _forget(self, calls: list[Call]) -> None:
-        for call in calls:
+    def _forget(self, sequence: _Sequence, keep: int) -> None:
+        for call in sequence.calls[keep:]:
             self._size -= _PLACE_BYTES * len(call)
             for key in keys_of(call):
                 self._uses[key] -= 1
                 if not self._uses[key]:
                     self._size -= self.recording.arrays.pop(key).nbytes + _ARRAY_BYTES
                     del self._uses[key]
+        _charge(sequence, sequence.size * keep // len(sequence.calls) - sequence.size)
+        del sequence.calls[keep:]
+        sequence.is_recorded = False
+
+
+def _charge(sequence: _Sequence, size: int) -> None:
+    sequence.size += size
+    sequence.kind.size += size
+
+
+def _is_spare(lot: float, sequence: _Sequence) -> bool:
+    return bool(lot) or len(sequence.calls) > 1
+
+
+def _has_several(kind: _Kind) -> bool:
+    return len(kind.kept) > 1 or len(kind.kept[0][1].calls) > 1
+
+
+def _arrays(feed: Mapping[str, Any], names: list[str]) -> Iterator[Array]:
+    for name in names:
+        yield from feed[name] if isinstance(feed[name], list) else [feed[name]]
+
+
+def _looks(arrays: list[Array]) -> Hashable:
+    """A call's kind: its rough shapes, its flags, and the rough peak of its largest real input."""
+    shapes = tuple(tuple(map(_order, array.shape)) for array in arrays)
+    flags = tuple(array.item() for array in arrays if array.size == 1 and array.dtype == bool)
+    data = max((a for a in arrays if a.dtype.kind == "f"), key=np.size, default=np.zeros(0))
+    return shapes, flags, _order(float(np.abs(data).max(initial=0)))
+
+
+def _order(size: float) -> int | None:
+    return round(math.log(size, _UNLIKE)) if 0 < size < math.inf else None

@@ -26,7 +26,7 @@ Call = dict[str, Place]
 
 @dataclass
 class Track:
-    """One model's calls, in sequences. `fingerprint` is None if its file could not be read."""
+    """One model's calls, in sequences. `fingerprint` is None if the model is unknown."""
 
     name: str
     fingerprint: str | None
@@ -52,33 +52,43 @@ class Recording:
     def __repr__(self) -> str:
         return f"<Recording: {', '.join(map(str, self.tracks)) or 'no calls'}>"
 
-    def track_of(
-        self, fingerprints: Collection[str], inputs: Collection[str], outputs: Collection[str]
-    ) -> Track:
-        """That of the first of the models that it has, which all have these inputs and outputs."""
-        tracks = [track for track in self.tracks if track.sequences]
-        alike = [
-            t for t in tracks if set(t.inputs) <= set(inputs) and set(t.outputs) == set(outputs)
-        ]
-        for fingerprint in (*fingerprints, None):
-            if track := next((t for t in alike if t.fingerprint == fingerprint), None):
+    def track_of(self, fingerprints: Collection[str], inputs: Collection[str]) -> Track:
+        """Find the calls of the first of these models that has any which fit the `inputs`."""
+        fitting = [t for t in self.tracks if t.sequences and set(t.sequences[0][0]) <= set(inputs)]
+        for fingerprint in fingerprints:
+            if track := next((t for t in fitting if t.fingerprint == fingerprint), None):
                 return track
-        if not tracks:
+        if not self.tracks:
             raise DataError(
                 "The recording holds no call of any model. Run the application inside "
                 "`with record()`, through InferenceSession.run."
             )
-        near = "".join(f"{t.name} has its inputs, but other ops or weights. " for t in alike[:1])
+        known = [track for track in self.tracks if track.fingerprint]
+        others = f", only of {', '.join(map(str, known))}" * bool(known)
+        notes = [
+            f"{t.name} has its inputs, but other ops or weights." for t in fitting if t in known
+        ]
+        notes[1:] = [
+            f"{t.name} could not be identified, since its file was gone, changed or no ONNX file "
+            "when it was first seen: open its session inside the block, from an ONNX file."
+            for t in self.tracks
+            if not t.fingerprint
+        ]
         raise DataError(
-            f"The recording holds no call of this model, only of {', '.join(map(str, tracks))}. "
-            f"{near}Pass the file that the application loads, or record this one."
+            " ".join([f"The recording holds no call of this model{others}.", *notes])
+            + " Pass the file that the application loads, or record this one."
         )
 
     def save(self, path: PathLike) -> None:
-        """Write a zip of .npy arrays, atomically. It holds your data as it is."""
+        """Write the recording to a file that only its owner may read, since it holds your inputs.
+
+        Raises:
+            QuantizerError: The path cannot be written, or is that of a recorded model.
+        """
         header = {"format": _FORMAT, "version": _VERSION, "tracks": list(map(asdict, self.tracks))}
         arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **self.arrays}
-        save_archive(path, arrays)
+        models = [Path(track.name) for track in self.tracks]
+        save_archive(path, arrays, [model for model in models if model.is_absolute()], private=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":

@@ -1,56 +1,77 @@
-"""Shows the calls of every onnxruntime session to listeners, for as long as there are any."""
+"""Shows the calls of every onnxruntime session to listeners, for as long as there are any.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+A recorded command loads this file alone, into a Python that may lack the package and be as old as
+3.9. So it imports nothing of ours.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import wraps
+from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import onnxruntime as ort
 
-from .sessions import Session
+OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the user's
 
 _SEEN = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}  # the feed's keyword
 _UNSEEN = ("run_with_iobinding", "run_async", "run_with_ortvaluevector")
 
+Arrays = dict[str, Any]
+
 
 class Listener(Protocol):
-    """It is called from the application's threads, and must not raise."""
+    """It is called from the application's threads, with values that can be pickled."""
 
-    def heard(
-        self, session: Session, feed: Mapping[str, Any], results: Mapping[str, Any]
-    ) -> None: ...
+    def opened(self, source: str | bytes, call: tuple[Arrays, Arrays] | None) -> int:
+        """Gives a number for the model at this absolute path, or in these bytes.
+
+        `call` is the feed and the outputs of a session that opened earlier, unseen.
+        """
+
+    def heard(self, model: int, feed: Arrays, outputs: Arrays) -> None: ...
 
     def missed(self, cause: str) -> None: ...
 
 
-_listeners: list[Listener] = []
+_listeners: dict[Listener, WeakKeyDictionary[Any, int]] = {}  # with each session's model
 _replaced: dict[str, Any] = {}  # None where the class only inherits the method
 _changing = Lock()
+
+
+def listen(listener: Listener) -> None:
+    """Wrap onnxruntime's methods, if no other listener has."""
+    with _changing:
+        _listeners[listener] = WeakKeyDictionary()
+        if not _replaced:
+            _wrap_methods()
 
 
 @contextmanager
 def intercepting(listener: Listener) -> Iterator[None]:
     """Blocks may nest and overlap. The last one to end restores onnxruntime."""
     try:
-        with _changing:
-            _listeners.append(listener)
-            if not _replaced:
-                _wrap_methods()
+        listen(listener)
         yield
     finally:
         with _changing:
-            _listeners.remove(listener)
+            _listeners.pop(listener, None)
             if not _listeners:
                 _restore_methods()
 
 
 def _wrap_methods() -> None:
-    for name in (*_SEEN, *_UNSEEN):
+    wrappers = {"__init__": _opening} | dict.fromkeys(_SEEN, _seen)
+    for name, wrap in (wrappers | dict.fromkeys(_UNSEEN, _unseen)).items():
         if method := getattr(ort.InferenceSession, name, None):
             _replaced[name] = vars(ort.InferenceSession).get(name)
-            wrapper = _seen(method, _SEEN[name]) if name in _SEEN else _unseen(method, name)
-            setattr(ort.InferenceSession, name, wraps(method)(wrapper))
+            setattr(ort.InferenceSession, name, wraps(method)(wrap(method, name)))
 
 
 def _restore_methods() -> None:
@@ -62,22 +83,83 @@ def _restore_methods() -> None:
             setattr(ort.InferenceSession, name, own)
 
 
-def _seen(method: Callable[..., Any], keyword: str) -> Callable[..., Any]:
-    def wrapper(session: Session, *arguments: Any, **keywords: Any) -> Any:
+def _tell(session: Any, tell: Callable[[Listener, WeakKeyDictionary[Any, int]], object]) -> None:
+    """Whatever happens in a listener, the application goes on."""
+    for listener, models in list(_listeners.items()):
+        try:
+            if session.get_session_options().logid != OWN_LOG_ID:
+                tell(listener, models)
+        except Exception as error:  # its text might show an input
+            with suppress(Exception):
+                listener.missed(f"they hold a map, or cannot be stored ({type(error).__name__})")
+
+
+def _opening(method: Callable[..., None], _: str) -> Callable[..., Any]:
+    def wrapper(session: Any, *arguments: Any, **keywords: Any) -> None:
+        def tell(listener: Listener, models: WeakKeyDictionary[Any, int]) -> None:
+            models[session] = listener.opened(_source_of(session), None)
+
+        method(session, *arguments, **keywords)
+        _tell(session, tell)
+
+    return wrapper
+
+
+def _seen(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def wrapper(session: Any, *arguments: Any, **keywords: Any) -> Any:
+        def tell(listener: Listener, models: WeakKeyDictionary[Any, int]) -> None:
+            given = dict(zip(("output_names", _SEEN[name]), arguments)) | keywords  # noqa: B905
+            names = given["output_names"] or [output.name for output in session.get_outputs()]
+            made = ((names[i], _plain(result)) for i, result in enumerate(results))
+            outputs = {key: value for key, value in made if isinstance(value, np.ndarray)}
+            feed = _arrays(session, given[_SEEN[name]])
+            if session not in models:
+                models[session] = listener.opened(_source_of(session), (feed, outputs))
+            listener.heard(models[session], feed, outputs)
+
         results = method(session, *arguments, **keywords)
-        given = dict(zip(("output_names", keyword), arguments, strict=False)) | keywords
-        names: Sequence[str] = given["output_names"] or [o.name for o in session.get_outputs()]
-        for listener in list(_listeners):
-            listener.heard(session, given[keyword], dict(zip(names, results, strict=True)))
+        _tell(session, tell)
         return results
 
     return wrapper
 
 
 def _unseen(method: Callable[..., Any], name: str) -> Callable[..., Any]:
-    def wrapper(session: Session, *arguments: Any, **keywords: Any) -> Any:
-        for listener in list(_listeners):
-            listener.missed(f"they went through {name}; use run or run_with_ort_values")
+    def wrapper(session: Any, *arguments: Any, **keywords: Any) -> Any:
+        cause = f"they went through {name}; use run or run_with_ort_values"
+        _tell(session, lambda listener, _: listener.missed(cause))
         return method(session, *arguments, **keywords)
 
     return wrapper
+
+
+def _source_of(session: Any) -> str | bytes:
+    if path := getattr(session, "_model_path", None):
+        return str(Path(os.fsdecode(path)).absolute())
+    return bytes(getattr(session, "_model_bytes", None) or b"")
+
+
+def _plain(value: Any) -> Any:
+    return value.numpy() if isinstance(value, ort.OrtValue) and value.is_tensor() else value
+
+
+def _arrays(session: Any, feed: Mapping[str, Any]) -> Arrays:
+    kinds = {value.name: value.type for value in session.get_inputs()}
+    return {
+        name: list(map(_array, value))
+        if "seq(" in kinds.get(name, "")
+        else _array(value, kinds.get(name, ""))
+        for name, value in feed.items()
+        if value is not None
+    }
+
+
+def _array(value: Any, kind: str = "") -> Any:
+    """onnxruntime also takes nested lists, which it converts to the input's type."""
+    if isinstance(value, list) and kind.startswith("tensor(") and kind != "tensor(string)":
+        element = kind[len("tensor(") : -1]
+        return np.array(value, "float32" if element == "float" else element)
+    array = np.asarray(_plain(value))
+    if array.dtype == object and not all(isinstance(item, str) for item in array.flat):
+        raise TypeError(f"a {type(value).__name__} is no tensor")
+    return array.astype(np.str_) if array.dtype == object else array

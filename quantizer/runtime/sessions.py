@@ -16,12 +16,11 @@ from ..core.graphs import Feed, weight_bytes
 from ..core.protos import to_proto
 from ..core.text import without_values
 from .bfloat16 import bfloat16_names, run_with_bfloat16
+from .interception import OWN_LOG_ID
 from .memory import release_freed_memory
 
 Session = Any  # onnxruntime ships no types
 Opener = Callable[[ir.Model, int], Session]  # a model, and the threads to run it on
-
-OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the user's
 
 
 def core_count() -> int:

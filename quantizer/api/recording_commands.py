@@ -1,0 +1,76 @@
+"""`quantizer record`: runs a command as a child process, and saves the calls of its models."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ..core.atomic import file_path
+from ..core.child_process import run_command
+from ..core.errors import DataError, QuantizerError
+from ..core.paths import check_inputs_stay
+from ..data.recording import Recording, is_recording_file
+from ..runtime.remote_calls import listening_to_children
+from .listening import DEFAULT_MEMORY_MB, CallListener
+from .output_checks import check_writable
+
+
+def record_command(words: Sequence[str], output: str, tell: Callable[[str, object], None]) -> int:
+    """Run the command, save what it recorded however it ends, and return its exit code."""
+    command, target = _command(words), file_path(output)
+    check_inputs_stay([target], command[:2])
+    _check_replaceable(target)
+    check_writable(target)
+    listener = CallListener(DEFAULT_MEMORY_MB)
+    with listening_to_children(listener) as settings:
+        code = run_command(command, os.environ | settings)
+    for message in listener.warnings():
+        tell("warning", message)
+    recording = listener.recorder.recording
+    if tracks := [track for track in recording.tracks if track.sequences]:
+        _save(recording, target)
+        tell("wrote", f"{output}: {', '.join(map(str, tracks))}")
+    elif not code:
+        raise DataError(
+            "The command made no call to InferenceSession.run that could be recorded, so nothing "
+            "was written. Its Python must see PYTHONPATH: drop -I, -E and -S, and where the "
+            "command sets that variable, keep what it held."
+        )
+    return code
+
+
+def _command(words: Sequence[str]) -> list[str]:
+    """A script runs on our Python. After `--`, one that is a program runs as it would alone."""
+    has_dashes = list(words[:1]) == ["--"]
+    if not (command := list(words[has_dashes:])):
+        raise QuantizerError("Name what to record: quantizer record -o FILE -- python app.py")
+    first = command[0] = os.path.expanduser(command[0])  # noqa: PTH111
+    is_program = shutil.which(first) is not None
+    if Path(first).is_file() and not (is_program and (has_dashes or Path(first).suffix != ".py")):
+        return [sys.executable, *command]
+    if not is_program:
+        raise QuantizerError(f"The script or program {first} does not exist. Check its path.")
+    return command
+
+
+def _check_replaceable(target: Path) -> None:
+    """Nobody can tell beforehand which files a command will read."""
+    is_other = target.is_file() and target.stat().st_size and target.suffix != ".recording"
+    if is_other and not is_recording_file(target):
+        raise QuantizerError(
+            f"Writing {target} would overwrite a file that is no recording, and that the command "
+            "may read. Choose another name, or remove that file."
+        )
+
+
+def _save(recording: Recording, target: Path) -> None:
+    """If the command has taken the name meanwhile, both files stay."""
+    try:
+        _check_replaceable(target)
+        recording.save(target)
+    except QuantizerError as error:
+        spare = target.with_name(f"{target.name}.{secrets.token_hex(4)}.recording")
+        recording.save(spare)
+        raise QuantizerError(f"{error} The recording is in {spare}.") from error

@@ -1,0 +1,50 @@
+"""Runs a command so that it behaves as it does alone: its streams, its signals, its exit code."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_MOMENT = 0.1  # seconds
+_KILLED = 128  # plus the signal's number, as a shell reports it
+
+
+def run_command(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Wait for the command, and return its exit code. It gets each signal that we get, once."""
+    with _caught_signals() as caught, Popen(command, env=environment, close_fds=False) as child:
+        while child.poll() is None:
+            _pass_on(caught, child)
+    return child.returncode if child.returncode >= 0 else _KILLED - child.returncode
+
+
+@contextmanager
+def _caught_signals() -> Iterator[SimpleQueue[int]]:
+    """One that we were told to ignore, as by nohup, stays ignored in the command too."""
+    caught = SimpleQueue[int]()
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as undo:
+        for number in (each for each in signal.Signals if is_main and each.name in _SIGNALS):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                before = signal.signal(number, lambda number, _: caught.put(number))
+                undo.callback(signal.signal, number, before)
+        yield caught
+
+
+def _pass_on(caught: SimpleQueue[int], child: Popen[bytes]) -> None:
+    """Forward signals until the child ends, or one goes to the whole process group, as Ctrl-C does.
+
+    The child has such a one already. An idle process in the group tells them apart, by dying.
+    """
+    idle = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
+    with Popen(idle, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as witness:
+        while child.poll() is None:
+            with suppress(Empty):
+                number = caught.get(timeout=_MOMENT)
+                with suppress(TimeoutExpired):
+                    witness.wait(_MOMENT)
+                    return
+                child.send_signal(number)

@@ -1,0 +1,46 @@
+"""Brings the session calls of child processes to a listener here. `startup/` holds their side."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import connection
+from pathlib import Path
+from threading import Thread
+
+from .interception import Listener
+
+_LONGEST_FOLDER = 70  # bytes. A socket's whole path may have about 100
+_BACKLOG = 128
+
+
+@contextmanager
+def listening_to_children(listener: Listener) -> Iterator[dict[str, str]]:
+    """Yields the environment variables that make a Python process report to the listener."""
+    is_short = os.name != "posix" or len(tempfile.gettempdirb()) <= _LONGEST_FOLDER
+    # Only the user can enter the folder, and so only they can send anything.
+    with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as folder:
+        address = str(Path(folder, "calls")) if os.name == "posix" else None
+        with connection.Listener(address, backlog=_BACKLOG) as server:
+            serving = Thread(target=_serve, args=(server, listener), daemon=True)
+            serving.start()
+            paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+            try:
+                yield {
+                    "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+                    "QUANTIZER_RECORDER": str(server.address),
+                }
+            finally:
+                with connection.Client(server.address) as last:
+                    last.send(None)
+                serving.join()
+
+
+def _serve(server: connection.Listener, listener: Listener) -> None:
+    while True:
+        # A sender may be killed half-way. One that gets no answer reports the call as missed.
+        with suppress(Exception), server.accept() as sender:
+            if (request := sender.recv()) is None:
+                return
+            method, arguments = request
+            sender.send(getattr(listener, method)(*arguments))
