@@ -19,7 +19,7 @@ from .core.choices import Effort, Prefer, Target
 from .core.environment import own_environment
 from .core.errors import QuantizerError, QuantizerWarning
 from .core.progress import is_open
-from .core.text import printable
+from .io.text import printable
 
 _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals

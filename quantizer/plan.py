@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .core.atomic import PathLike, is_side_name, replacing
 from .core.choices import Form, Target
 from .core.errors import ConfigError
-from .core.graphs import Array
-from .core.paths import user_path
-from .core.versions import DAMAGE, check_version
+from .graph.basics import Array
+from .io.atomic import PathLike, is_side_name, replacing
+from .io.paths import user_path
+from .io.versions import DAMAGE, check_version
 from .ops.op_spec import OpSpec
 from .passes.channel_groups import EQUALIZE
 from .passes.rewrite import Rewrite, rewrites_of

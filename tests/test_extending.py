@@ -8,16 +8,16 @@ import pytest
 from helpers import batches, build, op_types, sqnr, weights
 
 from quantizer import Form, OpSpec, Plan, QuantizerConfig, calibrate, compare, quantize
-from quantizer.core.edits import remove_node
+from quantizer.evaluation import scorers
 from quantizer.forms import form_table
 from quantizer.forms.dynamic import DYNAMIC
 from quantizer.forms.form_spec import Cost
-from quantizer.judge import scorers
+from quantizer.graph.edits import remove_node
 from quantizer.ops import op_table
 from quantizer.ops.op import Family, LayerSpec
 from quantizer.passes import pass_table
 from quantizer.passes.step import Pass
-from quantizer.runtime.targets import TARGETS
+from quantizer.targets.target_spec import TARGETS
 
 FEEDS = batches(32, 64)
 CONFIG = QuantizerConfig(timing=False, progress=False)

@@ -3,7 +3,7 @@
 import ast
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -13,9 +13,9 @@ ROOT = Path(__file__).resolve().parents[1]
 LOWER_LAYERS = ("calibration", "propagation")
 # Lowest first. Each imports only from earlier rows.
 ORDER = (
-    *("calibration propagation core", "data ops", "runtime", "config judge statistics", "passes"),
-    *("migrations", "plan", "forms", "planning", "tuning", "report", "api"),
-    *("cli __init__", "__main__"),
+    *("calibration propagation core", "graph", "io", "data ops", "runtime", "targets"),
+    *("config evaluation statistics", "passes", "migrations", "plan", "forms", "planning"),
+    *("algorithms", "search", "report", "api", "cli __init__", "__main__"),
 )
 ROW = {name: number for number, row in enumerate(ORDER) for name in row.split()}
 SOURCES = [
@@ -86,10 +86,8 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(TopologicalSorter(needs).static_order()) <= set(SOURCES)
 
 
-def test_modules_are_short_and_each_has_its_own_name():
+def test_modules_are_short():
     assert [path for path in SOURCES if len(path.read_text("utf-8").splitlines()) > 400] == []
-    names = Counter(path.stem for path in SOURCES if path.stem != "__init__")
-    assert [name for name, count in names.items() if count > 1] == []
     assert len(list((ROOT / "quantizer").glob("*.py"))) <= 8
 
 

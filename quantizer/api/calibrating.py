@@ -9,23 +9,23 @@ from typing import Any
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort, ScaleAlgo
 from ..core.errors import ConfigError, DataError
-from ..core.loading import ModelSource
 from ..core.progress import track
 from ..data.feeds import list_shards
 from ..data.feeds.reading import for_model
 from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
-from ..judge.judging import Evidence
+from ..evaluation.evaluator import Evidence
+from ..io.loading import ModelSource
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
 from ..planning import opener_for, pose_problem, tensors_to_observe
-from ..runtime.crew import check_executor
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
-from ..tuning import apply_sure_passes
+from ..runtime.workers import check_executor
+from ..search import apply_sure_passes
 from .inputs import files_read, preprocessor_of
 from .recording_calls import calls_for
 from .sampling import Reader

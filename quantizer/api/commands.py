@@ -9,12 +9,12 @@ from typing import Any
 
 from ..config import QuantizerConfig
 from ..config.options import parse_setting
-from ..core.atomic import PathLike, check_side_file, file_path, model_owns
 from ..core.errors import ConfigError, DataError
-from ..core.protos import MOST_PROTO_BYTES
-from ..core.text import format_table, printable
 from ..data.feeds.pictures import image_folder
 from ..data.feeds.reading import is_picture_folder, sources_of
+from ..graph.protos import MOST_PROTO_BYTES
+from ..io.atomic import PathLike, check_side_file, file_path, model_owns
+from ..io.text import format_table, printable
 from ..plan import Plan, plan_owns
 from .comparing import compare
 from .dump import dump_files

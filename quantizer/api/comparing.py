@@ -8,13 +8,9 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.atomic import PathLike
 from ..core.choices import Target
 from ..core.errors import ConfigError, DataError, ModelError
-from ..core.graphs import Array, Feed, is_constant, name_of, sort_nodes
-from ..core.loading import ModelSource, load_model, model_size
 from ..core.progress import Progress, track
-from ..core.shapes import infer_shapes
 from ..data.feeds import count_feeds, fit_feed, read_labelled
 from ..data.feeds.preprocessor import PREPROCESSOR_FILE
 from ..data.feeds.reading import for_model
@@ -23,12 +19,16 @@ from ..data.labels import Labels
 from ..data.padding import Mask, find_masks
 from ..data.sample import Sampler
 from ..data.sequences import links_of
-from ..judge.fidelity import Fidelity, FidelityScorer, Score, Subject
-from ..judge.next_token import Divergence, next_token_outputs
-from ..judge.scorers import Metric, choose_scorer
-from ..judge.scoring import Call, Scorer, score
-from ..judge.sqnr import to_decibels
-from ..judge.subjects import learn_subjects
+from ..evaluation.fidelity import Fidelity, FidelityScorer, Score, Subject
+from ..evaluation.next_token import Divergence, next_token_outputs
+from ..evaluation.scorers import Metric, choose_scorer
+from ..evaluation.scoring import Call, Scorer, score
+from ..evaluation.sqnr import to_decibels
+from ..evaluation.subjects import learn_subjects
+from ..graph.basics import Array, Feed, is_constant, name_of, sort_nodes
+from ..graph.shapes import infer_shapes
+from ..io.atomic import PathLike
+from ..io.loading import ModelSource, load_model, model_size
 from ..passes.prepare import runnable
 from ..planning import opener_for
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
@@ -40,7 +40,7 @@ from ..runtime.drivers import Outputs, Stream
 from ..runtime.kernels import Kernel, share_of, why_slower
 from ..runtime.sessions import Session
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
-from ..runtime.targets import ONNXRUNTIME, TARGETS
+from ..targets.target_spec import ONNXRUNTIME, TARGETS
 from .inputs import preprocessor_of
 from .recording_calls import calls_for
 from .result import QuantizedModel

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.atomic import save_model
+from ..io.atomic import save_model
 
 _STAGES = ("1-prepared", "2-rewritten", "3-quantized")
 

@@ -11,13 +11,13 @@ import onnx_ir as ir
 from ..calibration import Histogram
 from ..config import QuantizerConfig
 from ..core.choices import Effort, Target
-from ..core.depot import move_to_disk
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import Feed, name_of, sorted_copy
-from ..core.loading import ModelSource
 from ..data.sample import Sample
 from ..data.warmup import Warmup
-from ..judge.judging import Evidence
+from ..evaluation.evaluator import Evidence
+from ..graph.basics import Feed, name_of, sorted_copy
+from ..io.loading import ModelSource
+from ..io.mapped_weights import move_to_disk
 from ..passes.prepare import PREPARE
 from ..passes.prepare.names import make_names_unique
 from ..passes.source import Source, apply_steps, open_source, prepare_source, run_passes
@@ -33,7 +33,7 @@ from ..planning import (
 from ..report.findings import CheckSample
 from ..runtime.on_openvino import require_openvino
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
-from ..tuning import apply_sure_passes
+from ..search import apply_sure_passes
 from .calibrating import check_calibration, masks_of, open_warmup
 from .dump import dump
 from .sampling import Reader, read_check_data

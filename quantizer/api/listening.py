@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.errors import ModelError, QuantizerError
-from ..core.graphs import name_of
-from ..core.loading import fingerprint, load_model
 from ..data.recorder import Recorder
 from ..data.recording import Track
+from ..graph.basics import name_of
+from ..io.loading import fingerprint, load_model
 from ..runtime.draws import draws_numbers
 from ..runtime.interception import Arrays
 from ..runtime.sessions import core_count, open_briefly, run

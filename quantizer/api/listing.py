@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..config import QuantizerConfig
-from ..core.loading import ModelSource
-from ..core.op_ids import positions
+from ..graph.op_ids import positions
+from ..io.loading import ModelSource
 from ..passes.source import load_source, run_passes
 from ..planning import pose_problem
 

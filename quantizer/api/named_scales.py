@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 
 import onnx_ir as ir
 
-from ..core.graphs import all_values, is_op, name_of
+from ..graph.basics import all_values, is_op, name_of
 from ..passes.equal_weights import SHARE_WEIGHTS
 from ..plan import OpPlan, Plan
 from ..planning import Problem

@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..core.atomic import PathLike, replacing
 from ..core.errors import QuantizerError
-from ..core.external_data import ExternalData
-from ..core.paths import check_inputs_stay, identities, user_path
+from ..io.atomic import PathLike, replacing
+from ..io.external_data import ExternalData
+from ..io.paths import check_inputs_stay, identities, user_path
 
 
 class _Abandoned(Exception):

@@ -13,21 +13,21 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort
-from ..core.depot import move_to_disk, page_out
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
-from ..core.graphs import Feed
-from ..core.loading import ModelSource
-from ..core.paths import check_inputs_stay
-from ..core.protos import to_proto
 from ..forms import emit
+from ..graph.basics import Feed
+from ..graph.protos import to_proto
+from ..io.loading import ModelSource
+from ..io.mapped_weights import move_to_disk, page_out
+from ..io.paths import check_inputs_stay
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
 from ..planning import Problem, Ranges, pose_problem
 from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
-from ..runtime.crew import check_executor
-from ..tuning import by_rules, equalize, try_speed_passes, tune
+from ..runtime.workers import check_executor
+from ..search import by_rules, equalize, try_speed_passes, tune
 from .baseline import Baseline
 from .dump import dump, dump_files
 from .gathering import Gathered, gather, is_timed
@@ -134,23 +134,30 @@ def _finish(
         problem, ranges = try_speed_passes(problem, ranges, data.sample, timed, proof)
         dump(problem.model, "2-rewritten", config)
         move_to_disk(problem.model)
-    judge = problem.judge(data.sample or data.check.sample)
+    evaluator = problem.evaluator(data.sample or data.check.sample)
     if tunes:
-        problem, ranges = equalize(problem, ranges, judge, data.sample)
+        problem, ranges = equalize(problem, ranges, evaluator, data.sample)
         move_to_disk(problem.model)
-    validator = Validator(data.original, problem, judge, data.check.sample)
+    validator = Validator(data.original, problem, evaluator, data.check.sample)
     baseline = Baseline(validator.reference, problem, timed) if is_timed(config) else None
     if tunes:
         tuned = tune(
-            problem, ranges, judge, data.sample, timed, baseline, validator.float_score, executor
+            problem,
+            ranges,
+            evaluator,
+            data.sample,
+            timed,
+            baseline,
+            validator.float_score,
+            executor,
         )
     else:
         tuned = by_rules(problem, ranges, data.check.sample.feeds)
-    judge.prepare()
+    evaluator.prepare()
     tuned, outcome = validator.make_pass(tuned)
     timing = tuned.timing or (baseline.time(tuned.model) if baseline else None)
     check = Check(
-        judge,
+        evaluator,
         data.check,
         outcome.fidelity,
         outcome.passed,

@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import ConfigError, QuantizerWarning
-from ..core.graphs import name_of
-from ..core.loading import fingerprint
-from ..core.paths import user_path
 from ..data.feeds import fit_feed
 from ..data.recording import Recording, Replay, is_recording_file
+from ..graph.basics import name_of
+from ..io.loading import fingerprint
+from ..io.paths import user_path
 from ..planning import opener_for
 from ..runtime.drivers import lazy_runner
 from ..runtime.interception import intercepting

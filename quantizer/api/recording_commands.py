@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..core.atomic import file_path
 from ..core.child_process import run_command
 from ..core.errors import DataError, QuantizerError
-from ..core.paths import check_inputs_stay
 from ..data.recording import Recording, is_recording_file
+from ..io.atomic import file_path
+from ..io.paths import check_inputs_stay
 from ..runtime.remote_calls import listening_to_children
 from .listening import DEFAULT_MEMORY_MB, CallListener
 from .output_checks import check_writable

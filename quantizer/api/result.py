@@ -9,10 +9,10 @@ import onnx
 import onnxruntime as ort
 
 from ..config import QuantizerConfig
-from ..core.atomic import PathLike, save_model
 from ..core.cpu_quota import cpu_quota
-from ..core.graphs import weight_bytes
-from ..core.protos import MOST_PROTO_BYTES, from_proto
+from ..graph.basics import weight_bytes
+from ..graph.protos import MOST_PROTO_BYTES, from_proto
+from ..io.atomic import PathLike, save_model
 from ..plan import Plan
 from ..propagation import QuantParams
 from ..report import Report

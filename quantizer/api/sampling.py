@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.choices import Effort
-from ..core.graphs import Feed
 from ..data.hold_out import HoldOut
 from ..data.pieces import Cutter
 from ..data.sample import Sample, Sampler
 from ..data.windows import WindowSampler
-from ..judge.judging import sound_feeds
+from ..evaluation.evaluator import finite_feeds
+from ..graph.basics import Feed
 from ..report.findings import CheckSample
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
@@ -56,7 +56,7 @@ class Reader:
 
     def sample(self) -> Sample:
         """Of the feeds that were passed on."""
-        sample = sound_feeds(self._sampler.sample(), self.run)
+        sample = finite_feeds(self._sampler.sample(), self.run)
         if self._windows.is_needed:
             return self._windows.sample(sample)
         if len(sample) < len(self._sampler.sample()):
@@ -70,9 +70,9 @@ class Reader:
 
         Without `sets_ranges`, the ranges came from elsewhere, perhaps from these very batches.
         """
-        seen = self.sample().plus(sound_feeds(self._sampler.uncut(), self.run))
+        seen = self.sample().plus(finite_feeds(self._sampler.uncut(), self.run))
         held = self._hold_out.sample(seen.counts)
-        held = sound_feeds(held, self.run, or_all=False)
+        held = finite_feeds(held, self.run, or_all=False)
         timed = self._sampler.timed()
         timed = timed if self._whole is None else replace(timed.take([0]), feeds=[self._whole])
         rest = seen.of_kinds_beyond(held) if held else seen

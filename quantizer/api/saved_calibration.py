@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from ..calibration import ChannelRanges, Histogram, Peaks, merge_histograms
-from ..core.archives import load_archive, save_archive
-from ..core.atomic import PathLike, file_path
 from ..core.errors import DataError
-from ..core.graphs import Array
-from ..core.paths import check_inputs_stay
-from ..core.versions import check_version
+from ..graph.basics import Array
+from ..io.archives import load_archive, save_archive
+from ..io.atomic import PathLike, file_path
+from ..io.paths import check_inputs_stay
+from ..io.versions import check_version
 from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
 

@@ -9,18 +9,18 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.errors import ConfigError, ModelError
-from ..core.graphs import name_of
 from ..data.sample import Sample
-from ..judge.fidelity import Fidelity
-from ..judge.judging import Exam, Judge
-from ..judge.scorers import SessionMetric
+from ..evaluation.evaluator import Evaluator, Exam
+from ..evaluation.fidelity import Fidelity
+from ..evaluation.scorers import SessionMetric
+from ..graph.basics import name_of
 from ..passes.pass_table import pass_of
 from ..passes.prepare import normalize, runnable
 from ..passes.source import Source, apply_steps
 from ..plan import Plan
 from ..planning import Problem
 from ..runtime.draws import draws_numbers
-from ..tuning import Tuned, fall_back, safest_model
+from ..search import Tuned, fall_back, safest_model
 
 _METRIC_EXCESS = 1.5  # a metric does not say by how much the noise must fall
 
@@ -42,30 +42,36 @@ class Outcome:
 class Validator:
     """`original` is the user's file. `note` says so if another model had to stand in for it."""
 
-    def __init__(self, original: Source, problem: Problem, judge: Judge, sample: Sample) -> None:
-        self._problem, self._judge, self._sample, self.note = problem, judge, sample, ""
+    def __init__(
+        self, original: Source, problem: Problem, evaluator: Evaluator, sample: Sample
+    ) -> None:
+        self._problem, self._evaluator, self._sample, self.note = problem, evaluator, sample, ""
         try:
             self.reference = runnable(original.model)
             self._exam = self._exam_against(replace(original, model=self.reference))
         except ModelError:  # preparing cures some files, such as those of too new an opset
             steps = [s for s in problem.source.steps if pass_of(s).keep == "always"]
             self.reference = apply_steps(original, steps).model
-            self._exam = judge.exam_against(self.reference, sample)
+            self._exam = evaluator.exam_against(self.reference, sample)
             self.note = (
                 "The runtime cannot run your file as the check needs it, so fidelity and speed are "
                 "against its prepared graph."
             )
 
     def _exam_against(self, original: Source) -> Exam:
-        judge, model = self._judge, original.model
-        if judge.decisions or judge.draws:  # which may hide in functions, or behind Constants
+        evaluator, model = self._evaluator, original.model
+        if (
+            evaluator.decisions or evaluator.draws
+        ):  # which may hide in functions, or behind Constants
             defaults = self._problem.source.steps[:1]  # they stay inputs
             model = apply_steps(replace(original, model=model.clone()), defaults).model
             normalize(model, keep_opset=True)
         nodes = {name_of(node) for node in model.graph}
-        if judge.draws != draws_numbers(model) or any(d.node not in nodes for d in judge.decisions):
+        if evaluator.draws != draws_numbers(model) or any(
+            d.node not in nodes for d in evaluator.decisions
+        ):
             raise ModelError("the file cannot share its draws or its decisions")
-        return judge.exam_against(model, self._sample)
+        return evaluator.exam_against(model, self._sample)
 
     @cached_property
     def float_score(self) -> float:
@@ -77,7 +83,7 @@ class Validator:
 
     def check(self, model: ir.Model, score: float | None = None) -> Outcome:
         """`score` spares running the user's metric again."""
-        config, session = self._problem.config, self._judge.session(model)
+        config, session = self._problem.config, self._evaluator.session(model)
         fidelity, ask = self._exam.fidelity(session), self._problem.target.runtime.integer_ops
         excess = 10 ** ((config.min_sqnr_db - fidelity.sqnr_db) / 10) if fidelity.worst else 0
         if config.metric is not None:
@@ -95,16 +101,16 @@ class Validator:
             outcomes.append(self.check(model))
             return outcomes[-1].excess
 
-        judge, sample = self._judge, self._sample
+        evaluator, sample = self._evaluator, self._sample
         return fall_back(
-            self._problem, tuned, outcomes[0].excess, excess_of, judge, sample
+            self._problem, tuned, outcomes[0].excess, excess_of, evaluator, sample
         ), outcomes[-1]
 
     def _score(self, model: ir.Model) -> float:
         config = self._problem.config
         if config.metric is None:
             return 0.0
-        return SessionMetric(config.metric).of(self._judge.open(model, config.threads))
+        return SessionMetric(config.metric).of(self._evaluator.open(model, config.threads))
 
 
 def integer_layers(problem: Problem, plan: Plan, outcome: Outcome) -> dict[str, bool] | None:

@@ -9,16 +9,16 @@ import onnx
 
 from ..calibration import Histogram, merge_histograms
 from ..config import QuantizerConfig
-from ..core.graphs import Feed
-from ..core.loading import ModelSource
-from ..core.paths import user_path
 from ..data.feeds import fit_feed, read_feeds
 from ..data.padding import Mask
+from ..graph.basics import Feed
+from ..io.loading import ModelSource
+from ..io.paths import user_path
 from ..passes.source import apply_steps, open_source
 from ..passes.step import Step
 from ..planning import Problem
-from ..runtime.crew import run_on
 from ..runtime.observer import Collected, Observer, collect_from
+from ..runtime.workers import run_on
 
 Shard = Feed | Path
 

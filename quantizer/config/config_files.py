@@ -19,10 +19,10 @@ from typing import Any, get_args, get_origin
 
 import tomli_w
 
-from ..core.atomic import PathLike, replacing
 from ..core.errors import ConfigError
-from ..core.op_ids import OpId
-from ..core.text import read_text
+from ..graph.op_ids import OpId
+from ..io.atomic import PathLike, replacing
+from ..io.text import read_text
 from ..propagation import QuantParams
 from . import option_types as types
 

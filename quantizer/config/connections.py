@@ -8,7 +8,7 @@ import onnx
 
 from ..core.choices import ScaleAlgo
 from ..core.errors import ConfigError, suggest
-from ..core.schemas import find_schema
+from ..graph.schemas import find_schema
 from ..ops.op import Family
 from ..ops.op_spec import OpSpec
 from ..ops.op_table import op_types_of

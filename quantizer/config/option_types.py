@@ -14,8 +14,8 @@ import numpy as np
 
 from ..core.choices import Form, ScaleAlgo
 from ..core.errors import ConfigError, suggest
-from ..core.op_ids import OpId
-from ..core.paths import user_path
+from ..graph.op_ids import OpId
+from ..io.paths import user_path
 from ..ops.op_spec import OpSpec, Role
 from ..propagation import QuantParams
 from ..propagation.params import Origin

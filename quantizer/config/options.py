@@ -7,11 +7,11 @@ from dataclasses import Field, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, get_args, get_origin
 
-from ..core.atomic import PathLike
 from ..core.choices import Effort, Form, Prefer, ScaleAlgo, Target
 from ..core.errors import ConfigError, QuantizerWarning, suggest
-from ..core.op_ids import OpId
 from ..core.progress import Progress
+from ..graph.op_ids import OpId
+from ..io.atomic import PathLike
 from ..ops.op import Family
 from ..ops.op_spec import OpSpec
 from ..ops.op_table import op_table, op_types_of

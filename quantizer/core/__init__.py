@@ -1,1 +1,1 @@
-"""Reads, edits and writes graphs and files."""
+"""Errors, named choices, progress and the process: what every other package may use."""

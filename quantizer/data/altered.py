@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.graphs import Array, Feed, feed_bytes
+from ..graph.basics import Array, Feed, feed_bytes
 from .feeds.specs import InputSpec
 
 Axes = frozenset[tuple[str, int]]  # input names, each with one of its axes

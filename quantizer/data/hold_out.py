@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ..core.graphs import Feed
+from ..graph.basics import Feed
 from .sample import Sample
 from .sequences import Continued
 from .windows import Window, window_bytes

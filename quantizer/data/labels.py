@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DataError
-from ..core.graphs import Array
+from ..graph.basics import Array
 from .feeds.arrays import is_array, to_numpy
 
 _END = object()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import DataError
-from ..core.graphs import Array, Feed
+from ..graph.basics import Array, Feed
 
 Run = Callable[[Feed], Mapping[str, Any]]
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.errors import DataError
-from ..core.graphs import Feed, feed_bytes
+from ..graph.basics import Feed, feed_bytes
 from .feeds.specs import specs_of
 from .padding import Run
 from .sample import PIECE_BYTES

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graphs import Array
+from ..graph.basics import Array
 from .recording import Call, Place, Recording, Track, keys_of
 from .sequences import may_be_state
 

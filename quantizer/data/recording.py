@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.archives import load_archive, save_archive
-from ..core.atomic import PathLike
 from ..core.errors import DataError
-from ..core.graphs import Array, Feed
-from ..core.versions import check_version
+from ..graph.basics import Array, Feed
+from ..io.archives import load_archive, save_archive
+from ..io.atomic import PathLike
+from ..io.versions import check_version
 from .sequences import Continued
 
 _FORMAT, _VERSION, _HEADER = "onnx-int8-quantizer recording", 1, "quantizer.recording"

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..core.graphs import Array, Feed, feed_bytes
+from ..graph.basics import Array, Feed, feed_bytes
 from .sequences import Continued, chains_of
 
 T = TypeVar("T")

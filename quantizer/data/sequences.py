@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graphs import Array, Feed
+from ..graph.basics import Array, Feed
 from .padding import Run
 
 _PATIENCE = 8  # calls without a state, after which the data is taken to have none

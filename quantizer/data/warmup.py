@@ -7,8 +7,8 @@ from typing import Any
 import onnx_ir as ir
 
 from ..core.errors import DataError
-from ..core.graphs import Feed
 from ..core.progress import Progress, track
+from ..graph.basics import Feed
 from .feeds import count_feeds, fit_feed, read_feeds
 
 _FIRST_FEEDS = 2

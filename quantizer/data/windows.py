@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.graphs import Feed
+from ..graph.basics import Feed
 from .sample import Sample
 from .sequences import Continued
 

@@ -6,7 +6,7 @@ The INT8 graph has other tensors than the float graph, so it could fail where th
 
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, name_of
+from ..graph.basics import MICROSOFT, name_of
 from .builder import Builder
 
 

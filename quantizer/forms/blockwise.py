@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import MICROSOFT, Array, name_of
+from ..graph.basics import MICROSOFT, Array, name_of
 from ..ops.op import Family, Op
 from ..plan import OpPlan
 from .builder import Builder

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, Array, Namer, add_constant, content_key, name_of
-from ..core.schemas import NEWEST_OPSET
+from ..graph.basics import MICROSOFT, Array, Namer, add_constant, content_key, name_of
+from ..graph.schemas import NEWEST_OPSET
 from ..propagation import QuantParams
-from ..runtime.targets import TargetSpec
+from ..targets.target_spec import TargetSpec
 
 # Marks on values:
 ON_GRID = "on_grid"  # written by a DequantizeLinear on the tensor's planned grid

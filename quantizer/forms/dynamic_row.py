@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import Array
+from ..graph.basics import Array
 from ..ops.op import Family, Op
 from ..plan import OpPlan
 from ..propagation import QuantParams

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import MICROSOFT
-from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
+from ..graph.basics import MICROSOFT
+from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
-from ..runtime.targets import TargetSpec
+from ..targets.target_spec import TargetSpec
 from .activation_product import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
 from .dynamic import DYNAMIC

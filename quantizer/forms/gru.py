@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Array, constant_of, is_constant, is_op, name_of
+from ..graph.basics import Array, constant_of, is_constant, is_op, name_of
 from ..ops.layers.recurrent import GRU
 from ..ops.op import Op
 from ..ops.samples import reads_one_sample

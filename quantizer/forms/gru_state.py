@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Array
+from ..graph.basics import Array
 from ..propagation import QuantParams
 from .builder import Builder
 from .dynamic_row import reduce_rows

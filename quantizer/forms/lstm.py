@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, name_of
+from ..graph.basics import MICROSOFT, name_of
 from ..ops.layers.recurrent import LSTM
 from ..ops.op import Op
 from ..ops.samples import reads_one_sample

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.graphs import Array, constant_of
+from ..graph.basics import Array, constant_of
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, Array, name_of
+from ..graph.basics import MICROSOFT, Array, name_of
 from ..ops.op import Op
 from ..plan import OpPlan
 from .builder import Builder, Operand

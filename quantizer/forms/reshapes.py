@@ -5,8 +5,8 @@ Exporters leave such chains around recurrent ops, and in a small model each call
 
 import onnx_ir as ir
 
-from ..core.edits import take_over
-from ..core.graphs import is_op, name_of, sole_consumer
+from ..graph.basics import is_op, name_of, sole_consumer
+from ..graph.edits import take_over
 from .builder import Builder
 
 

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
-from ..core.dead_code import remove_dead_code
-from ..core.graphs import Array, all_nodes, constant_of, content_key, name_of
+from ..graph.basics import Array, all_nodes, constant_of, content_key, name_of
+from ..graph.dead_code import remove_dead_code
 from .builder import Builder
 
 _LARGE = 1024  # values
@@ -47,11 +47,11 @@ def share_transposes(b: Builder) -> None:
     for value, array in matrices.items():
         if alike[_looks(array)] == 1:
             continue
-        if (twin := kept.get(content_key(array.T))) is None:
+        if (sharer := kept.get(content_key(array.T))) is None:
             kept.setdefault(content_key(array), value)
         else:
             b.scope = name_of(value)
-            value.replace_all_uses_with(b.op("Transpose", twin, perm=[1, 0]))
+            value.replace_all_uses_with(b.op("Transpose", sharer, perm=[1, 0]))
             graph.insert_before(graph[0], b.take())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..core.graphs import constant_of, is_op, name_of, sole_consumer
+from ..graph.basics import constant_of, is_op, name_of, sole_consumer
 from ..ops.op import Op
 from ..plan import SMOOTHING, OpPlan
 from .builder import Builder

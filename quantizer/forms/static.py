@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import Array, name_of
+from ..graph.basics import Array, name_of
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..ops.op_table import HARD_SIGMOID

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import name_of
+from ..graph.basics import name_of
 from ..ops.layers.any_op import make_layer
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan

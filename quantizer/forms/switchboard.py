@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import add_constant, name_of
+from ..graph.basics import add_constant, name_of
 from ..ops.layers.any_op import ANY_OP
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..plan import OpPlan, Plan
-from ..runtime.targets import TARGETS
+from ..targets.target_spec import TARGETS
 from .builder import Builder
 from .form_table import spec_of
 from .storage import read_as_planned

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..core.dead_code import remove_dead_code
-from ..core.graphs import Array, add_constant, all_nodes, constant_of, name_of
-from ..core.op_ids import untag_ops
+from ..graph.basics import Array, add_constant, all_nodes, constant_of, name_of
+from ..graph.dead_code import remove_dead_code
+from ..graph.op_ids import untag_ops
 from ..passes.prepare import NARROW_FLOATS, WIDENED_FROM
 from .builder import Builder
 

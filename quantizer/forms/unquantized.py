@@ -7,7 +7,7 @@ QuantizeLinear, weights included, and it moves both across ops such as Reshape t
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import is_dequantized, name_of
+from ..graph.basics import is_dequantized, name_of
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..ops.op_table import HARD_SIGMOID

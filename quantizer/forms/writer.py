@@ -6,13 +6,13 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.errors import ConfigError
-from ..core.graphs import name_of
+from ..graph.basics import name_of
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..passes.interface import restore_interface
 from ..plan import Plan
-from ..runtime.targets import TARGETS
+from ..targets.target_spec import TARGETS
 from .axis_names import separate_axis_names
 from .builder import Builder
 from .form_table import spec_of

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from ..core.graphs import constant_of, is_op
-from ..core.symbols import Size
+from ..graph.basics import constant_of, is_op
+from ..graph.symbols import Size
 from ..passes.speed.site import Site
 
 

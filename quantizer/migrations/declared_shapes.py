@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from ..core.shapes import INFERENCE_ERRORS, outline
-from ..core.symbols import Dims
+from ..graph.shapes import INFERENCE_ERRORS, outline
+from ..graph.symbols import Dims
 
 
 def symbolic_shapes(model: ir.Model) -> dict[str, Dims]:

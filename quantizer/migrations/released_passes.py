@@ -5,8 +5,8 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from ..core.graphs import name_of
-from ..core.symbols import Dims, Size
+from ..graph.basics import name_of
+from ..graph.symbols import Dims, Size
 from ..passes.prepare import prepare
 from ..passes.speed import SPEED_PASSES, SpeedPass
 from ..passes.speed.leftovers.shape_ops import share_reshape_target

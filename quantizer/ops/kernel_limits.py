@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Array, constant_of, is_constant, is_dequantized
+from ..graph.basics import Array, constant_of, is_constant, is_dequantized
 from .op import Op
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import Array, constant_of
-from ..core.node_view import NodeView
+from ..graph.basics import Array, constant_of
+from ..graph.node_view import NodeView
 from ..propagation import QuantParams
 from .op_spec import OpSpec, Role
 

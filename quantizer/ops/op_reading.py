@@ -6,7 +6,7 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import (
+from ..graph.basics import (
     Array,
     all_nodes,
     constant_of,
@@ -16,7 +16,7 @@ from ..core.graphs import (
     name_of,
     sole_consumer,
 )
-from ..core.node_view import NodeView
+from ..graph.node_view import NodeView
 from .kernel_limits import is_channel_bias, no_weightless_kernel, unusable_weights
 from .layers.product import MAT_MUL
 from .op import Family, LayerSpec, Op

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import MICROSOFT, constant_of, input_at
+from ..graph.basics import MICROSOFT, constant_of, input_at
 from ..propagation import QuantParams
 
 

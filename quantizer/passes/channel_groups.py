@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..core.edits import Editor
-from ..core.graphs import Array, constant_of, name_of
+from ..graph.basics import Array, constant_of, name_of
+from ..graph.edits import Editor
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import QuantizerError
-from ..core.graphs import Feed, name_of
-from ..judge.equality import Equality
-from ..judge.scoring import Call, score
-from ..judge.values import thinned
+from ..evaluation.equality import Equality
+from ..evaluation.scoring import Call, score
+from ..evaluation.values import thinned
+from ..graph.basics import Feed, name_of
 from ..runtime.draws import with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.sessions import core_count, open_briefly

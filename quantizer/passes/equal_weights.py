@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.graphs import constant_of, content_key
+from ..graph.basics import constant_of, content_key
 from ..ops.qdq_nodes import is_qdq
 from .step import Pass, Step
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..core.dead_code import remove_dead_code
-from ..core.edits import Editor
-from ..core.graphs import Array, all_nodes, constant_of, input_at, name_of, sole_consumer
+from ..graph.basics import Array, all_nodes, constant_of, input_at, name_of, sole_consumer
+from ..graph.dead_code import remove_dead_code
+from ..graph.edits import Editor
 from ..ops.qdq_nodes import grid_of, is_qdq
 from ..propagation import QuantParams
 from .step import Pass, Step

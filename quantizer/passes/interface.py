@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from ..core.graphs import DEFAULT, all_values, constant_of, default_of, is_constant, is_op, name_of
-from ..core.shapes import infer_shapes
+from ..graph.basics import DEFAULT, all_values, constant_of, default_of, is_constant, is_op, name_of
+from ..graph.shapes import infer_shapes
 from .step import Pass, Step
 
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every weight had to be listed as an input

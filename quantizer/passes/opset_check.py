@@ -8,11 +8,11 @@ from onnx.reference import ReferenceEvaluator
 
 from ..config import QuantizerConfig
 from ..core.errors import ModelError, QuantizerError
-from ..core.graphs import Feed, name_of, sorted_copy
-from ..core.protos import to_proto
-from ..core.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..data.feeds import fit_feed
-from ..judge.values import thinned
+from ..evaluation.values import thinned
+from ..graph.basics import Feed, name_of, sorted_copy
+from ..graph.protos import to_proto
+from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..runtime.draws import draws_numbers
 from ..runtime.drivers import Outputs
 from .checker import Checker

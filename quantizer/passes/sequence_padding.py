@@ -6,9 +6,9 @@ The float op never reads past a sequence's length, but an integer one takes its 
 import numpy as np
 import onnx_ir as ir
 
-from ..core.edits import Editor
-from ..core.graphs import all_nodes, input_at, is_constant, is_op, name_of, upstream
-from ..core.schemas import OLDEST_OPSET
+from ..graph.basics import all_nodes, input_at, is_constant, is_op, name_of, upstream
+from ..graph.edits import Editor
+from ..graph.schemas import OLDEST_OPSET
 from .step import Pass, Step
 
 _LENGTHS = 4  # among the op's inputs

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import QuantizerError
-from ..core.graphs import Feed
-from ..core.loading import ModelSource, fingerprint, load_model, model_size
-from ..core.op_ids import SourceOp, tag_ops
+from ..graph.basics import Feed
+from ..graph.op_ids import SourceOp, tag_ops
+from ..io.loading import ModelSource, fingerprint, load_model, model_size
 from .checker import Checker
 from .interface import defaults_step
 from .opset_check import must_keep_opset

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.graphs import Array
+from ..graph.basics import Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from ..core.graphs import all_nodes, all_values, is_constant, name_of, subgraphs_of
+from ..graph.basics import all_nodes, all_values, is_constant, name_of, subgraphs_of
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ import onnx_ir as ir
 
 from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_range
 from ..core.choices import ScaleAlgo
-from ..core.graphs import Array, constant_of, is_constant, name_of, sole_consumer
+from ..graph.basics import Array, constant_of, is_constant, name_of, sole_consumer
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
 from .gates import felt_range
-from .island import Island
+from .integer_region import IntegerRegion
 from .problem import Problem
 
 _WIDEST_MARGIN = 4  # which costs two of the eight bits
@@ -94,22 +94,22 @@ class _Claim:
 
 
 def choose_scales(
-    problem: Problem, island: Island, ranges: Ranges
+    problem: Problem, region: IntegerRegion, ranges: Ranges
 ) -> tuple[dict[str, QuantParams], dict[str, str]]:
     """The scales, and for each tensor whose scale was observed, the tensor it was observed on."""
     links = [
         Link(name_of(op.data[0]), name_of(output), op.factor)
-        for op in island.ops.values()
+        for op in region.ops.values()
         if op.role in (Role.IMMUTABLE, Role.CLAMP)
         for output in op.outputs
     ]
     groups = find_groups(links)
-    tensors = {name_of(v): v for op in island.ops.values() for v in island.tensors(op)}
+    tensors = {name_of(v): v for op in region.ops.values() for v in region.tensors(op)}
     weights = {name_of(value) for op in problem.layers for value in op.weights.values()}
     known = {name: params for name, params in problem.fixed.items() if name not in weights}
     settled = {groups.get(name, name) for name in known}
     claims = defaultdict(list)
-    for op in island.ops.values():
+    for op in region.ops.values():
         for claim in _claims(problem, op):
             name = name_of(claim.tensor)
             if name in tensors and groups.get(name, name) not in settled:
@@ -120,7 +120,7 @@ def choose_scales(
         written = first.tensor in first.op.outputs
         # The writer's range serves every reader. Without one, the widest reader's has to.
         widest = max(rivals, key=lambda claim: ranges.width(name_of(claim.tensor)))
-        head = name_of(past_clamps((first if written else widest).tensor, island))
+        head = name_of(past_clamps((first if written else widest).tensor, region))
         derivable = written and best.rank is not _Rank.USER and head == name_of(first.tensor)
         if derivable and first.op.op_type == "Concat":
             joins.append(Join(tuple(map(name_of, first.op.data)), head))
@@ -144,17 +144,17 @@ def choose_scales(
 
 
 def share_concat_grids(
-    problem: Problem, island: Island, scales: Mapping[str, QuantParams]
+    problem: Problem, region: IntegerRegion, scales: Mapping[str, QuantParams]
 ) -> dict[str, QuantParams]:
     """What only a Concat reads is written on the Concat's grid: rounded once, and then copied."""
     shared = dict(scales)
-    for op in reversed(island.ops.values()):
+    for op in reversed(region.ops.values()):
         for value in op.data if op.op_type == "Concat" else ():
             maker = value.producer()
-            writer = None if maker is None else island.ops.get(name_of(maker))
+            writer = None if maker is None else region.ops.get(name_of(maker))
             if writer is None or sole_consumer(value) is not op.node:
                 continue
-            is_ours = not any(problem.wishes[each.name].pinned for each in (op, writer))
+            is_ours = not any(problem.constraints[each.name].pinned for each in (op, writer))
             has_own_grid = writer.role in (Role.LAYER, Role.RESCALING) and writer.grid is None
             if is_ours and has_own_grid and scales[name_of(value)].origin != "fixed":
                 grid = shared[name_of(op.outputs[0])]
@@ -172,7 +172,7 @@ def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:
     by_connection += [(op.view.output_names[0], value) for value in op.outputs]
     for connection, value in by_connection:
         algo = problem.algo(op, connection)
-        if connection in problem.wishes[op.name].algos:
+        if connection in problem.constraints[op.name].algos:
             rank = _Rank.USER
         elif op.role is Role.LAYER:
             rank = _Rank.LAYER_RULE
@@ -184,11 +184,11 @@ def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:
             yield _Claim(op, value, algo, rank)
 
 
-def past_clamps(value: ir.Value, island: Island) -> ir.Value:
+def past_clamps(value: ir.Value, region: IntegerRegion) -> ir.Value:
     """Values that a later Relu or Clip cuts off anyway need no room on the grid."""
     result = value
     while (node := sole_consumer(value)) is not None:
-        op = island.ops.get(name_of(node))
+        op = region.ops.get(name_of(node))
         if op is None or op.role not in (Role.IMMUTABLE, Role.CLAMP) or len(op.outputs) > 1:
             break
         value = op.outputs[0]

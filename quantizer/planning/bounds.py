@@ -4,7 +4,7 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from ..core.graphs import all_nodes, is_constant, is_op, name_of, reads_of, upstream
+from ..graph.basics import all_nodes, is_constant, is_op, name_of, reads_of, upstream
 
 _SQUASHING = (
     *("Cos", "DequantizeLinear", "Erf", "GRU", "HardSigmoid", "LSTM", "RNN", "Sigmoid", "Sign"),

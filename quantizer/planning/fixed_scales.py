@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import Array, all_values, name_of
+from ..graph.basics import Array, all_values, name_of
 from ..ops.op import Op, drop_forms
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source

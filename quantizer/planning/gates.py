@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from ..core.graphs import is_op
+from ..graph.basics import is_op
 
 _SILU_FLOOR = -6.0  # where x * Sigmoid(x) is -0.015
 

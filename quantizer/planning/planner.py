@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..core.choices import Form
-from ..core.graphs import constant_of, is_constant, name_of
-from ..core.op_ids import positions
 from ..forms import spec_of
+from ..graph.basics import constant_of, is_constant, name_of
+from ..graph.op_ids import positions
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_grids
-from .island import Island, find_island
-from .objections import find_objections
+from .float_reasons import find_float_reasons
+from .integer_region import IntegerRegion, find_integer_region
 from .problem import Problem
 from .tied_tables import share_grid
 from .weight_scales import choose_weight_scales
@@ -26,9 +26,9 @@ def first_forms(problem: Problem) -> dict[str, OpPlan]:
 
 def first_form(problem: Problem, op: Op) -> tuple[Form, str]:
     """With the reason."""
-    wish = problem.wishes[op.name]
-    if wish.form is not None:
-        return wish.form, wish.reason
+    constraint = problem.constraints[op.name]
+    if constraint.form is not None:
+        return constraint.form, constraint.reason
     if why := spec_of(op, op.forms[0]).needs_tuning:
         return Form.STORAGE if op.weights else Form.FLOAT, why
     return op.forms[0], op.limit or "its fastest form, by the rules"
@@ -52,9 +52,9 @@ def tensors_to_observe(
     default, the forms are those of the rules.
     """
     layers = layers or {op.name: _plain(op, *first_form(problem, op)) for op in problem.choosers}
-    island = _island(problem, layers, {})
-    values = [value for op in island.ops.values() for value in island.tensors(op)]
-    values = values if before_clamps else [past_clamps(value, island) for value in values]
+    region = _region(problem, layers, {})
+    values = [value for op in region.ops.values() for value in region.tensors(op)]
+    values = values if before_clamps else [past_clamps(value, region) for value in values]
     if values:
         values += [v for v in problem.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
     return sorted({name_of(value) for value in values if not is_constant(value)})
@@ -71,20 +71,22 @@ def _shares_grids(layer: OpPlan) -> bool:
     return layer.form is Form.STATIC and layer.input is None
 
 
-def _island(problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]) -> Island:
+def _region(
+    problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]
+) -> IntegerRegion:
     biases = {name_of(node) for op in problem.layers for node in op.absorbed}
     candidates = {
         name
         for name, op in problem.ops.items()
         if op.role is not Role.LAYER and Form.STATIC in op.forms
-        if problem.wishes[name].form is not Form.FLOAT
+        if problem.constraints[name].form is not Form.FLOAT
         if name not in refused and name not in biases
     }
     anchors = {name for name, layer in layers.items() if _shares_grids(layer)}
     anchors |= {
-        n for n in candidates if problem.ops[n].grid or problem.wishes[n].form is Form.STATIC
+        n for n in candidates if problem.ops[n].grid or problem.constraints[n].form is Form.STATIC
     }
-    return find_island(problem.ops, anchors, candidates, problem.target.fused_ops)
+    return find_integer_region(problem.ops, anchors, candidates, problem.target.fused_ops)
 
 
 def plan_model(
@@ -95,32 +97,32 @@ def plan_model(
     refused = {
         name: "in INT8 it costs more accuracy than its speed is worth"
         for name, op in problem.ops.items()
-        if not glue and op.role is Role.RESCALING and not problem.wishes[name].pinned
+        if not glue and op.role is Role.RESCALING and not problem.constraints[name].pinned
     }
     while True:
-        island = _island(problem, layers, refused)
-        scales, sources = choose_scales(problem, island, ranges)
-        objections = find_objections(problem, island, ranges, scales, sources)
-        if not objections:
+        region = _region(problem, layers, refused)
+        scales, sources = choose_scales(problem, region, ranges)
+        causes = find_float_reasons(problem, region, ranges, scales, sources)
+        if not causes:
             break
-        for name, objection in objections.items():
+        for name, cause in causes.items():
             op = problem.ops[name]
             if name in layers:
-                slower = list(Form)[list(Form).index(objection.fallback) :]
+                slower = list(Form)[list(Form).index(cause.fallback) :]
                 form = next(form for form in op.forms if form in slower)
-                layers[name] = plan_layer(problem, op, form, objection.reason)
+                layers[name] = plan_layer(problem, op, form, cause.reason)
             else:
-                refused[name] = objection.reason
-    scales = share_concat_grids(problem, island, scales)
+                refused[name] = cause.reason
+    scales = share_concat_grids(problem, region, scales)
     decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
     decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.choosers}
     for table, product in problem.tied_tables.items():
         decided[table] = share_grid(problem.ops[table], decided[table], decided[product])
     ops = []
     for name, op in problem.ops.items():
-        decision = decided.get(name) or _weightless(problem, op, island)
+        decision = decided.get(name) or _weightless(problem, op, region)
         mixes = name in layers and problem.mixes_samples(op, decision.form)
-        ops.append(replace(decision, writes_codes=name in island.writers, batch_dependent=mixes))
+        ops.append(replace(decision, writes_codes=name in region.writers, batch_dependent=mixes))
         for node in op.absorbed if decision.form.is_integer else ():
             part = problem.ops[name_of(node)]
             decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")
@@ -138,9 +140,9 @@ def plan_model(
 
 def needs_data(problem: Problem, layers: Mapping[str, OpPlan]) -> bool:
     """False if the scales that were given or imported reach every tensor that needs one."""
-    island = _island(problem, layers, {})
-    scales, _ = choose_scales(problem, island, Ranges({}, problem.config.percentile))
-    tensors = (value for op in island.ops.values() for value in island.tensors(op))
+    region = _region(problem, layers, {})
+    scales, _ = choose_scales(problem, region, Ranges({}, problem.config.percentile))
+    tensors = (value for op in region.ops.values() for value in region.tensors(op))
     return not problem.fixed or any(value.name not in scales for value in tensors)
 
 
@@ -158,9 +160,9 @@ def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPla
     return replace(layer, weights={connection: roomy}, arrays=arrays)
 
 
-def _weightless(problem: Problem, op: Op, island: Island) -> OpPlan:
-    if op.name not in island.ops:
-        reason = problem.wishes[op.name].reason or op.limit
+def _weightless(problem: Problem, op: Op, region: IntegerRegion) -> OpPlan:
+    if op.name not in region.ops:
+        reason = problem.constraints[op.name].reason or op.limit
         return _plain(op, Form.FLOAT, reason or "it does not lie between INT8 ops")
     if op.grid is not None:
         return _plain(op, Form.STATIC, "the model came with this scale")

@@ -10,12 +10,12 @@ import onnx_ir as ir
 from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Array, Feed, name_of, weight_bytes
 from ..data.altered import alterations
 from ..data.feeds.specs import specs_of
 from ..data.sample import Sample
+from ..evaluation.evaluator import Evaluator, Evidence
 from ..forms import offer_forms, spec_of
-from ..judge.judging import Evidence, Judge
+from ..graph.basics import Array, Feed, name_of, weight_bytes
 from ..ops.layers.any_op import make_layer, worth_storing
 from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
@@ -29,13 +29,13 @@ from ..propagation import QuantParams
 from ..runtime.kernels import Kernel
 from ..runtime.observer import Observer
 from ..runtime.sessions import Opener, core_count
-from ..runtime.targets import TARGETS, TargetSpec
 from ..statistics.range_probes import probe_ranges
+from ..targets.target_spec import TARGETS, TargetSpec
 from .bounds import bounded_tensors, past_unseen_branches, sizing_inputs
+from .constraints import Constraint, OpFinder, float_ops, resolve_constraints
 from .fixed_scales import fix_scales
-from .island import find_island
+from .integer_region import find_integer_region
 from .tied_tables import find_tied_tables
-from .wishes import OpFinder, Wish, float_ops, resolve_wishes
 
 _MARKED_VALUES = 1024
 _NO_EVIDENCE = Evidence()
@@ -48,7 +48,7 @@ class Problem:
     source: Source
     config: QuantizerConfig
     ops: dict[str, Op]
-    wishes: dict[str, Wish]
+    constraints: dict[str, Constraint]
     fixed: Mapping[str, QuantParams]
     evidence: Evidence
 
@@ -71,7 +71,7 @@ class Problem:
         return {
             table: product
             for table, product in find_tied_tables(self.ops).items()
-            if not self.wishes[table].algos and self.wishes[table].form is not Form.FLOAT
+            if not self.constraints[table].algos and self.constraints[table].form is not Form.FLOAT
             if not self.has_fixed_weight(self.ops[table])
         }
 
@@ -95,10 +95,10 @@ class Problem:
     def opener(self) -> Opener:
         return opener_for(self.config)
 
-    def judge(self, sample: Sample) -> Judge:
+    def evaluator(self, sample: Sample) -> Evaluator:
         """Of any version of this model, on the target's runtime."""
         layers, outputs = {op.name for op in self.choosers}, self.config.outputs
-        return Judge(self.model, self.opener, layers, outputs, self.evidence, sample)
+        return Evaluator(self.model, self.opener, layers, outputs, self.evidence, sample)
 
     def observer(self, tensors: Sequence[str], masked: bool = True) -> Observer:
         budget, libraries = self.config.memory_budget_mb, self.config.custom_op_libraries
@@ -152,7 +152,7 @@ class Problem:
         return any(value.name in self.fixed for value in op.weights.values())
 
     def has_weight_rule(self, op: Op) -> bool:
-        return not self.wishes[op.name].algos.keys().isdisjoint(op.weights)
+        return not self.constraints[op.name].algos.keys().isdisjoint(op.weights)
 
     def is_tied(self, op: Op) -> bool:
         """Whether another op reads the same weight. It is stored once if all round it alike.
@@ -164,8 +164,8 @@ class Problem:
         return any(self.tied_tables.get(node.name or "") != op.name for node in others)
 
     def algo(self, op: Op, connection: str) -> ScaleAlgo:
-        if connection in self.wishes[op.name].algos:
-            return self.wishes[op.name].algos[connection]
+        if connection in self.constraints[op.name].algos:
+            return self.constraints[op.name].algos[connection]
         if connection in op.weights:
             return ScaleAlgo.MAX_CH
         if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
@@ -193,7 +193,7 @@ def pose_problem(
     offer_forms(_make_other_layers(source, ops, finder, config), source.model, target)
     fixed = fix_scales(source, ops, config.scales)
     problem = Problem(
-        source, config, ops, resolve_wishes(ops, finder, config, fixed), fixed, evidence
+        source, config, ops, resolve_constraints(ops, finder, config, fixed), fixed, evidence
     )
     _drop_risky_forms(problem)
     return problem
@@ -206,13 +206,13 @@ def _drop_risky_forms(problem: Problem) -> None:
     ranged = {*problem.fixed, *(name_of(op.outputs[0]) for op in convs)}
     bounded = bounded_tensors(problem.model.graph, ranged)
     for op in problem.choosers:
-        wish = problem.wishes[op.name]
-        if wish.form is not None:
+        constraint = problem.constraints[op.name]
+        if constraint.form is not None:
             continue
         if problem.config.batch_independent:
             mixing = [form for form in op.forms if problem.mixes_samples(op, form)]
             drop_forms(op, mixing, "one scale for the whole batch would tie its samples together")
-        is_asked = wish.pinned or wish.algos.keys() - op.weights.keys()
+        is_asked = constraint.pinned or constraint.algos.keys() - op.weights.keys()
         if Form.DYNAMIC_ROW in op.forms and op.data[0] not in bounded and not is_asked:
             why = "nothing bounds its input, so its scales are found at run time"
             drop_forms(op, [Form.STATIC], why)
@@ -230,7 +230,7 @@ def _make_other_layers(
         return []
     static = {name for name, op in ops.items() if Form.STATIC in op.forms}
     convs = {name for name in static if ops[name].family is Family.CONV}
-    kept = set(find_island(ops, convs, {n for n in static if not ops[n].weights}).ops)
+    kept = set(find_integer_region(ops, convs, {n for n in static if not ops[n].weights}).ops)
     for op_id, entry in config.overrides.items():
         kept.update(finder.find(op_id, "overrides") if entry != {"form": Form.STORAGE} else ())
     given = {*config.scales, *imported_grids(source.model)}

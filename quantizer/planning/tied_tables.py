@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.choices import Form
-from ..core.graphs import Array, content_key
+from ..graph.basics import Array, content_key
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, codes_key
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from ..calibration import Histogram
 from ..core.choices import Form, ScaleAlgo
-from ..core.graphs import Array, name_of
 from ..forms import can_saturate
+from ..graph.basics import Array, name_of
 from ..ops.layers.any_op import ANY_OP
 from ..ops.op import Family, Op
 from ..propagation import (

@@ -8,8 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from ..calibration import Histogram
-from ..judge.sqnr import to_decibels
-from ..tuning import Seen
+from ..evaluation.sqnr import to_decibels
+from ..search import Seen
 from .markup import Markup, tag
 
 _BARS = 96

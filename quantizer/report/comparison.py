@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
 
-from ..core.text import format_table, printable
-from ..judge.scorers import Accuracy
+from ..evaluation.scorers import Accuracy
+from ..io.text import format_table, printable
 from ..runtime.clock import KindTiming
 from ..runtime.kernels import Kernel
 

@@ -6,8 +6,8 @@ from itertools import islice, pairwise
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import name_of
-from ..judge.sqnr import to_decibels
+from ..evaluation.sqnr import to_decibels
+from ..graph.basics import name_of
 from ..plan import SMOOTHING, OpPlan
 from .charts import clipped_share, depth_chart, histogram_chart
 from .findings import Findings

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from ..core.choices import Form
-from ..core.graphs import all_nodes, name_of
-from ..judge.sqnr import to_decibels
+from ..evaluation.sqnr import to_decibels
+from ..graph.basics import all_nodes, name_of
 from ..runtime.draws import with_fixed_draws
 from .findings import Check, Findings
 
@@ -37,7 +37,7 @@ def free_random_op(findings: Findings) -> str:
     """After a failed check, the type of an op whose draws the two models could not share."""
     if findings.check is None or findings.check.passed:
         return ""
-    decided = {decision.node for decision in findings.check.judge.decisions}
+    decided = {decision.node for decision in findings.check.evaluator.decisions}
     nodes = all_nodes(with_fixed_draws(findings.problem.model))
     types = (node.op_type for node in nodes if name_of(node) not in decided)
     return next((each for each in types if each.startswith(_RANDOM_OPS)), "")
@@ -60,11 +60,11 @@ def _cause(findings: Findings, check: Check) -> str:
 def _noise_by_setting(findings: Findings) -> dict[str, float]:
     problem, noises = findings.problem, defaultdict[str, float](float)
     for layer in (layer for layer in findings.plan.ops if layer.form is not Form.FLOAT):
-        wish, op = problem.wishes[layer.name], problem.ops[layer.name]
-        if wish.form is not None:
-            setting = f"overrides[{findings.op_id(op.name)!r}].form={wish.form}"
-        elif wish.is_fixed:
-            setting = f"the {wish.pinned}"
+        constraint, op = problem.constraints[layer.name], problem.ops[layer.name]
+        if constraint.form is not None:
+            setting = f"overrides[{findings.op_id(op.name)!r}].form={constraint.form}"
+        elif constraint.is_fixed:
+            setting = f"the {constraint.pinned}"
         elif problem.has_fixed_weight(op):
             setting = f"the scale of the weight of {op.name!r}"
         else:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..calibration import Histogram
-from ..core.op_ids import positions
 from ..data.sample import Sample
-from ..judge.fidelity import Fidelity
-from ..judge.judging import Judge
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.fidelity import Fidelity
+from ..graph.op_ids import positions
 from ..ops.op_table import LAYERS
 from ..plan import Plan
 from ..planning import Problem
 from ..runtime.clock import Timing
-from ..tuning import Seen, blame
+from ..search import Seen, layer_sensitivity
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class CheckSample:
 class Check:
     """With `passes_differ`, the float model fails it too, once it has been through the passes."""
 
-    judge: Judge
+    evaluator: Evaluator
     data: CheckSample
     fidelity: Fidelity
     passed: bool
@@ -61,7 +61,9 @@ class Findings:
         """What each quantized layer alone adds at the outputs. Measured when first asked for."""
         if self.check is None:
             return {}
-        return blame(self.problem, self.plan, self.check.judge, self.check.data.sample)
+        return layer_sensitivity(
+            self.problem, self.plan, self.check.evaluator, self.check.data.sample
+        )
 
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""

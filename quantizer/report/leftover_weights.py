@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..core.graphs import all_nodes, name_of
+from ..graph.basics import all_nodes, name_of
 from .findings import Findings
 
 _WORTH_TELLING = 0.1  # of the float bytes
@@ -39,7 +39,7 @@ def float_weights(findings: Findings) -> list[FloatWeights]:
             plan = plans[op.name]
             if not (plan.form.is_integer or (plan.weights and value in op.weights.values())):
                 reason = plan.reason if plan.form is Form.FLOAT else "it is a bias or the like"
-                is_surprise = size > _SMALL and not problem.wishes[op.name].form
+                is_surprise = size > _SMALL and not problem.constraints[op.name].form
                 groups.setdefault((reason, is_surprise), []).append((size, name_of(value)))
                 break
     held = [each for node in all_nodes(problem.model) for each in _attribute_weights(node)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ..core.text import printable
+from ..io.text import printable
 
 
 class Markup(str):

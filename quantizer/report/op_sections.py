@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..core.choices import Form
 from ..forms import described_forms
 from ..plan import OpPlan
-from ..tuning import repairs_of
+from ..search import algorithms_of
 from .findings import Findings
 from .markup import Markup, fold, form_tag, join, name_tag, section, table, tag
 from .verdict import layers_of
@@ -66,7 +66,7 @@ def _op_table(ops: Sequence[OpPlan]) -> Markup:
 
 
 def _why(op: OpPlan) -> Markup:
-    done = ", ".join(repairs_of(op))
+    done = ", ".join(algorithms_of(op))
     return join([op.reason, tag("span", f" ({done})", class_="quiet") if done else ""])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..core.choices import Form
-from ..core.graphs import name_of
+from ..graph.basics import name_of
 from ..passes.channel_groups import EQUALIZE
 from ..runtime.cpu import find_cpu
 from .failure import describe_failure, describe_miss, free_random_op
@@ -58,9 +58,10 @@ def _untrusted_ranges(findings: Findings) -> str:
         doubts = [
             histograms[n].doubt for n in names if n in histograms and n in findings.plan.scales
         ]
-        if problem.wishes[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
+        if problem.constraints[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
+            setting = problem.constraints[op.name].pinned
             return (
-                f"Your {problem.wishes[op.name].pinned} keeps {op.name!r} static, but {doubt}. "
+                f"Your {setting} keeps {op.name!r} static, but {doubt}. "
                 "Other inputs may be clipped, which the check cannot see. Remove that setting, or "
                 "give the tensor a scale."
             )
@@ -122,10 +123,12 @@ def find_notes(findings: Findings) -> Iterator[str]:
 def _broken_rules(findings: Findings) -> Iterator[str]:
     by_rule = defaultdict(list)
     for layer in findings.plan.ops:
-        wish, op = findings.problem.wishes[layer.name], findings.problem.ops[layer.name]
-        is_meant = wish.pinned and not wish.is_fixed and op.weights and Form.STATIC in op.forms
+        constraint, op = findings.problem.constraints[layer.name], findings.problem.ops[layer.name]
+        is_meant = (
+            constraint.pinned and not constraint.is_fixed and op.weights and Form.STATIC in op.forms
+        )
         if is_meant and layer.form is not Form.STATIC:
-            by_rule[wish.pinned].append(layer)
+            by_rule[constraint.pinned].append(layer)
     for rule, layers in by_rule.items():
         names = _listed(layer.name for layer in layers)
         yield f"Your {rule} could not keep {names} static: {layers[0].reason}."
@@ -141,7 +144,7 @@ def _held_back_by_the_cpu(findings: Findings) -> bool:
 
 
 def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
-    problem, judge = findings.problem, check.judge
+    problem, evaluator = findings.problem, check.evaluator
     for mask in problem.evidence.masks:
         yield (
             f"Positions that `{mask.name}` marks as padding were ignored, since no other result "
@@ -152,11 +155,11 @@ def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
         others := [n for n in outputs if n not in problem.config.outputs]
     ):
         yield f"The option outputs leaves {_listed(others)} unjudged."
-    if judge.draws:
+    if evaluator.draws:
         yield "Both models got the same random draws."
-    if judge.decisions:
+    if evaluator.decisions:
         yield (
-            f"The decisions of {_listed(each.node for each in judge.decisions)} were judged by "
+            f"The decisions of {_listed(each.node for each in evaluator.decisions)} were judged by "
             "the scores behind them. Past them, both models took the float model's."
         )
     if problem.evidence.one_sided_ifs:

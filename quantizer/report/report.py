@@ -7,9 +7,9 @@ from typing import Any
 
 import onnx
 
-from ..core.atomic import PathLike, replacing
-from ..core.protos import from_proto
-from ..core.text import printable
+from ..graph.protos import from_proto
+from ..io.atomic import PathLike, replacing
+from ..io.text import printable
 from ..runtime.memory import session_bytes
 from .findings import Findings
 from .page import render_page

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx
 
 from ..core.choices import Effort
-from ..core.protos import from_proto
+from ..graph.protos import from_proto
 from ..ops.op_table import LAYERS
 from ..plan import OpPlan
 from ..runtime.cpu import find_cpu

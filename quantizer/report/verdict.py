@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import onnx
 
 from ..core.choices import Form
-from ..core.graphs import MICROSOFT
-from ..core.loading import model_size
-from ..core.model_checks import bodies
 from ..data.feeds.specs import specs_of
-from ..judge.fidelity import Score
-from ..judge.sqnr import to_decibels
+from ..evaluation.fidelity import Score
+from ..evaluation.sqnr import to_decibels
+from ..graph.basics import MICROSOFT
+from ..graph.checks import bodies
+from ..io.loading import model_size
 from ..passes.speed import SPEED_PASSES
 from ..plan import OpPlan
 from ..runtime.clock import KindTiming

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from ..core.graphs import Feed
+from ..graph.basics import Feed
 
 _TYPE = "tensor(bfloat16)"
 _names: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # so that a timed call does not ask

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from ..core.dead_code import remove_dead_code
-from ..core.edits import Editor
-from ..core.graphs import Feed, is_constant, is_op, name_of, subgraphs_of
+from ..graph.basics import Feed, is_constant, is_op, name_of, subgraphs_of
+from ..graph.dead_code import remove_dead_code
+from ..graph.edits import Editor
 from .sessions import Session, run
 
 # Exporters wrap these in an If on a shape. Either way, the values are the same.

@@ -9,8 +9,8 @@ from time import perf_counter, thread_time
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Array, Feed
 from ..data.sample import Sample
+from ..graph.basics import Array, Feed
 from .draws import with_fixed_draws
 from .sessions import Opener, Session, core_count, run
 

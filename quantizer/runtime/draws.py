@@ -6,8 +6,8 @@ Each random op reads a fixed table, from a place that the extra input `DRAW` mov
 import numpy as np
 import onnx_ir as ir
 
-from ..core.edits import Editor, remove_node, take_over
-from ..core.graphs import Feed, all_nodes, constant_of, input_at, is_op, is_read
+from ..graph.basics import Feed, all_nodes, constant_of, input_at, is_op, is_read
+from ..graph.edits import Editor, remove_node, take_over
 
 DRAW = "quantizer.draw"
 _TABLE, _JUMP = 65521, 40499  # a prime, which no tensor's axes repeat with; and 0.618 of it

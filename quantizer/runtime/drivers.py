@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from ..core.graphs import Feed, name_of
 from ..data.sequences import Continued, chains_of, is_alike
+from ..graph.basics import Feed, name_of
 from .draws import with_fixed_draws
 from .sessions import Opener, Session, core_count, run
 

@@ -14,8 +14,8 @@ import onnx_ir as ir
 import psutil
 
 from ..core.environment import own_settings
-from ..core.graphs import weight_bytes
-from ..core.protos import MOST_PROTO_BYTES, to_proto
+from ..graph.basics import weight_bytes
+from ..graph.protos import MOST_PROTO_BYTES, to_proto
 
 _WORTH_COLLECTING = 128 << 20
 _SLACK_SHARE = 1 / 2  # of the memory budget

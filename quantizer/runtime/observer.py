@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from ..calibration import Histogram, collect
 from ..core.errors import ConfigError
-from ..core.graphs import Array, Feed, feed_bytes, name_of
 from ..data.padding import Mask, drop_padding, real_positions
+from ..graph.basics import Array, Feed, feed_bytes, name_of
 from .memory import Sweeper
 from .segments import Segment, cut, find_cuts, tensor_sizes
 from .sessions import Session, core_count, open_session, run, session_options, without_arena

@@ -10,9 +10,9 @@ from typing import Any
 import onnx_ir as ir
 
 from ..core.errors import ConfigError, ModelError
-from ..core.graphs import Array, Feed, constant_of, name_of, weight_bytes
-from ..core.protos import INLINE_BYTES, MOST_PROTO_BYTES, to_proto
 from ..data.sample import Sample
+from ..graph.basics import Array, Feed, constant_of, name_of, weight_bytes
+from ..graph.protos import INLINE_BYTES, MOST_PROTO_BYTES, to_proto
 from .kernels import Kernel, ranked_kernels
 from .sessions import core_count, run
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..core.graphs import Feed
+from ..graph.basics import Feed
 from .sessions import open_session, run
 
 _SUFFIX = "_kernel_time"

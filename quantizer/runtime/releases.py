@@ -2,7 +2,7 @@
 
 import onnx
 
-from ..core.model_checks import bodies
+from ..graph.checks import bodies
 
 # Each release that brought something: its newest opset, and its newest IR version.
 RELEASES = {"1.17": (20, 9), "1.18": (21, 10), "1.21": (22, 10), "1.22": (22, 10), "1.23": (23, 11)}

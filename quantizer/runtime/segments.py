@@ -13,8 +13,8 @@ from itertools import pairwise
 import numpy as np
 import onnx_ir as ir
 
-from ..core.graphs import Feed, is_constant, name_of, reads_of
-from ..core.shapes import infer_shapes
+from ..graph.basics import Feed, is_constant, name_of, reads_of
+from ..graph.shapes import infer_shapes
 
 
 @dataclass(frozen=True)

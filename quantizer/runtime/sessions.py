@@ -10,11 +10,11 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from ..core.cpu_quota import allowed_cores, cpu_quota
-from ..core.depot import IN_MEMORY_BYTES, Detached, detach_weights, move_to_disk, page_out
 from ..core.errors import ConfigError, DataError, ModelError
-from ..core.graphs import Feed, weight_bytes
-from ..core.protos import to_proto
-from ..core.text import without_values
+from ..graph.basics import Feed, weight_bytes
+from ..graph.protos import to_proto
+from ..io.mapped_weights import IN_MEMORY_BYTES, Detached, detach_weights, move_to_disk, page_out
+from ..io.text import without_values
 from .bfloat16 import bfloat16_names, run_with_bfloat16
 from .interception import OWN_LOG_ID
 from .memory import release_freed_memory

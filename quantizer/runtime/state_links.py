@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ..core.errors import ConfigError, suggest
-from ..core.graphs import Array, Feed, name_of, upstream
 from ..data.padding import Run
 from ..data.sequences import is_alike, link_feeds, links_of
+from ..graph.basics import Array, Feed, name_of, upstream
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..calibration import Histogram, max_range
 from ..core.errors import ConfigError, DataError
-from ..core.graphs import Array, Feed
 from ..data.altered import Alteration
+from ..graph.basics import Array, Feed
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import numpy as np
 from helpers import build, normal, session, untimed, weights
 from onnx import helper
 
-from quantizer.core.protos import to_proto
+from quantizer.graph.protos import to_proto
 from quantizer.passes.source import load_source
 from quantizer.passes.speed import SPEED_PASSES
 

@@ -17,7 +17,7 @@ from . import cases
 def with_passes(name):
     """The passes that a case is named after run without a clock, which might drop them."""
     named = [replace(p, always_pays=True) for p in SPEED_PASSES if p.name in name.split("+")]
-    return patch("quantizer.tuning.speed_passes.SPEED_PASSES", named or SPEED_PASSES)
+    return patch("quantizer.search.speed_passes.SPEED_PASSES", named or SPEED_PASSES)
 
 
 def write():

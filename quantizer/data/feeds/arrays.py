@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ...core.errors import DataError
-from ...core.graphs import Array, Feed
-from ...core.text import without_values
+from ...graph.basics import Array, Feed
+from ...io.text import without_values
 from .specs import InputSpec, check_shape
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...core.errors import DataError
-from ...core.graphs import Array
+from ...graph.basics import Array
 from .specs import InputSpec, Shape, check_shape, fixed_length
 
 _BATCH_AXIS = re.compile(r"batch|^bs?$", re.IGNORECASE)

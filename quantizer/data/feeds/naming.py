@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import DataError, suggest
-from ...core.graphs import Array
+from ...graph.basics import Array
 from .arrays import is_array, to_numpy
 from .specs import InputSpec, without_defaults
 

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ...core.errors import DataError
-from ...core.external_data import LFS_HEADER
-from ...core.graphs import Array
+from ...graph.basics import Array
+from ...io.external_data import LFS_HEADER
 from .specs import Shape
 
 SUFFIXES = (".npy", ".npz")

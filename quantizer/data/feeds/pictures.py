@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.errors import DataError, QuantizerWarning
-from ...core.graphs import Array, Feed
-from ...core.paths import user_path
+from ...graph.basics import Array, Feed
+from ...io.paths import user_path
 from .picture_files import list_pictures, read_picture
 from .preparation import Preparation, common_choices, make_preparation
 from .preprocessor import PREPROCESSOR_FILE, read_preprocessor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import ConfigError, DataError
-from ...core.text import read_text
+from ...io.text import read_text
 from .preparation import Preparation, make_preparation
 
 PREPROCESSOR_FILE = "preprocessor_config.json"

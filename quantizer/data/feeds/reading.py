@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ...core.errors import DataError, QuantizerWarning
-from ...core.graphs import Array, Feed
-from ...core.paths import user_path
+from ...graph.basics import Array, Feed
+from ...io.paths import user_path
 from ..sequences import like
 from .arrays import as_array, is_array, make_feed
 from .cutting import Cut, plan_cut

@@ -7,8 +7,8 @@ from typing import Any
 import onnx_ir as ir
 
 from ...core.errors import DataError
-from ...core.graphs import Feed, default_of, is_constant, name_of
-from ...core.protos import holds_maps
+from ...graph.basics import Feed, default_of, is_constant, name_of
+from ...graph.protos import holds_maps
 from ..sequences import like
 
 Shape = tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import constant_of, subgraphs_of
+from ...graph.basics import constant_of, subgraphs_of
 from ..op import Family, LayerSpec, Op
 from ..op_spec import OpSpec, Role
 

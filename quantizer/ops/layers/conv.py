@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...core.graphs import Array
+from ...graph.basics import Array
 from ..kernel_limits import unusable_bias
 from ..op import Family, LayerSpec, Op
 from ..op_spec import OpSpec, Role

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ...core.graphs import is_constant
+from ...graph.basics import is_constant
 from ..kernel_limits import unusable_bias
 from ..op import Family, LayerSpec, Op
 from ..op_spec import OpSpec, Role

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...core.graphs import Array, is_constant
+from ...graph.basics import Array, is_constant
 from ..op import Family, LayerSpec, Op
 from ..op_spec import OpSpec, Role
 

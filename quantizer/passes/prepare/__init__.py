@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ...core.dead_code import remove_dead_code
-from ...core.shapes import infer_shapes
+from ...graph.dead_code import remove_dead_code
+from ...graph.shapes import infer_shapes
 from ..step import Pass
 from .affine import fold_affine
 from .changed_ops import respell_changed_ops

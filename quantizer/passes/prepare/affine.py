@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node, take_over
-from ...core.graphs import Array, all_nodes, constant_of, input_at, is_op, sole_consumer
-from ...core.op_ids import inherit_ids
+from ...graph.basics import Array, all_nodes, constant_of, input_at, is_op, sole_consumer
+from ...graph.edits import Editor, remove_node, take_over
+from ...graph.op_ids import inherit_ids
 
 
 class _Step(NamedTuple):

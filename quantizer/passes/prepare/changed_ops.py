@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node, take_over
-from ...core.graphs import all_nodes, input_at, is_op, name_of
-from ...core.schemas import OLDEST_OPSET
+from ...graph.basics import all_nodes, input_at, is_op, name_of
+from ...graph.edits import Editor, remove_node, take_over
+from ...graph.schemas import OLDEST_OPSET
 
 _CHANGED_AT = 29  # HammingWindow's coefficients, and the ranks that Gemm takes
 # Rounding (x + 0.5) / scale in one way is rounding a half less in the other.

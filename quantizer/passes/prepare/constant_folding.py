@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node
-from ...core.graphs import add_constant, content_key, is_constant, is_op, is_read, subgraphs_of
-from ...core.schemas import schema_of
+from ...graph.basics import add_constant, content_key, is_constant, is_op, is_read, subgraphs_of
+from ...graph.edits import Editor, remove_node
+from ...graph.schemas import schema_of
 from ...runtime.sessions import open_session, session_options
 
 _NEVER_FOLDED = (

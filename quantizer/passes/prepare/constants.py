@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node, take_over
 from ...core.errors import ModelError
-from ...core.graphs import all_nodes, is_op, name_of
+from ...graph.basics import all_nodes, is_op, name_of
+from ...graph.edits import Editor, remove_node, take_over
 
 _NUMBER_TYPES = {
     "value_float": np.float32,

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, take_over
-from ...core.graphs import MICROSOFT, all_nodes, all_values, is_op, name_of
+from ...graph.basics import MICROSOFT, all_nodes, all_values, is_op, name_of
+from ...graph.edits import Editor, take_over
 
 _FLOAT = ir.DataType.FLOAT
 NARROW_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

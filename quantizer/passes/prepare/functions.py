@@ -5,10 +5,10 @@ from itertools import zip_longest
 
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node, take_over
 from ...core.errors import ModelError
-from ...core.graphs import all_nodes, name_of, subgraphs_of
-from ...core.op_ids import inherit_ids
+from ...graph.basics import all_nodes, name_of, subgraphs_of
+from ...graph.edits import Editor, remove_node, take_over
+from ...graph.op_ids import inherit_ids
 
 
 def inline_functions(model: ir.Model) -> None:

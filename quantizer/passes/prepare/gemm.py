@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor
-from ...core.graphs import all_nodes, constant_of, input_at, is_dequantized, is_op
+from ...graph.basics import all_nodes, constant_of, input_at, is_dequantized, is_op
+from ...graph.edits import Editor
 
 
 def simplify_gemms(model: ir.Model) -> None:

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from ...core.edits import remove_node, take_over
-from ...core.graphs import all_nodes, constant_of, input_at, is_op, is_read
+from ...graph.basics import all_nodes, constant_of, input_at, is_op, is_read
+from ...graph.edits import remove_node, take_over
 
 
 def remove_identities(model: ir.Model) -> None:

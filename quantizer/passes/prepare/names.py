@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ...core.graphs import Namer, all_nodes, all_values, name_of, subgraphs_of
+from ...graph.basics import Namer, all_nodes, all_values, name_of, subgraphs_of
 
 
 def make_names_unique(model: ir.Model) -> None:

@@ -6,10 +6,10 @@ ONNX's own converter copies every weight, drops node metadata and wraps each Sof
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, set_input
-from ...core.graphs import constant_of, name_of
-from ...core.schemas import OLDEST_OPSET, schema_of
-from ...core.shapes import infer_shapes
+from ...graph.basics import constant_of, name_of
+from ...graph.edits import Editor, set_input
+from ...graph.schemas import OLDEST_OPSET, schema_of
+from ...graph.shapes import infer_shapes
 from .retired_ops import is_retired, spell_out
 
 # The attributes that became inputs, with each one's position and type.

@@ -3,8 +3,8 @@
 import onnx
 import onnx_ir as ir
 
-from ...core.graphs import all_nodes
-from ...core.schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
+from ...graph.basics import all_nodes
+from ...graph.schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
 from .old_ops import upgrade_ops
 
 _OLDEST_IR = 4  # the first in which an initializer need not be an input

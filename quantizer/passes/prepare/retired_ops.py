@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, remove_node, take_over
-from ...core.graphs import name_of
+from ...graph.basics import name_of
+from ...graph.edits import Editor, remove_node, take_over
 
 _END = np.iinfo(np.int64).max
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ...config import QuantizerConfig
 from ...core.errors import ConfigError, ModelError, QuantizerWarning
-from ...core.graphs import all_nodes
+from ...graph.basics import all_nodes
 from ..step import Pass, Step
 from .matching import find_matches
 from .parsing import load_rules, parse_rules

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ...core.graphs import Array, all_nodes, is_op, subgraphs_of
-from ...core.schemas import schema_of
+from ...graph.basics import Array, all_nodes, is_op, subgraphs_of
+from ...graph.schemas import schema_of
 from .rule import constant_value, is_constant_node
 
 _COMMUTATIVE = ("Add", "Mul", "Min", "Max", "Sum", "Mean", "And", "Or", "Xor", "Equal")

@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 
 from ...core.errors import ConfigError, suggest
-from ...core.text import read_text
+from ...io.text import read_text
 from .rule import Rule, check_rule
 
 MAX_FILE_BYTES = 1 << 20

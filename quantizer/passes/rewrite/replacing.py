@@ -3,9 +3,9 @@
 import onnx
 import onnx_ir as ir
 
-from ...core.edits import remove_node, take_over
-from ...core.graphs import Namer, name_of
-from ...core.op_ids import inherit_ids
+from ...graph.basics import Namer, name_of
+from ...graph.edits import remove_node, take_over
+from ...graph.op_ids import inherit_ids
 from ..prepare import fold
 from .matching import Match
 from .rule import Rule

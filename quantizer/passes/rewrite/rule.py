@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto
 
 from ...core.errors import ConfigError, suggest
-from ...core.graphs import Array
+from ...graph.basics import Array
 
 MAX_NODES = 64
 

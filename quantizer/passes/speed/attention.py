@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...core.graphs import MICROSOFT, is_op
-from ...core.symbols import fits
+from ...graph.basics import MICROSOFT, is_op
+from ...graph.symbols import fits
 from .site import Edit, Site, scalar_of
 from .speed_pass import SpeedPass
 

@@ -7,7 +7,7 @@ channels apart, and finite values finite.
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import is_constant, is_op
+from ...graph.basics import is_constant, is_op
 from .site import Edit, Site, plain_conv_weight, scalar_of
 from .speed_pass import SpeedPass
 

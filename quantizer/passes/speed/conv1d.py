@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import Array, input_at
+from ...graph.basics import Array, input_at
 from .site import END, Edit, Site, plain_conv_weight
 from .speed_pass import SpeedPass
 

@@ -6,7 +6,7 @@ for 2-D Convs alone. A 1-D one copies its input once for every tap.
 
 import onnx_ir as ir
 
-from ...core.graphs import is_constant, is_op
+from ...graph.basics import is_constant, is_op
 from .site import Edit, Site, plain_conv_weight, scalar_of, set_pads
 from .speed_pass import SpeedPass
 

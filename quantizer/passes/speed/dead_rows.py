@@ -6,7 +6,7 @@ A classifier reads one token, so its last block needs queries and an MLP for tha
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import is_constant, is_op
+from ...graph.basics import is_constant, is_op
 from .site import END, Edit, Site
 from .speed_pass import SpeedPass
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.op_ids import inherit_ids
+from ...graph.op_ids import inherit_ids
 from .site import Edit, Site, plain_conv_weight, scalar_of
 from .speed_pass import SpeedPass
 

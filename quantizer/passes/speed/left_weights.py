@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.graphs import input_at, is_constant, is_op
+from ...graph.basics import input_at, is_constant, is_op
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 

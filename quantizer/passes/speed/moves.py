@@ -8,8 +8,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import Array, is_constant, is_op, sole_consumer
-from ...core.symbolic_shapes import sliced_places
+from ...graph.basics import Array, is_constant, is_op, sole_consumer
+from ...graph.symbolic_shapes import sliced_places
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...core.graphs import input_at, is_op
-from ...core.op_ids import inherit_ids
+from ...graph.basics import input_at, is_op
+from ...graph.op_ids import inherit_ids
 from .site import Edit, Site, plain_conv_weight, set_pads
 from .speed_pass import SpeedPass
 

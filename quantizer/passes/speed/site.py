@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...core.edits import Editor, take_over
-from ...core.graphs import Array, constant_of, input_at, is_op, name_of, sole_consumer
-from ...core.op_ids import inherit_ids
-from ...core.symbolic_shapes import SymbolicShapes
-from ...core.symbols import Dims, Size, product
+from ...graph.basics import Array, constant_of, input_at, is_op, name_of, sole_consumer
+from ...graph.edits import Editor, take_over
+from ...graph.op_ids import inherit_ids
+from ...graph.symbolic_shapes import SymbolicShapes
+from ...graph.symbols import Dims, Size, product
 
 END = np.iinfo(np.int64).max  # for a Slice
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ...core.dead_code import remove_dead_code
 from ...core.errors import ConfigError
-from ...core.graphs import all_nodes, name_of
-from ...core.op_ids import positions
-from ...core.schemas import OLDEST_OPSET
-from ...core.shapes import infer_shapes
+from ...graph.basics import all_nodes, name_of
+from ...graph.dead_code import remove_dead_code
+from ...graph.op_ids import positions
+from ...graph.schemas import OLDEST_OPSET
+from ...graph.shapes import infer_shapes
 from ..prepare.constant_folding import fold_constants
 from ..step import Pass, Step
 from .site import Edit, Site, Workshop

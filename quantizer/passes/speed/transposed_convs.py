@@ -6,7 +6,7 @@ Each phase of the stride is a plain Conv, and only that has an integer kernel.
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import Array, input_at, is_op
+from ...graph.basics import Array, input_at, is_op
 from .site import END, Edit, Site
 from .speed_pass import SpeedPass
 

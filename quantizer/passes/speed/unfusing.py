@@ -9,7 +9,7 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from ...core.graphs import MICROSOFT, input_at, is_constant, is_op, is_read
+from ...graph.basics import MICROSOFT, input_at, is_constant, is_op, is_read
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 

@@ -5,7 +5,7 @@ Integer Convs keep the channels last, and there the runtime's Resize copies valu
 
 import numpy as np
 
-from ...core.graphs import is_op
+from ...graph.basics import is_op
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 

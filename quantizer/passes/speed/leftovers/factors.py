@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from ....core.graphs import is_constant, is_op, name_of
-from ....core.op_ids import inherit_ids
+from ....graph.basics import is_constant, is_op, name_of
+from ....graph.op_ids import inherit_ids
 from ..site import Edit, Site, scalar_of
 
 _MOVES = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ....core.graphs import is_op
-from ....core.symbols import Dims, Size, fits
+from ....graph.basics import is_op
+from ....graph.symbols import Dims, Size, fits
 from ..site import Edit, Site
 
 Build = Callable[[], ir.Value]

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....core.graphs import Array, constant_of, is_op
-from ....core.symbols import fits
+from ....graph.basics import Array, constant_of, is_op
+from ....graph.symbols import fits
 from ..site import Edit, Site
 
 _KEEPING = ("Expand", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")

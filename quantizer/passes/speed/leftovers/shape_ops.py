@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....core.graphs import constant_of, is_op
-from ....core.op_ids import inherit_ids
+from ....graph.basics import constant_of, is_op
+from ....graph.op_ids import inherit_ids
 from ..site import Edit, Site
 
 

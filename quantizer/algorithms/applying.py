@@ -1,0 +1,126 @@
+"""Applies to a layer the repairs that need sampled inputs and cost nothing at run time."""
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..forms import can_saturate, layer_bias, layer_weight
+from ..graph.basics import Array, name_of
+from ..io.spill_file import Shelved
+from ..ops.op import Family, Op
+from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
+from ..planning import Problem
+from ..propagation import from_rows, pair_safe_rows, to_rows
+from .bias_correction import corrected_bias, mean_error
+from .gptq import gptq_round, learn_feedback, smooth_feedback
+from .layer_inputs import LayerInput, Slot
+
+_FEWEST_ROWS = 32
+_FIRSTS = 0.25  # their weight, against all other rows
+
+SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias correction"
+
+
+class AlgorithmRunner:
+    """Forms that give a weight the same grid share one rounding of it, and all its feedback."""
+
+    def __init__(self, problem: Problem, seen: Mapping[Slot, LayerInput]) -> None:
+        self._problem, self._seen = problem, seen
+        self._done: dict[object, tuple[Array | None, Array]] = {}
+        self._learned: dict[LayerInput, tuple[Shelved, Array]] = {}
+
+    def __call__(self, layer: OpPlan, skipped: Container[str] = ()) -> OpPlan:
+        if ROUNDED in skipped and CORRECTED in skipped:
+            return layer
+        op, arrays, shifts = self._problem.ops[layer.name], dict(layer.arrays), {}
+        for connection, params in layer.weights.items():
+            if self._may_round(op, layer, connection):
+                smoothing = layer.arrays.get(SMOOTHING, np.zeros(0)).tobytes()
+                key = (
+                    op.name,
+                    connection,
+                    params.scale.tobytes(),
+                    smoothing,
+                    can_saturate(op, layer.form),
+                    ROUNDED in skipped,
+                )
+                if key not in self._done:
+                    self._done[key] = self._round(op, layer, connection, ROUNDED not in skipped)
+                codes, shifts[connection] = self._done[key]
+                arrays |= {} if codes is None else {codes_key(connection): codes}
+        bias = layer_bias(op, layer)
+        if bias is None and shifts and self._reads_an_offset(op):
+            bias = np.zeros(op.weight().shape[op.axis], np.float32)
+        if bias is not None and shifts and layer.form.is_integer and CORRECTED not in skipped:
+            arrays[BIAS] = corrected_bias(bias, [shifts.get(name) for name in op.weights])
+        return replace(layer, arrays=arrays)
+
+    def forget(self) -> None:
+        """Free the codes. Any that are asked for again are rounded anew."""
+        self._done.clear()
+
+    def _reads_an_offset(self, op: Op) -> bool:
+        """Then most of a product's error is the same in every row, and worth a new bias."""
+        if op.family is not Family.PRODUCT:
+            return False
+        rows = self._seen[op.name, "B"].rows(_FEWEST_ROWS).astype(np.float64)
+        return bool(np.square(rows.mean(0)).sum() > rows.var(0).sum())
+
+    def _may_round(self, op: Op, layer: OpPlan, connection: str) -> bool:
+        source, seen = op.weights[connection], self._seen.get((op.name, connection))
+        # A fixed grid came with its codes.
+        own = name_of(source) not in self._problem.fixed and not self._problem.is_tied(op)
+        enough = seen is not None and len(seen) >= _FEWEST_ROWS
+        return own and enough and layer.weights[connection].dtype == "int8"
+
+    def _round(
+        self, op: Op, layer: OpPlan, connection: str, feedback: bool
+    ) -> tuple[Array | None, Array]:
+        """The codes, unless they are the nearest, and the mean error left in each output."""
+        weight, params = layer_weight(op, layer, connection), layer.weights[connection]
+        recurrent = op.family is Family.RECURRENT
+        channels = weight.shape[2 if recurrent else 1 - op.axis]
+        learned, means = self._learn(self._seen[op.name, connection], channels)
+        smoothing = None if connection == "R" else layer.arrays.get(SMOOTHING)
+        means = means if smoothing is None else means / smoothing
+        targets = weight / params.steps(weight.ndim)
+        if not recurrent:  # whose weights are [direction, output, value] as they are
+            targets = to_rows(targets, op.axis).reshape(len(means), -1, means.shape[1])
+        if not feedback:
+            return None, mean_error(targets - np.rint(targets).clip(-127, 127), params.scale, means)
+        shares = learned() if smoothing is None else smooth_feedback(learned(), smoothing)
+        codes = gptq_round(targets, shares, channels, can_saturate(op, layer.form))
+        if can_saturate(op, layer.form) and self._problem.paired_channels(op) % 2:
+            # The rounding minds one pairing. The scale makes the nearest codes safe in both.
+            is_safe = pair_safe_rows(codes.reshape(-1, codes.shape[2]), channels)
+            nearest = np.rint(targets).clip(-127, 127).astype(np.int8)
+            codes = np.where(is_safe.reshape(*codes.shape[:2], 1), codes, nearest)
+        shift = mean_error(targets - codes, params.scale, means)
+        return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
+
+    def _learn(self, seen: LayerInput, channels: int) -> tuple[Shelved, Array]:
+        """The feedback, and the mean of the rows."""
+        if seen not in self._learned:
+            rows = seen.rows()
+            feedback = learn_feedback(_with_firsts(rows, seen.firsts()), channels)
+            self._learned[seen] = seen.spill.put(feedback), rows.mean(0)
+        return self._learned[seen]
+
+
+def _with_firsts(rows: Array, firsts: Array) -> Array:
+    """Every position attends to a sequence's first, so its error counts far more than its share."""
+    if not len(firsts):
+        return rows
+    usual = np.median(np.linalg.norm(rows, axis=-1)) * np.sqrt(_FIRSTS * len(rows) / len(firsts))
+    sizes = np.maximum(np.linalg.norm(firsts, axis=-1, keepdims=True), 1e-20)
+    return np.concatenate([rows, firsts * (usual / sizes)], dtype=np.float32)
+
+
+def algorithms_of(layer: OpPlan) -> list[str]:
+    done = {
+        SMOOTHED: SMOOTHING in layer.arrays,
+        ROUNDED: any(codes_key(connection) in layer.arrays for connection in layer.weights),
+        CORRECTED: BIAS in layer.arrays,
+    }
+    return [repair for repair, applies in done.items() if applies]

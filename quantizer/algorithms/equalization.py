@@ -1,0 +1,153 @@
+"""Channel equalization: smoothing for Convs, folded into the Convs before them.
+
+One grid serves all the channels of a tensor, so a narrow channel gets few of its levels.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..calibration import ChannelRanges
+from ..core.choices import Form, ScaleAlgo
+from ..core.progress import track
+from ..data.sample import Sample, spread
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.sqnr import to_decibels
+from ..forms import emit
+from ..graph.basics import Array, Feed, name_of
+from ..passes.channel_groups import ChannelGroup, equalization_step, find_channel_groups
+from ..passes.source import apply_steps
+from ..passes.step import Step
+from ..plan import OpPlan
+from ..planning import Problem, Ranges, first_forms, plan_model, pose_problem, tensors_to_observe
+
+logger = logging.getLogger(__name__)
+
+_OBSERVED_FEEDS, _JUDGED_FEEDS = 24, 8
+_CLEAR = 1.6  # a ratio of noises that rounding with feedback will not turn around
+_MENDED = 0.7  # of the weights' noise, by rounding with feedback, which is too slow to do twice
+# Half-way, since the readers' weights get as uneven as the channels get even.
+_STRENGTH = 0.5
+_QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may not stay so
+
+
+def equalize(
+    problem: Problem, ranges: Ranges, evaluator: Evaluator, sample: Sample
+) -> tuple[Problem, Ranges]:
+    """The same problem on an equalized model, if the rules' plan is then nearer to float.
+
+    The factors and the new extremes follow from all the data. `sample` only shows where to clip.
+    """
+    groups = find_channel_groups(problem.ops)
+    plan = plan_model(problem, ranges, first_forms(problem)) if groups else None
+    static = {op.name for op in (plan.ops if plan else ()) if op.form is Form.STATIC}
+    groups = {
+        name: group
+        for name, group in groups.items()
+        if _is_free(problem, group) and all(op.name in static for op in group.writers)
+    }
+    feeds = spread(sample.feeds, _OBSERVED_FEEDS)
+    ends = _channel_ends(problem, ranges, groups, feeds)
+    peaks = {name: np.abs(list(own.values())).max((0, 1)) for name, own in ends.items() if own}
+    factors = {name: _factors(peak) for name, peak in peaks.items() if peak.any()}
+    if not factors:
+        return problem, ranges
+    step = equalization_step(factors)
+    equalized = _after(problem, step)
+    new_ends = {t: own / factors[name] for name in factors for t, own in ends[name].items()}
+    fresh = equalized.collect(track(feeds, "equalize", problem.config.progress), list(new_ends))
+    for tensor, own in new_ends.items():
+        fresh[tensor].add(np.array([own.min(), own.max()]))
+        # What all the batches showed of the range's steadiness still holds.
+        old = ranges.histograms.get(tensor, fresh[tensor])
+        fresh[tensor] = replace(
+            fresh[tensor],
+            channels=ChannelRanges(problem.channel_axes[tensor], own),
+            batch_peaks=old.batch_peaks,
+            sample_peaks=old.sample_peaks,
+            doubt=old.doubt,
+        )
+    stale = {value.name for name in factors for value in groups[name].tensors}
+    kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
+    new_ranges = Ranges(kept | fresh, problem.config.percentile)
+    before, after = _noises(
+        [(problem, ranges), (equalized, new_ranges)], evaluator, sample.spread(_JUDGED_FEEDS)
+    )
+    change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
+    logger.debug("equalization: %s", change)
+    if after < before:
+        return equalized, new_ranges
+    return _after(problem, replace(step, arrays={}, refusal=change)), ranges
+
+
+def _channel_ends(
+    problem: Problem, ranges: Ranges, groups: Mapping[str, ChannelGroup], feeds: Sequence[Feed]
+) -> dict[str, dict[str, Array]]:
+    """For each group, by observed tensor. `feeds` stand in where calibration has no channels."""
+    needed, axes = set(tensors_to_observe(problem)) if groups else set(), problem.channel_axes
+    counts = {
+        name_of(value): len(group.writers[0].weight())
+        for group in groups.values()
+        for value in group.tensors
+        if value.name in needed
+    }
+    found = {name: ranges.channel_ends(name, axes[name], count) for name, count in counts.items()}
+    if missing := [name for name, ends in found.items() if ends is None]:
+        sampled = Ranges(problem.collect(feeds, missing), problem.config.percentile)
+        found |= {name: sampled.channel_ends(name, axes[name], counts[name]) for name in missing}
+    by_group = {
+        name: {name_of(v): found[name_of(v)] for v in group.tensors if v.name in needed}
+        for name, group in groups.items()
+    }
+    return {
+        name: {tensor: ends for tensor, ends in own.items() if ends is not None}
+        for name, own in by_group.items()
+        if all(ends is not None for ends in own.values())
+    }
+
+
+def _after(problem: Problem, step: Step) -> Problem:
+    return pose_problem(apply_steps(problem.source, [step]), problem.config, problem.evidence)
+
+
+def _noises(
+    rivals: Sequence[tuple[Problem, Ranges]], evaluator: Evaluator, sample: Sample
+) -> list[float]:
+    """Of the rules' plans. Where they are close, once the weights are rounded with feedback."""
+
+    def noise(problem: Problem, ranges: Ranges, weights_only: bool) -> float:
+        layers = {
+            name: replace(layer, form=Form.STORAGE) if weights_only and _is_plain(layer) else layer
+            for name, layer in first_forms(problem).items()
+        }
+        plan = plan_model(problem, ranges.preferring(ScaleAlgo.MSE), layers)
+        return evaluator.fidelity(evaluator.session(emit(problem.model, plan)), sample).noise
+
+    wholes = [noise(*rival, weights_only=False) for rival in rivals]
+    if wholes[0] > _CLEAR * wholes[1]:
+        return wholes
+    return [
+        whole - _MENDED * min(noise(*rival, weights_only=True), whole)
+        for rival, whole in zip(rivals, wholes, strict=True)
+    ]
+
+
+def _is_plain(layer: OpPlan) -> bool:
+    return bool(layer.weights) and all(grid.dtype == "int8" for grid in layer.weights.values())
+
+
+def _is_free(problem: Problem, group: ChannelGroup) -> bool:
+    """The user's scales, and the rules that pin an op, speak of the tensors as they are."""
+    nodes = [
+        node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
+    ]
+    constraints = [problem.constraints[name_of(node)] for node in nodes]
+    layers = (*group.writers, *group.readers)
+    fixed = any(problem.has_fixed_weight(op) or problem.has_weight_rule(op) for op in layers)
+    return not fixed and not any(constraint.form or constraint.pinned for constraint in constraints)
+
+
+def _factors(peaks: Array) -> Array:
+    return np.asarray(np.maximum(peaks / peaks.max(), _QUIETEST) ** _STRENGTH, np.float32)

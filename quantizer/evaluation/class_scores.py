@@ -1,0 +1,53 @@
+"""Tells class scores from other rows of numbers, and measures how far two distributions differ."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax, ndtr, ndtri
+
+from ..graph.basics import Array
+from .parts import UNLIKE, Seen
+
+_FEWEST_CLASSES, _FEWEST_ROWS, _FEWEST_WINNERS = 10, 8, 4
+_MOST_ROWS = 16  # of each call
+_STANDS_OUT = 1.25  # over the largest of so many normal numbers
+_LIKELY = 0.2  # the winner's probability, in a typical row
+_LEAST_LOGIT, _LEAST_SHARE = -1e4, 1e-6  # they stand for a probability of 0
+
+
+def are_class_scores(seen: Sequence[Seen]) -> bool:
+    """Logits or probabilities on the last axis: one stands out, and which one varies."""
+    if len({x.shape[-1:] for x, _ in seen}) != 1 or any(x.ndim not in (2, 3) for x, _ in seen):
+        return False
+    real = (x[np.broadcast_to(counts, x.shape).all(-1)] for x, counts in seen)
+    rows = np.concatenate([x[:: len(x) // _MOST_ROWS + 1] for x in real], dtype=np.float32)
+    if len(rows) < _FEWEST_ROWS or rows.shape[1] < _FEWEST_CLASSES:
+        return False
+    likeliest = np.exp(np.median(_logarithms(rows, _are_shares(rows)).max(1)))
+    if likeliest < _LIKELY or len(np.unique(rows.argmax(1))) < _FEWEST_WINNERS:
+        return False
+    return _are_shares(rows) or _are_logits(rows)
+
+
+def _are_logits(rows: Array) -> bool:
+    """A few loud columns win too, but are far wider than the rest."""
+    middle, upper, top = np.quantile(rows, [0.5, ndtr(1), 1], axis=1)
+    lead = np.median((top - middle) / np.maximum(upper - middle, 1e-30))
+    spreads = rows.std(0)
+    is_even = np.median(spreads) * UNLIKE >= spreads.max()
+    return bool(rows.min() < 0 and is_even and lead >= _STANDS_OUT * -ndtri(0.6 / rows.shape[1]))
+
+
+def _are_shares(scores: Array) -> bool:
+    return bool(scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=1e-2))
+
+
+def divergences(want: Array, have: Array) -> Array:
+    """The KL divergence of each row from the wanted one, in nats."""
+    p, q = (_logarithms(each, _are_shares(want)) for each in (want, have))
+    return np.asarray((np.exp(p) * (p - q)).sum(-1))
+
+
+def _logarithms(scores: Array, are_shares: bool) -> Array:
+    wide = np.fmin(np.fmax(scores, _LEAST_LOGIT, dtype=np.float64), -_LEAST_LOGIT)
+    return np.asarray(log_softmax(np.log(np.fmax(wide, _LEAST_SHARE)) if are_shares else wide, -1))

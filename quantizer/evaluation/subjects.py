@@ -1,0 +1,81 @@
+"""Chooses the tensors to judge, and learns their parts from the float model's values."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ..data.padding import Mask
+from ..graph.basics import Feed, name_of, upstream
+from ..runtime.drivers import Outputs
+from .class_scores import are_class_scores
+from .decisions import Decision, choice_of
+from .fidelity import Subject
+from .parts import Columns, Layout, Seen, find_layout
+from .sound import is_made_up_sound
+from .structure import structure_of
+from .values import as_array, plain_numbers, real_places
+
+LEARNING_FEEDS = 32
+_MOST_BYTES = 128 << 20  # of outputs to learn from
+_ONE_PART = Layout(columns=[], centre=np.zeros(()), row_axes=1)
+# The scores of a search are log-probabilities, whose own size is the signal. Their spread is
+# mostly that of near ties between beams, which nothing outside the op can share or see.
+_SEARCHES = ("BeamSearch", "GreedySearch", "Sampling")
+_UNCENTRED = Layout([Columns(None, np.zeros(1), np.zeros(1), [np.arange(1)])], np.zeros(()), 0)
+
+
+def learn_subjects(
+    graph: ir.Graph,
+    outputs: Collection[str],
+    decisions: Sequence[Decision],
+    masks: Sequence[Mask],
+    runs: Iterable[tuple[Feed, Outputs]],
+) -> dict[str, Subject]:
+    """The `outputs`, with the scores of the decisions behind them in place of discrete ones."""
+    chosen = {name_of(value): value for value in graph.outputs if value.name in outputs}
+    behind = {name_of(node): node for node in upstream(chosen.values())}
+    decisions = [decision for decision in decisions if decision.node in behind]
+    discrete = set[str]().union(*(decision.outputs for decision in decisions))
+    values = {name: value for name, value in chosen.items() if name not in discrete}
+    details: dict[str, tuple[str, int | None, int]] = {name: (name, None, 1) for name in values}
+    for decision in decisions:
+        node = behind[decision.node]
+        named = min(decision.outputs & chosen.keys(), default=f"{node.op_type} {decision.node}")
+        for index, scores in enumerate(node.inputs):
+            if index in decision.scores and scores is not None:
+                name = decision.score_name(index)
+                values[name] = scores
+                details[name] = (f"{name_of(scores)}, behind {named}", *choice_of(node))
+    seen, feeds = _gather(values, masks, runs)
+    subjects = {}
+    for name, (label, axis, sign) in details.items():
+        structure, own = structure_of(values[name]), seen[name]
+        is_plain = not (structure.is_normalized or structure.borders.get(-1))
+        picks_last = sign > 0 and all(axis in (None, -1, each.ndim - 1) for each, _ in own)
+        if is_plain and picks_last and are_class_scores(own):
+            subjects[name] = Subject(label, _ONE_PART, axis, is_distribution=True)
+        elif (maker := values[name].producer()) and maker.op_type.endswith(_SEARCHES):
+            subjects[name] = Subject(label, _UNCENTRED, axis, sign)
+        else:
+            is_sound = name in chosen and is_made_up_sound([each for each, _ in own], feeds)
+            subjects[name] = Subject(label, find_layout(own, structure), axis, sign, is_sound)
+    return subjects
+
+
+def _gather(
+    names: Mapping[str, object], masks: Sequence[Mask], runs: Iterable[tuple[Feed, Outputs]]
+) -> tuple[dict[str, list[Seen]], list[Feed]]:
+    seen: dict[str, list[Seen]] = {name: [] for name in names}
+    size, feeds = 0, []
+    for feed, results in runs:
+        feeds.append(feed)
+        for name in names:
+            values = as_array(results[name])
+            if values.dtype.kind == "f":
+                counts = real_places(name, values, masks, feed) & plain_numbers(values)
+                seen[name].append((values, counts))
+                size += values.nbytes
+        if size > _MOST_BYTES:
+            break
+    return seen, feeds

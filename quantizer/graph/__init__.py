@@ -1,0 +1,1 @@
+"""Reads and edits ONNX graphs, and infers their shapes."""

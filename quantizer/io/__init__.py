@@ -1,0 +1,1 @@
+"""Reads and writes model files, archives and temporary data."""

@@ -1,0 +1,22 @@
+"""Chooses each layer's form, and repairs it, by measuring the model's outputs and its speed."""
+
+from ..algorithms.applying import algorithms_of
+from ..algorithms.equalization import equalize
+from .fallback import fall_back, safest_model
+from .sensitivity import layer_sensitivity
+from .speed_passes import apply_sure_passes, try_speed_passes
+from .tuning import Seen, Tuned, by_rules, tune
+
+__all__ = [
+    "Seen",
+    "Tuned",
+    "algorithms_of",
+    "apply_sure_passes",
+    "by_rules",
+    "equalize",
+    "fall_back",
+    "layer_sensitivity",
+    "safest_model",
+    "try_speed_passes",
+    "tune",
+]

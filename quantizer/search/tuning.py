@@ -1,0 +1,351 @@
+"""The search: it tries the cheapest choice, and makes noise dearer until that is good enough."""
+
+import logging
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple, Protocol
+
+import onnx_ir as ir
+
+from ..algorithms.applying import CORRECTED, ROUNDED, SMOOTHED, AlgorithmRunner, algorithms_of
+from ..algorithms.layer_inputs import sample_inputs
+from ..core.choices import Form, Prefer, ScaleAlgo
+from ..core.progress import track
+from ..data.sample import Sample
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.scorers import SessionMetric
+from ..evaluation.sqnr import to_decibels
+from ..forms import emit
+from ..graph.basics import Feed
+from ..ops.op import Op
+from ..ops.op_spec import Role
+from ..plan import OpPlan, Plan
+from ..planning import Problem, Ranges, first_forms, plan_model
+from ..runtime.clock import Clock, Timing
+from ..runtime.memory import release_freed_memory
+from .candidates import CandidateLister
+from .choosing import Choice, Chooser, best_gain, noise_of
+from .costs import BORDER
+from .option_times import drop_slow_forms, time_options
+from .probing import Prober
+from .sensitivity import measure_options
+from .shared_weights import join_shared_weights
+from .work import measure_work
+
+logger = logging.getLogger(__name__)
+
+# As multiples of the fair price.
+_DEARER = (*(1.5**n for n in range(24)), 1e12)
+_CHEAPER = (1e-4, *(2.0**n for n in range(-6, 0)))  # where a threshold alone says what is enough
+_FOR_ACCURACY = 16
+_WORTH_TRYING = 0.7  # of the last trial's expected noise
+# Data that the search has not seen usually fares worse. The full margin is worth 3% of the time,
+# and 2% of the float size.
+_MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME, _MARGIN_SIZE = 3, 0.5, 1.03, 0.02
+_GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
+_JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
+_FEWEST_FEEDS = 4
+_GLANCE, _CLEARLY_WORSE = 4, 1.12  # a variant that is so on one feed in 4 is judged no further
+_MOST_CORRECTIONS = 2
+_NO_SLOWER = 0.98  # than the float model after the speed passes
+
+
+class Seen(NamedTuple):
+    """A plan that the search judged. Its speed over float follows from its ops' times."""
+
+    speedup: float
+    sqnr_db: float
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A plan with its model, and the means to revise it.
+
+    `variant` gives a layer in another form, or None if that form is not worth taking. `replan`
+    completes layers into a plan. `score` is the user's metric, and `skipped` are repairs that did
+    not help.
+    """
+
+    plan: Plan
+    model: ir.Model
+    variant: Callable[[Op, Form], OpPlan | None]
+    replan: Callable[[Mapping[str, OpPlan]], Plan]
+    timing: Timing | None = None
+    score: float | None = None
+    skipped: tuple[str, ...] = ()
+    seen: tuple[Seen, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Trial:
+    choice: Choice
+    plan: Plan
+    model: ir.Model
+    noise: float
+    glance: float  # the noise on a few of the feeds
+    number: int
+    glue: bool
+
+    @property
+    def sqnr_db(self) -> float:
+        return to_decibels(self.noise)
+
+
+class SpeedBaseline(Protocol):
+    def time(self, model: ir.Model) -> Timing:
+        """Against the user's file."""
+
+    @property
+    def float_speedup(self) -> float | None:
+        """What the speed passes gain without any quantization, if any of them stayed."""
+
+
+def by_rules(problem: Problem, ranges: Ranges, feeds: Sequence[Feed] = ()) -> Tuned:
+    """What the rules alone give. The `feeds` are run only if a layer needs another form later."""
+    replan = partial(plan_model, problem, ranges)
+    plan = replan(first_forms(problem))
+    lister = cache(
+        lambda: CandidateLister(problem, plan, {}, sample_inputs(problem, feeds, ranges))
+    )
+    return Tuned(
+        plan, emit(problem.model, plan), lambda op, form: lister().variant(op, form), replan
+    )
+
+
+def tune(
+    problem: Problem,
+    ranges: Ranges,
+    evaluator: Evaluator,
+    sample: Sample,
+    timed: Sample,
+    baseline: SpeedBaseline | None,
+    float_score: float,
+    executor: Executor | None = None,
+) -> Tuned:
+    """It searches on `sample`. With a `baseline`, it times the calls of `timed`.
+
+    `float_score` is what the user's metric, if there is one, gives the float model.
+    """
+    search = _Search(problem, ranges, evaluator, sample, timed, float_score, executor)
+    if baseline is not None:
+        search.check_regions(Clock(evaluator.open, timed, problem.config.threads))
+    while True:
+        trial, score = search.climb()
+        search.repair.forget()  # to make room for the user's file
+        timing = baseline.time(trial.model) if baseline else None
+        least = max(_NO_SLOWER * (baseline.float_speedup or 1), 1) if baseline else 1
+        is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
+        if timing is None or not is_free or timing.speedup >= least:
+            skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
+            replan = partial(plan_model, problem, search.ranges, glue=trial.glue)
+            return Tuned(
+                trial.plan, trial.model, search.variant, replan, timing, score, skipped, seen
+            )
+        logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
+        search.chooser.integers = False
+
+
+class _Search:
+    def __init__(
+        self,
+        problem: Problem,
+        ranges: Ranges,
+        evaluator: Evaluator,
+        feeds: Sample,
+        timed: Sample,
+        float_score: float,
+        executor: Executor | None,
+    ) -> None:
+        self.problem, self.ranges, self.evaluator = problem, ranges, evaluator
+        self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
+        self.float_score = float_score
+        ruled = plan_model(problem, ranges, first_forms(problem))
+        work = measure_work(problem, feeds, timed)
+        seen = sample_inputs(problem, feeds.feeds, ranges)
+        self.repair = AlgorithmRunner(problem, seen)
+        self._lister = CandidateLister(problem, ruled, work, seen)
+        units = self._lister.units()
+        hoped_gain = best_gain(problem, units, work)
+        border = time_options(problem, units, work) if problem.config.timing else BORDER
+        units = join_shared_weights(units)
+        for unit in units if problem.config.timing else ():
+            drop_slow_forms(unit)
+        self._units = {op.name: unit for unit in units for op in unit.ops}
+        self.chooser = Chooser(problem, units, work, border, hoped_gain)
+        float_time = self.chooser.float_time
+        self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
+        few = len(self.feeds) // _GLANCE
+        self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
+        release_freed_memory()  # by the threads that sampled, before this one rounds the weights
+        later, prober = (self.feeds, self.few), Prober(problem, ruled, evaluator, executor)
+        measure_options(prober, units, self.repair, feeds, float_time, later)
+        logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
+        self.glue = True
+        self.skipped: set[str] = set()  # repairs that did not help
+        self.fair_price = self.price = self.chooser.fair_price()
+        self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
+
+    def check_regions(self, clock: Clock) -> None:
+        """Times the first choice against one without float Convs, and corrects their times."""
+        for _ in range(_MOST_CORRECTIONS):
+            choice = self.chooser.choose(self.fair_price)
+            if (filled := self.chooser.made_whole(choice)) == choice:
+                return
+            speed = clock.time(self._draft(filled), self._draft(choice)).speedup
+            logger.debug("its float Convs leave the choice %.2f times the speed", speed)
+            if not self.chooser.learn(choice, speed):
+                return
+            self.fair_price = self.chooser.fair_price()
+
+    def variant(self, op: Op, form: Form) -> OpPlan | None:
+        unit = self._units[op.name]
+        is_offered = unit.settled or any(option.form is form for option in unit.options)
+        if form.is_integer and not (is_offered and self.chooser.integers):
+            return None
+        return self.repair(self._lister.variant(op, form), self.skipped)
+
+    def _draft(self, choice: Choice) -> ir.Model:
+        return emit(self.problem.model, self._plan(choice, {ROUNDED, CORRECTED}))
+
+    def _prices(self) -> Sequence[float]:
+        prefer = self.problem.config.prefer
+        if prefer is Prefer.ACCURACY:
+            return [self.fair_price * _FOR_ACCURACY * factor for factor in _DEARER]
+        cheaper = _CHEAPER if self.metric or prefer is Prefer.SPEED else ()
+        return [self.fair_price * factor for factor in (*cheaper, *_DEARER)]
+
+    def climb(self) -> tuple[_Trial, float | None]:
+        """The first result that is good enough, as noise gets dearer; or else the best one."""
+        best, last_noise, prices = None, math.inf, self._prices()
+        config = self.problem.config
+        for price in prices:
+            choice = self.chooser.choose(price)
+            noise = noise_of(choice)
+            if best is not None and noise >= _WORTH_TRYING * last_noise and price != prices[-1]:
+                continue
+            if best is not None and self._is_enough(best, choice):
+                break
+            self.price = price
+            trial, last_noise = self._try(choice), noise
+            if best is None:
+                trial = self._try_without_repairs(self._try_range_algos(trial))
+            trial = self._try_float_glue(trial, price)
+            logger.debug("noise price %g gives %.1f dB", price, trial.sqnr_db)
+            if self.metric is not None:
+                score = self._score(trial.model)
+                if self.float_score - score <= (config.max_drop or 0):
+                    return trial, score
+                best = trial
+            elif trial.sqnr_db >= config.min_sqnr_db + _MARGIN_DB:
+                return trial, None
+            elif best is None or self._rank(trial) < self._rank(best):
+                best = trial
+        assert best is not None
+        return best, self._score(best.model) if self.metric else None
+
+    def plans_seen(self, chosen: _Trial, timing: Timing | None) -> tuple[Seen, ...]:
+        """With a timing, the speeds are scaled so that the chosen plan has its measured one."""
+        own_time = self._seen[chosen.number][0]
+        unit = self.chooser.float_time if timing is None else timing.speedup * own_time
+        return tuple(
+            Seen(unit / time, decibels, number == chosen.number)
+            for number, (time, decibels) in enumerate(self._seen)
+        )
+
+    def _score(self, model: ir.Model) -> float:
+        """By the user's metric, if there is one."""
+        threads = self.problem.config.threads
+        return self.metric.of(self.evaluator.open(model, threads)) if self.metric else 0.0
+
+    def _reaches_aim(self, trial: _Trial) -> bool:
+        aim = self.problem.config.min_sqnr_db + _THIN_MARGIN_DB
+        return self.metric is None and trial.sqnr_db >= aim
+
+    def _is_enough(self, best: _Trial, dearer: Choice) -> bool:
+        """Whether more margin would cost too much."""
+        slower = self.chooser.time(dearer) > _MARGIN_TIME * self.chooser.time(best.choice)
+        larger = self.chooser.size(dearer) > _MARGIN_SIZE + self.chooser.size(best.choice)
+        return self._reaches_aim(best) and (slower or larger)
+
+    def _rank(self, trial: _Trial) -> tuple[bool, float]:
+        cost = self.chooser.cost(trial.choice) + self.fair_price * trial.noise
+        return not self._reaches_aim(trial), cost
+
+    def _try(self, choice: Choice, *without: str, rival: _Trial | None = None) -> _Trial:
+        plan = self._plan(choice, {*self.skipped, *without})
+        model = emit(self.problem.model, plan)
+        session = self.evaluator.session(model)
+        glance = self.evaluator.fidelity(session, self.few).noise
+        if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
+            noise = rival.noise * glance / rival.glance
+            return _Trial(choice, plan, model, noise, glance, -1, self.glue)
+        noise = (
+            glance if self.few is self.feeds else self.evaluator.fidelity(session, self.feeds).noise
+        )
+        time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
+        self._seen.append((time, to_decibels(noise)))
+        return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1, self.glue)
+
+    def _try_without_repairs(self, trial: _Trial) -> _Trial:
+        """Each repair stays only if the outputs are worse without it."""
+        used = {repair for op in trial.plan.ops for repair in algorithms_of(op)}
+        unrounded = trial
+        doubted = [repair for repair in (CORRECTED, ROUNDED) if repair in used]
+        for repair in track(doubted, "try repairs", self.problem.config.progress):
+            unrounded = self._try(trial.choice, repair, rival=trial)
+            logger.debug("without %s: %.1f dB", repair, unrounded.sqnr_db)
+            if unrounded.noise <= trial.noise:
+                trial = unrounded
+                self.skipped.add(repair)
+        if SMOOTHED not in used:
+            return trial
+        # Rounding other weights takes long, so it waits for a sign that smoothing does harm.
+        plain = self._try(trial.choice, SMOOTHED, ROUNDED, rival=trial)
+        logger.debug("without %s too: %.1f dB", SMOOTHED, plain.sqnr_db)
+        if plain.glance <= unrounded.glance:
+            plain = self._try(trial.choice, SMOOTHED, rival=trial)
+            if plain.noise <= trial.noise:
+                self.skipped.add(SMOOTHED)
+                return plain
+        return trial
+
+    def _try_range_algos(self, trial: _Trial) -> _Trial:
+        """Ranges that suit each tensor need not suit the outputs, so try each algorithm on all."""
+        if not any(params.origin == "observed" for params in trial.plan.scales.values()):
+            return trial
+        best = self.ranges
+        for algo in track(
+            (ScaleAlgo.MSE, ScaleAlgo.MAX), "try ranges", self.problem.config.progress
+        ):
+            self.ranges = best.preferring(algo)
+            other = self._try(trial.choice, rival=trial)
+            logger.debug("%s ranges give %.1f dB", algo, other.sqnr_db)
+            if other.noise < trial.noise:
+                best, trial = self.ranges, other
+        self.ranges = best
+        return trial
+
+    def _try_float_glue(self, trial: _Trial, price: float) -> _Trial:
+        ops = (self.problem.ops[op.name] for op in trial.plan.ops if op.form is Form.STATIC)
+        could_pay = price * trial.noise > _GLUE_TIME
+        if not (self.glue and could_pay and any(op.role is Role.RESCALING for op in ops)):
+            return trial
+        self.glue = False
+        other = self._try(trial.choice, rival=trial)
+        self.glue = price * (trial.noise - other.noise) <= _GLUE_TIME
+        return trial if self.glue else other
+
+    def _plan(self, choice: Choice, skipped: Container[str]) -> Plan:
+        layers = {
+            layer.name: replace(self.repair(layer, skipped), reason=reason)
+            for unit, option in choice.items()
+            for reason in [self.chooser.reason(unit, option, self.price)]
+            for layer in (
+                option.unsmoothed() if SMOOTHED in skipped and option.unsmoothed else option.layers
+            )
+        }
+        return plan_model(self.problem, self.ranges, layers, glue=self.glue)

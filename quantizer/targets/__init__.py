@@ -1,0 +1,1 @@
+"""Describes the runtimes that a file can be made for."""
