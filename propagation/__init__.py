@@ -1,6 +1,7 @@
 """From ranges to a scale for every tensor. Works on arrays and names; knows no graph."""
 
 from .params import Origin, QuantParams, activation_params
+from .quant_spec import QuantSpec
 from .spread import Join, Link, find_groups, propagate
 from .weights import (
     PAIR_LIMIT,
@@ -20,6 +21,7 @@ __all__ = [
     "Link",
     "Origin",
     "QuantParams",
+    "QuantSpec",
     "activation_params",
     "find_groups",
     "from_rows",

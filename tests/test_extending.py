@@ -17,7 +17,7 @@ from quantizer.ops import op_table
 from quantizer.ops.op import Family, LayerSpec
 from quantizer.passes import pass_table
 from quantizer.passes.step import Pass
-from quantizer.targets.target_spec import TARGETS
+from quantizer.targets import TARGETS
 
 FEEDS = batches(32, 64)
 CONFIG = QuantizerConfig(timing=False, progress=False)

@@ -40,7 +40,7 @@ from ..runtime.drivers import Outputs, Stream
 from ..runtime.kernels import Kernel, share_of, why_slower
 from ..runtime.sessions import Session
 from ..runtime.state_links import EVIDENCE_FEEDS, check_links, in_sequences, settle_links
-from ..targets.target_spec import ONNXRUNTIME, TARGETS
+from ..targets import ONNXRUNTIME, TARGETS
 from .inputs import preprocessor_of
 from .recording_calls import calls_for
 from .result import QuantizedModel

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ..graph.basics import MICROSOFT, Array, Namer, add_constant, content_key, name_of
 from ..graph.schemas import NEWEST_OPSET
 from ..propagation import QuantParams
-from ..targets.target_spec import TargetSpec
+from ..targets import TargetSpec
 
 # Marks on values:
 ON_GRID = "on_grid"  # written by a DequantizeLinear on the tensor's planned grid

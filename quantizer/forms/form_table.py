@@ -8,7 +8,7 @@ from ..core.choices import Form
 from ..graph.basics import MICROSOFT
 from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
-from ..targets.target_spec import TargetSpec
+from ..targets import TargetSpec
 from .activation_product import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
 from .dynamic import DYNAMIC

@@ -14,7 +14,7 @@ from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..plan import OpPlan, Plan
-from ..targets.target_spec import TARGETS
+from ..targets import TARGETS
 from .builder import Builder
 from .form_table import spec_of
 from .storage import read_as_planned

@@ -12,7 +12,7 @@ from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..passes.interface import restore_interface
 from ..plan import Plan
-from ..targets.target_spec import TARGETS
+from ..targets import TARGETS
 from .axis_names import separate_axis_names
 from .builder import Builder
 from .form_table import spec_of

@@ -30,7 +30,7 @@ from ..runtime.kernels import Kernel
 from ..runtime.observer import Observer
 from ..runtime.sessions import Opener, core_count
 from ..statistics.range_probes import probe_ranges
-from ..targets.target_spec import TARGETS, TargetSpec
+from ..targets import TARGETS, TargetSpec
 from .bounds import bounded_tensors, past_unseen_branches, sizing_inputs
 from .constraints import Constraint, OpFinder, float_ops, resolve_constraints
 from .fixed_scales import fix_scales

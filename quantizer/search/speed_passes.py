@@ -22,7 +22,7 @@ from ..passes.step import Step
 from ..planning import Problem, Ranges, pose_problem
 from ..planning.constraints import OpFinder
 from ..runtime.clock import Clock
-from ..targets.target_spec import TARGETS
+from ..targets import TARGETS
 from .drafts import Drafter, with_new_tensors
 from .work import Work
 

@@ -1,78 +1,36 @@
-"""The runtimes that a file can be made for. A new target is a row, and a member of `Target`."""
+"""All that the quantizer knows about one target, as data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx_ir as ir
-
-from ..core.choices import Form, Target
-from ..data.sample import Sample
-from ..graph.basics import MICROSOFT
-from ..runtime import on_openvino
-from ..runtime.kernels import Kernel, measure_kernels
-from ..runtime.sessions import Opener, Session, open_session, session_options
+from ..core.choices import Form
+from ..propagation import QuantSpec
+from ..runtime.sessions import Opener
+from .runtimes import Runtime
 
 
-@dataclass(frozen=True)
-class Runtime:
-    """Each function takes a model, its threads, and the libraries with its custom ops.
-
-    `integer_ops` names the nodes that a session runs on integers, if the runtime tells.
-    """
-
-    name: str
-    open: Callable[[ir.Model, int, Sequence[Path]], Session]
-    kernels: Callable[[ir.Model, int, Sequence[Path], Sample], tuple[Kernel, ...]]
-    integer_ops: Callable[[Session], set[str]] | None = None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TargetSpec:
-    """Forms may write ops of `domains`."""
+    """A target says which types, forms and Q/DQ patterns its kernels run."""
 
-    domains: frozenset[str]
     runtime: Runtime
-    forms: frozenset[Form] | None = None  # all
+    activations: QuantSpec  # of the static form; the others quantize as their kernel does
+    weights: QuantSpec
+    domains: frozenset[str] = frozenset({""})  # of the ops that a file may hold
+    forms: frozenset[Form] | None = None  # None allows all
+    folds_storage: bool = True  # it dequantizes stored weights once, so they are as fast as float
+
+    # Where Q/DQ go.
     # Ops that join the kernel of the layer before them, unless a QuantizeLinear comes between.
     # With any, every layer can write floats.
     fused_ops: frozenset[str] = frozenset()
-    products_as_qdq: bool = False  # it runs MatMulInteger in float
-    folds_storage: bool = True  # so that it is as fast as float
-    pairs_by_position: bool = False  # a Conv's weights must be pair-safe as oneDNN pairs them too
+    products_as_qdq: bool = False  # a MatMul between DequantizeLinears replaces MatMulInteger
+
+    # Its kernels may add two products in 16 bits, as x86 does without VNNI.
+    pair_safe: bool = False
+    pairs_by_position: bool = False  # a Conv's pairs restart at each kernel position, as oneDNN's
 
     def opener(self, libraries: Sequence[Path]) -> Opener:
+        """Return a function that opens a model on this target, with these custom-op libraries."""
         return lambda model, threads: self.runtime.open(model, threads, libraries)
-
-
-def _open(model: ir.Model, threads: int, libraries: Sequence[Path]) -> Session:
-    return open_session(model, session_options(threads=threads, libraries=libraries))
-
-
-def _kernels(
-    model: ir.Model, threads: int, libraries: Sequence[Path], calls: Sample
-) -> tuple[Kernel, ...]:
-    return measure_kernels(model, session_options(threads=threads, libraries=libraries), calls)
-
-
-ONNXRUNTIME = Runtime("onnxruntime", _open, _kernels)
-OPENVINO = Runtime(
-    "OpenVINO",
-    lambda model, threads, _: on_openvino.Compiled(model, threads),
-    lambda model, threads, _, calls: on_openvino.kernels_of(model, threads, calls),
-    on_openvino.Compiled.integer_ops,
-)
-
-TARGETS = {
-    Target.CPU: TargetSpec(frozenset({"", MICROSOFT}), ONNXRUNTIME),
-    Target.PORTABLE: TargetSpec(frozenset({""}), ONNXRUNTIME, pairs_by_position=True),
-    Target.OPENVINO: TargetSpec(
-        frozenset({""}),
-        OPENVINO,
-        frozenset({Form.STATIC, Form.STORAGE, Form.FLOAT}),
-        frozenset({"HardSigmoid", "LeakyRelu", "Mul", "Sigmoid", "Softmax", "Where"}),
-        products_as_qdq=True,
-        folds_storage=False,
-        pairs_by_position=True,
-    ),
-}
