@@ -14,8 +14,8 @@ LOWER_LAYERS = ("calibration", "propagation")
 # Lowest first. Each imports only from earlier rows.
 ORDER = (
     *("calibration propagation core", "graph", "io", "data ops", "runtime", "targets"),
-    *("config evaluation statistics", "passes", "migrations", "plan", "forms", "planning"),
-    *("algorithms", "search", "report", "api", "cli __init__", "__main__"),
+    *("config", "evaluation", "passes", "migrations", "plan", "forms", "planning"),
+    *("statistics", "algorithms", "search", "report", "api", "cli __init__", "__main__"),
 )
 ROW = {name: number for number, row in enumerate(ORDER) for name in row.split()}
 SOURCES = [

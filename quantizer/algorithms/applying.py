@@ -10,11 +10,11 @@ from ..graph.basics import Array, name_of
 from ..io.spill_file import Shelved
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..propagation import from_rows, pair_safe_rows, to_rows
+from ..statistics.layer_inputs import LayerInput, Slot
 from .bias_correction import corrected_bias, mean_error
 from .gptq import gptq_round, learn_feedback, smooth_feedback
-from .layer_inputs import LayerInput, Slot
 
 _FEWEST_ROWS = 32
 _FIRSTS = 0.25  # their weight, against all other rows
@@ -25,15 +25,15 @@ SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias corr
 class AlgorithmRunner:
     """Forms that give a weight the same grid share one rounding of it, and all its feedback."""
 
-    def __init__(self, problem: Problem, seen: Mapping[Slot, LayerInput]) -> None:
-        self._problem, self._seen = problem, seen
+    def __init__(self, graph: FloatGraph, seen: Mapping[Slot, LayerInput]) -> None:
+        self._graph, self._seen = graph, seen
         self._done: dict[object, tuple[Array | None, Array]] = {}
         self._learned: dict[LayerInput, tuple[Shelved, Array]] = {}
 
     def __call__(self, layer: OpPlan, skipped: Container[str] = ()) -> OpPlan:
         if ROUNDED in skipped and CORRECTED in skipped:
             return layer
-        op, arrays, shifts = self._problem.ops[layer.name], dict(layer.arrays), {}
+        op, arrays, shifts = self._graph.ops[layer.name], dict(layer.arrays), {}
         for connection, params in layer.weights.items():
             if self._may_round(op, layer, connection):
                 smoothing = layer.arrays.get(SMOOTHING, np.zeros(0)).tobytes()
@@ -70,7 +70,7 @@ class AlgorithmRunner:
     def _may_round(self, op: Op, layer: OpPlan, connection: str) -> bool:
         source, seen = op.weights[connection], self._seen.get((op.name, connection))
         # A fixed grid came with its codes.
-        own = name_of(source) not in self._problem.fixed and not self._problem.is_tied(op)
+        own = name_of(source) not in self._graph.constraints.fixed and not self._graph.is_tied(op)
         enough = seen is not None and len(seen) >= _FEWEST_ROWS
         return own and enough and layer.weights[connection].dtype == "int8"
 
@@ -91,7 +91,7 @@ class AlgorithmRunner:
             return None, mean_error(targets - np.rint(targets).clip(-127, 127), params.scale, means)
         shares = learned() if smoothing is None else smooth_feedback(learned(), smoothing)
         codes = gptq_round(targets, shares, channels, can_saturate(op, layer.form))
-        if can_saturate(op, layer.form) and self._problem.paired_channels(op) % 2:
+        if can_saturate(op, layer.form) and self._graph.constraints.paired_channels(op) % 2:
             # The rounding minds one pairing. The scale makes the nearest codes safe in both.
             is_safe = pair_safe_rows(codes.reshape(-1, codes.shape[2]), channels)
             nearest = np.rint(targets).clip(-127, 127).astype(np.int8)

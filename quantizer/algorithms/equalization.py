@@ -21,7 +21,8 @@ from ..passes.channel_groups import ChannelGroup, equalization_step, find_channe
 from ..passes.source import apply_steps
 from ..passes.step import Step
 from ..plan import OpPlan
-from ..planning import Problem, Ranges, first_forms, plan_model, pose_problem, tensors_to_observe
+from ..planning import FloatGraph, Ranges, first_forms, plan_model, read_graph, tensors_to_observe
+from ..statistics.collecting import Statistics, collect_histograms
 
 logger = logging.getLogger(__name__)
 
@@ -34,68 +35,78 @@ _QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may 
 
 
 def equalize(
-    problem: Problem, ranges: Ranges, evaluator: Evaluator, sample: Sample
-) -> tuple[Problem, Ranges]:
-    """The same problem on an equalized model, if the rules' plan is then nearer to float.
+    graph: FloatGraph, statistics: Statistics, evaluator: Evaluator, sample: Sample
+) -> tuple[FloatGraph, Statistics]:
+    """Returns the equalized graph with its statistics, if the rules' plan is then nearer to float.
 
     The factors and the new extremes follow from all the data. `sample` only shows where to clip.
     """
-    groups = find_channel_groups(problem.ops)
-    plan = plan_model(problem, ranges, first_forms(problem)) if groups else None
+    groups, ranges = find_channel_groups(graph.ops), statistics.ranges
+    plan = plan_model(graph, ranges, first_forms(graph)) if groups else None
     static = {op.name for op in (plan.ops if plan else ()) if op.form is Form.STATIC}
     groups = {
         name: group
         for name, group in groups.items()
-        if _is_free(problem, group) and all(op.name in static for op in group.writers)
+        if _is_free(graph, group) and all(op.name in static for op in group.writers)
     }
     feeds = spread(sample.feeds, _OBSERVED_FEEDS)
-    ends = _channel_ends(problem, ranges, groups, feeds)
+    ends = _channel_ends(graph, statistics, groups, feeds)
     peaks = {name: np.abs(list(own.values())).max((0, 1)) for name, own in ends.items() if own}
     factors = {name: _factors(peak) for name, peak in peaks.items() if peak.any()}
     if not factors:
-        return problem, ranges
+        return graph, statistics
     step = equalization_step(factors)
-    equalized = _after(problem, step)
+    equalized = _after(graph, step)
     new_ends = {t: own / factors[name] for name in factors for t, own in ends[name].items()}
-    fresh = equalized.collect(track(feeds, "equalize", problem.config.progress), list(new_ends))
+    fresh = collect_histograms(
+        equalized, track(feeds, "equalize", graph.config.progress), list(new_ends), statistics.masks
+    )
     for tensor, own in new_ends.items():
         fresh[tensor].add(np.array([own.min(), own.max()]))
         # What all the batches showed of the range's steadiness still holds.
         old = ranges.histograms.get(tensor, fresh[tensor])
         fresh[tensor] = replace(
             fresh[tensor],
-            channels=ChannelRanges(problem.channel_axes[tensor], own),
+            channels=ChannelRanges(graph.channel_axes[tensor], own),
             batch_peaks=old.batch_peaks,
             sample_peaks=old.sample_peaks,
             doubt=old.doubt,
         )
     stale = {value.name for name in factors for value in groups[name].tensors}
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
-    new_ranges = Ranges(kept | fresh, problem.config.percentile)
+    new_ranges = Ranges(kept | fresh, graph.config.percentile)
     before, after = _noises(
-        [(problem, ranges), (equalized, new_ranges)], evaluator, sample.spread(_JUDGED_FEEDS)
+        [(graph, ranges), (equalized, new_ranges)], evaluator, sample.spread(_JUDGED_FEEDS)
     )
     change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
     logger.debug("equalization: %s", change)
     if after < before:
-        return equalized, new_ranges
-    return _after(problem, replace(step, arrays={}, refusal=change)), ranges
+        return equalized, replace(statistics, ranges=new_ranges)
+    return _after(graph, replace(step, arrays={}, refusal=change)), statistics
 
 
 def _channel_ends(
-    problem: Problem, ranges: Ranges, groups: Mapping[str, ChannelGroup], feeds: Sequence[Feed]
+    graph: FloatGraph,
+    statistics: Statistics,
+    groups: Mapping[str, ChannelGroup],
+    feeds: Sequence[Feed],
 ) -> dict[str, dict[str, Array]]:
     """For each group, by observed tensor. `feeds` stand in where calibration has no channels."""
-    needed, axes = set(tensors_to_observe(problem)) if groups else set(), problem.channel_axes
+    needed, axes = set(tensors_to_observe(graph)) if groups else set(), graph.channel_axes
     counts = {
         name_of(value): len(group.writers[0].weight())
         for group in groups.values()
         for value in group.tensors
         if value.name in needed
     }
-    found = {name: ranges.channel_ends(name, axes[name], count) for name, count in counts.items()}
+    found = {
+        name: statistics.ranges.channel_ends(name, axes[name], count)
+        for name, count in counts.items()
+    }
     if missing := [name for name, ends in found.items() if ends is None]:
-        sampled = Ranges(problem.collect(feeds, missing), problem.config.percentile)
+        sampled = Ranges(
+            collect_histograms(graph, feeds, missing, statistics.masks), graph.config.percentile
+        )
         found |= {name: sampled.channel_ends(name, axes[name], counts[name]) for name in missing}
     by_group = {
         name: {name_of(v): found[name_of(v)] for v in group.tensors if v.name in needed}
@@ -108,22 +119,22 @@ def _channel_ends(
     }
 
 
-def _after(problem: Problem, step: Step) -> Problem:
-    return pose_problem(apply_steps(problem.source, [step]), problem.config, problem.evidence)
+def _after(graph: FloatGraph, step: Step) -> FloatGraph:
+    return read_graph(apply_steps(graph.source, [step]), graph.config)
 
 
 def _noises(
-    rivals: Sequence[tuple[Problem, Ranges]], evaluator: Evaluator, sample: Sample
+    rivals: Sequence[tuple[FloatGraph, Ranges]], evaluator: Evaluator, sample: Sample
 ) -> list[float]:
     """Of the rules' plans. Where they are close, once the weights are rounded with feedback."""
 
-    def noise(problem: Problem, ranges: Ranges, weights_only: bool) -> float:
+    def noise(graph: FloatGraph, ranges: Ranges, weights_only: bool) -> float:
         layers = {
             name: replace(layer, form=Form.STORAGE) if weights_only and _is_plain(layer) else layer
-            for name, layer in first_forms(problem).items()
+            for name, layer in first_forms(graph).items()
         }
-        plan = plan_model(problem, ranges.preferring(ScaleAlgo.MSE), layers)
-        return evaluator.fidelity(evaluator.session(emit(problem.model, plan)), sample).noise
+        plan = plan_model(graph, ranges.preferring(ScaleAlgo.MSE), layers)
+        return evaluator.fidelity(evaluator.session(emit(graph.model, plan)), sample).noise
 
     wholes = [noise(*rival, weights_only=False) for rival in rivals]
     if wholes[0] > _CLEAR * wholes[1]:
@@ -138,14 +149,17 @@ def _is_plain(layer: OpPlan) -> bool:
     return bool(layer.weights) and all(grid.dtype == "int8" for grid in layer.weights.values())
 
 
-def _is_free(problem: Problem, group: ChannelGroup) -> bool:
+def _is_free(graph: FloatGraph, group: ChannelGroup) -> bool:
     """The user's scales, and the rules that pin an op, speak of the tensors as they are."""
     nodes = [
         node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
     ]
-    constraints = [problem.constraints[name_of(node)] for node in nodes]
+    constraints = [graph.constraints[name_of(node)] for node in nodes]
     layers = (*group.writers, *group.readers)
-    fixed = any(problem.has_fixed_weight(op) or problem.has_weight_rule(op) for op in layers)
+    fixed = any(
+        graph.constraints.has_fixed_weight(op) or graph.constraints.has_weight_rule(op)
+        for op in layers
+    )
     return not fixed and not any(constraint.form or constraint.pinned for constraint in constraints)
 
 

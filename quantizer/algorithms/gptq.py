@@ -10,8 +10,8 @@ import numpy as np
 
 from ..graph.basics import Array
 from ..propagation import PAIR_LIMIT
+from ..statistics.layer_inputs import LONGEST_BLOCK
 
-LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
 _CHUNK = 64
 _VALUES_AT_ONCE = 1 << 21
 

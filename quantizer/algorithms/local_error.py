@@ -14,7 +14,7 @@ from ..forms import FormSpec, Inputs
 from ..graph.basics import Array
 from ..ops.op import Op
 from ..propagation import QuantParams, to_rows, weight_params
-from .layer_inputs import LayerInput
+from ..statistics.layer_inputs import LayerInput
 
 _ROWS, _OUTPUTS, _FEEDS = 256, 128, 32  # enough to estimate from
 _ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the weights' noise

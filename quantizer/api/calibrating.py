@@ -14,23 +14,24 @@ from ..data.feeds import list_shards
 from ..data.feeds.reading import for_model
 from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
-from ..evaluation.evaluator import Evidence
+from ..evaluation.target_runtime import opener_for
 from ..io.loading import ModelSource
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
-from ..planning import opener_for, pose_problem, tensors_to_observe
+from ..planning import Ranges, read_graph, tensors_to_observe
 from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
 from ..runtime.workers import check_executor
 from ..search import apply_sure_passes
+from ..statistics.collecting import Statistics, observer_of, with_doubts
+from ..statistics.sampling import Reader
+from ..statistics.workers import collect_on
 from .inputs import files_read, preprocessor_of
 from .recording_calls import calls_for
-from .sampling import Reader
 from .saved_calibration import Calibration
-from .workers import collect_on
 
 
 def calibrate(
@@ -57,23 +58,25 @@ def calibrate(
     source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
     masks = masks_of(source, config, warmup)
     tensors = _every_useful_tensor(source, config)
-    problem = pose_problem(source, config, Evidence(masks))
+    graph = read_graph(source, config)
     reader = Reader(source.model, replace(config, effort=Effort.FAST), opener_for(config))
     files = [] if executor is None else list_shards(warmup.data)
     feeds = reader.read(warmup, holds_out=False)
     if executor is None:
-        observer = problem.observer(tensors)
-        histograms, count = collect_from(feeds, observer, core_count(), problem.channel_axes)
+        observer = observer_of(graph, tensors, masks)
+        histograms, count = collect_from(feeds, observer, core_count(), graph.channel_axes)
     elif len(files) > 1:  # which the workers read, so only the first batches are seen here
         deque(reader.read(warmup.first, holds_out=False), maxlen=0)
         shards = track(files, "calibrate", config.progress)
-        histograms, count = collect_on(executor, model, problem, tensors, shards, in_flight)
+        histograms, count = collect_on(executor, model, graph, masks, tensors, shards, in_flight)
     else:
         histograms, count = collect_on(
-            executor, model, problem, tensors, map(dict, feeds), in_flight
+            executor, model, graph, masks, tensors, map(dict, feeds), in_flight
         )
-    problem = replace(problem, evidence=Evidence(masks, None, reader.branches.one_sided()))
-    histograms = problem.with_doubts(histograms, tensors, reader.sample().feeds)
+    found = Statistics(
+        Ranges(histograms, config.percentile), masks, {}, reader.branches.one_sided()
+    )
+    histograms = dict(with_doubts(graph, found, tensors, reader.sample().feeds).ranges.histograms)
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))
     inputs = files_read(model, config, warmup.data)
     return Calibration(histograms, count, source.fingerprint, source.steps, names, inputs)
@@ -98,8 +101,8 @@ def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:
     tensors: set[str] = set()
     rules = {op_type: {"A": ScaleAlgo.KL} for op_type in op_types_of(Family.PRODUCT)}
     for each in (config, QuantizerConfig(custom_ops=config.custom_ops, rules=rules)):
-        problem = pose_problem(source, each)
-        tensors.update(tensors_to_observe(problem, before_clamps=True))
+        graph = read_graph(source, each)
+        tensors.update(tensors_to_observe(graph, before_clamps=True))
     return sorted(tensors)
 
 

@@ -25,12 +25,12 @@ from ..evaluation.scorers import Metric, choose_scorer
 from ..evaluation.scoring import Call, Scorer, score
 from ..evaluation.sqnr import to_decibels
 from ..evaluation.subjects import learn_subjects
+from ..evaluation.target_runtime import opener_for
 from ..graph.basics import Array, Feed, is_constant, name_of, sort_nodes
 from ..graph.shapes import infer_shapes
 from ..io.atomic import PathLike
 from ..io.loading import ModelSource, load_model, model_size
 from ..passes.prepare import runnable
-from ..planning import opener_for
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
 from ..runtime.branches import Branches
 from ..runtime.clock import Latency, time_in_turn

@@ -1,4 +1,4 @@
-"""The stages that read the data: from the user's model to a problem, histograms and samples."""
+"""The stages that read the data: from the user's model to its graph, statistics and samples."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
@@ -12,9 +12,10 @@ from ..calibration import Histogram
 from ..config import QuantizerConfig
 from ..core.choices import Effort, Target
 from ..core.errors import ConfigError, suggest
+from ..data.padding import Mask
 from ..data.sample import Sample
 from ..data.warmup import Warmup
-from ..evaluation.evaluator import Evidence
+from ..evaluation.target_runtime import opener_for
 from ..graph.basics import Feed, name_of, sorted_copy
 from ..io.loading import ModelSource
 from ..io.mapped_weights import move_to_disk
@@ -22,23 +23,23 @@ from ..passes.prepare import PREPARE
 from ..passes.prepare.names import make_names_unique
 from ..passes.source import Source, apply_steps, open_source, prepare_source, run_passes
 from ..planning import (
-    Problem,
+    FloatGraph,
+    Ranges,
     first_forms,
     needs_data,
-    opener_for,
-    pose_problem,
     product_inputs,
+    read_graph,
     tensors_to_observe,
 )
-from ..report.findings import CheckSample
 from ..runtime.on_openvino import require_openvino
-from ..runtime.state_links import EVIDENCE_FEEDS, check_links, settle_links
+from ..runtime.state_links import check_links
 from ..search import apply_sure_passes
+from ..statistics.collecting import Statistics, collect_histograms, with_doubts
+from ..statistics.sampling import CheckSample, Reader, read_check_data
+from ..statistics.workers import collect_on
 from .calibrating import check_calibration, masks_of, open_warmup
 from .dump import dump
-from .sampling import Reader, read_check_data
 from .saved_calibration import Calibration
-from .workers import collect_on
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Gathered:
     """`original` is the model before any pass, and `sample` is for tuning."""
 
     original: Source
-    histograms: dict[str, Histogram]
+    statistics: Statistics
     sample: Sample
     check: CheckSample
     notes: tuple[str, ...]
@@ -59,7 +60,7 @@ def gather(
     check_data: Any,
     executor: Executor | None = None,
     proof: Sequence[Feed] = (),
-) -> tuple[Problem, Gathered]:
+) -> tuple[FloatGraph, Gathered]:
     """A pass stays only if it holds on the first batches, and on those of `proof`."""
     calibration = batches if isinstance(batches, Calibration) else None
     if isinstance(config.warmup_data, Calibration):
@@ -79,34 +80,24 @@ def gather(
     source = _through_passes(source, config, warmup, given, calibration, proof)
     move_to_disk(source.model)
 
-    problem = pose_problem(
-        source,
-        config,
-        Evidence(masks_of(source, config, warmup if warmup.first else given or warmup)),
-    )
+    graph = read_graph(source, config)
+    masks = masks_of(source, config, warmup if warmup.first else given or warmup)
     check = given and read_check_data(given, source.model, config, opener_for(config))
     holds_out = config.effort is Effort.BALANCED and check is None
     reader = Reader(source.model, config, opener_for(config))
     feeds = reader.read(warmup, holds_out)
     if calibration is None:
-        histograms = _calibrate(model, problem, warmup, feeds, executor)
+        histograms = _calibrate(model, graph, masks, warmup, feeds, executor)
     else:
         histograms = calibration.histograms
         deque(feeds, maxlen=0)
     sample, check = reader.sample(), check or reader.check_sample(calibration is None)
-    problem = _with_evidence(problem, reader, [*warmup.first], sample or check.sample)
+    links = reader.state_links(warmup.first, sample or check.sample)
+    ranges = Ranges(histograms, config.percentile)
+    statistics = Statistics(ranges, masks, links, reader.branches.one_sided())
     if calibration is None:
-        histograms = problem.with_doubts(histograms, tensors_to_observe(problem), sample.feeds)
-    return problem, Gathered(original, histograms, sample, check, tuple(reader.notes))
-
-
-def _with_evidence(problem: Problem, reader: Reader, feeds: list[Feed], sample: Sample) -> Problem:
-    is_chained = sample.has_sequences
-    feeds += sample.spread(len(sample) if is_chained else EVIDENCE_FEEDS).feeds
-    graph, given = problem.model.graph, problem.config.state_links
-    links = settle_links(graph, given, feeds, reader.run) if feeds else {}
-    evidence = Evidence(problem.evidence.masks, links, reader.branches.one_sided(), is_chained)
-    return replace(problem, evidence=evidence)
+        statistics = with_doubts(graph, statistics, tensors_to_observe(graph), sample.feeds)
+    return graph, Gathered(original, statistics, sample, check, tuple(reader.notes))
 
 
 def _check_outputs(graph: ir.Graph, outputs: Collection[str]) -> None:
@@ -143,17 +134,18 @@ def _through_passes(
 
 def _calibrate(
     model: ModelSource,
-    problem: Problem,
+    graph: FloatGraph,
+    masks: tuple[Mask, ...],
     warmup: Warmup,
     feeds: Iterable[Feed],
     executor: Executor | None,
 ) -> dict[str, Histogram]:
-    if not warmup.first and needs_data(problem, first_forms(problem)):
+    if not warmup.first and needs_data(graph, first_forms(graph)):
         warmup.require()
-    tensors = sorted({*tensors_to_observe(problem), *product_inputs(problem)})
+    tensors = sorted({*tensors_to_observe(graph), *product_inputs(graph)})
     if executor is None:
-        return problem.collect(feeds, tensors)
-    return collect_on(executor, model, problem, tensors, map(dict, feeds))[0]
+        return collect_histograms(graph, feeds, tensors, masks)
+    return collect_on(executor, model, graph, masks, tensors, map(dict, feeds))[0]
 
 
 def is_timed(config: QuantizerConfig) -> bool:

@@ -6,7 +6,7 @@ from ..config import QuantizerConfig
 from ..graph.op_ids import positions
 from ..io.loading import ModelSource
 from ..passes.source import load_source, run_passes
-from ..planning import pose_problem
+from ..planning import read_graph
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,6 @@ def list_ops(model: ModelSource) -> list[OpInfo]:
     """Every node: those of the main graph first, then those of each subgraph."""
     config = QuantizerConfig()
     source = run_passes(load_source(model), config, feeds=())
-    problem = pose_problem(source, config)
-    able = {p for op in problem.ops.values() if op.role for p in positions(op.node)}
+    graph = read_graph(source, config)
+    able = {p for op in graph.ops.values() if op.role for p in positions(op.node)}
     return [OpInfo(op.position, op.name, op.op_type, op.position in able) for op in source.ops]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..graph.basics import all_values, is_op, name_of
 from ..passes.equal_weights import SHARE_WEIGHTS
 from ..plan import OpPlan, Plan
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..propagation import QuantParams
 
 # The passes put these around a layer. They move, repeat or drop values, or add zeros.
@@ -21,14 +21,14 @@ _LAYERS = (
 )
 
 
-def named_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
+def named_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
     """A tensor that stands for none of the user's keeps the name that a pass gave it."""
-    return _activation_scales(problem, plan) | _weight_scales(problem, plan)
+    return _activation_scales(graph, plan) | _weight_scales(graph, plan)
 
 
-def _activation_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
-    known = problem.source.names.tensors
-    values = {name_of(value): value for value in all_values(problem.model)}
+def _activation_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
+    known = graph.source.names.tensors
+    values = {name_of(value): value for value in all_values(graph.model)}
     scales = {name: params for name, params in plan.scales.items() if name in known}
     for name, params in plan.scales.items():
         if name not in known:
@@ -59,11 +59,11 @@ def _only_moves(node: ir.Node) -> bool:
     return len({maker.inputs[0] if maker and maker.inputs else object() for maker in makers}) == 1
 
 
-def _weight_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
+def _weight_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
     """A tied weight with scales along two axes has no one grid, so only the plan lists it."""
     scales, ambiguous = dict[str, QuantParams](), set()
     for layer in plan.ops:
-        names = _weight_names(problem, layer) if layer.weights else {}
+        names = _weight_names(graph, layer) if layer.weights else {}
         for connection, params in layer.weights.items():
             if scales.get(names[connection], params).axis != params.axis:
                 ambiguous.add(names[connection])
@@ -76,9 +76,9 @@ def _weight_scales(problem: Problem, plan: Plan) -> dict[str, QuantParams]:
     return scales
 
 
-def _weight_names(problem: Problem, layer: OpPlan) -> dict[str, str]:
+def _weight_names(graph: FloatGraph, layer: OpPlan) -> dict[str, str]:
     """By connection. A weight that a pass made takes the name of the one that it replaced."""
-    source, weights = problem.source, problem.ops[layer.name].weights
+    source, weights = graph.source, graph.ops[layer.name].weights
     names = {connection: name_of(value) for connection, value in weights.items()}
     noted = (at for at in layer.ids if at in source.names.constants)
     origins = [at for at in noted if source.ops[at].op_type in _LAYERS]

@@ -14,6 +14,8 @@ import onnx_ir as ir
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
+from ..evaluation.evaluator import Evaluator
+from ..evaluation.target_runtime import opener_for
 from ..forms import emit
 from ..graph.basics import Feed
 from ..graph.protos import to_proto
@@ -22,7 +24,7 @@ from ..io.mapped_weights import move_to_disk, page_out
 from ..io.paths import check_inputs_stay
 from ..passes.source import apply_steps, open_source
 from ..plan import Plan
-from ..planning import Problem, Ranges, pose_problem
+from ..planning import FloatGraph, read_graph
 from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
@@ -104,46 +106,55 @@ def _make(
     executor: Executor | None,
 ) -> tuple[ir.Model, Findings]:
     """If the check shows that a pass was wrong, it starts again, from the batches that it kept."""
-    problem, data = gather(model, config, batches, check_data, executor)
-    quantized, findings = _finish(problem, data, executor)
+    graph, data = gather(model, config, batches, check_data, executor)
+    quantized, findings = _finish(graph, data, executor)
     if not findings.check or not findings.check.passes_differ or isinstance(batches, Calibration):
         return quantized, findings
     logger.debug("a pass changes the outputs on the checked batches")
     kept, checked = list(data.sample.feeds), list(data.check.sample.feeds)
-    problem, again = gather(model, config, kept, checked, executor, proof=checked)
-    return _finish(problem, replace(again, check=data.check), executor, proof=checked)
+    graph, again = gather(model, config, kept, checked, executor, proof=checked)
+    return _finish(graph, replace(again, check=data.check), executor, proof=checked)
 
 
 def _finish(
-    problem: Problem,
+    graph: FloatGraph,
     data: Gathered,
     executor: Executor | None,
     proof: Sequence[Feed] = (),
 ) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, and check the result."""
-    config, notes, timed = problem.config, list(data.notes), data.check.timed
-    ranges = Ranges(data.histograms, config.percentile)
+    config, notes, timed = graph.config, list(data.notes), data.check.timed
+    statistics = data.statistics
     if not data.check.sample:
         if config.metric is not None:
             raise DataError("metric steers tuning, which needs batches. Set warmup_data.")
         notes.append("There was no warm-up data, so the result is neither tuned nor checked.")
-        tuned = by_rules(problem, ranges)
-        return tuned.model, Findings(problem, tuned.plan, ranges.histograms, notes=tuple(notes))
+        tuned = by_rules(graph, statistics)
+        return tuned.model, Findings(graph, tuned.plan, statistics, notes=tuple(notes))
     tunes = config.effort is Effort.BALANCED and bool(data.sample)
     if tunes and is_timed(config):
-        problem, ranges = try_speed_passes(problem, ranges, data.sample, timed, proof)
-        dump(problem.model, "2-rewritten", config)
-        move_to_disk(problem.model)
-    evaluator = problem.evaluator(data.sample or data.check.sample)
+        graph, statistics = try_speed_passes(graph, statistics, data.sample, timed, proof)
+        dump(graph.model, "2-rewritten", config)
+        move_to_disk(graph.model)
+    layers, sample = {op.name for op in graph.choosers}, data.sample or data.check.sample
+    evaluator = Evaluator(
+        graph.model,
+        opener_for(config),
+        layers,
+        config.outputs,
+        sample,
+        statistics.masks,
+        statistics.links,
+    )
     if tunes:
-        problem, ranges = equalize(problem, ranges, evaluator, data.sample)
-        move_to_disk(problem.model)
-    validator = Validator(data.original, problem, evaluator, data.check.sample)
-    baseline = Baseline(validator.reference, problem, timed) if is_timed(config) else None
+        graph, statistics = equalize(graph, statistics, evaluator, data.sample)
+        move_to_disk(graph.model)
+    validator = Validator(data.original, graph, evaluator, data.check.sample)
+    baseline = Baseline(validator.reference, graph, timed) if is_timed(config) else None
     if tunes:
         tuned = tune(
-            problem,
-            ranges,
+            graph,
+            statistics,
             evaluator,
             data.sample,
             timed,
@@ -152,7 +163,7 @@ def _finish(
             executor,
         )
     else:
-        tuned = by_rules(problem, ranges, data.check.sample.feeds)
+        tuned = by_rules(graph, statistics, data.check.sample.feeds)
     evaluator.prepare()
     tuned, outcome = validator.make_pass(tuned)
     timing = tuned.timing or (baseline.time(tuned.model) if baseline else None)
@@ -161,13 +172,13 @@ def _finish(
         data.check,
         outcome.fidelity,
         outcome.passed,
-        not outcome.passed and not validator.check(problem.model).passed,
-        integer_layers(problem, tuned.plan, outcome),
+        not outcome.passed and not validator.check(graph.model).passed,
+        integer_layers(graph, tuned.plan, outcome),
     )
     return tuned.model, Findings(
-        problem,
+        graph,
         tuned.plan,
-        ranges.histograms,
+        statistics,
         check,
         timing,
         None if outcome.score is None else (validator.float_score, outcome.score),
@@ -180,9 +191,9 @@ def _finish(
 
 def _result(quantized: ir.Model, findings: Findings, inputs: tuple[Path, ...]) -> QuantizedModel:
     findings = replace(findings, plan=replace(findings.plan, _inputs=inputs))
-    scales = named_scales(findings.problem, findings.plan)
+    scales = named_scales(findings.graph, findings.plan)
     proto = to_proto(quantized)
-    page_out(findings.problem.model)
+    page_out(findings.graph.model)
     return QuantizedModel(proto, findings.plan, scales, findings)
 
 
@@ -191,13 +202,13 @@ def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
     if source.fingerprint != plan.fingerprint:
         raise ConfigError("The plan was made for another model. Quantize this one from its data.")
     config = QuantizerConfig(target=plan.target, custom_ops=plan.custom_ops)
-    problem = pose_problem(apply_steps(source, plan.steps), config)
+    graph = read_graph(apply_steps(source, plan.steps), config)
     for name, mark in plan.weight_marks.items():
-        if not math.isclose(problem.weight_marks.get(name, math.nan), mark, rel_tol=1e-4):
+        if not math.isclose(graph.weight_marks.get(name, math.nan), mark, rel_tol=1e-4):
             raise ConfigError(
                 f"The plan's steps no longer give {name!r} the weights that the plan was made "
                 "for. Quantize the model again from its data."
             )
     notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
-    findings = Findings(problem, plan, notes=notes)
-    return _result(emit(problem.model, plan), findings, files_read(model, config))
+    findings = Findings(graph, plan, notes=notes)
+    return _result(emit(graph.model, plan), findings, files_read(model, config))

@@ -12,10 +12,10 @@ from ..config import QuantizerConfig
 from ..core.errors import ConfigError, QuantizerWarning
 from ..data.feeds import fit_feed
 from ..data.recording import Recording, Replay, is_recording_file
+from ..evaluation.target_runtime import opener_for
 from ..graph.basics import name_of
 from ..io.loading import fingerprint
 from ..io.paths import user_path
-from ..planning import opener_for
 from ..runtime.drivers import lazy_runner
 from ..runtime.interception import intercepting
 from ..runtime.sessions import core_count

@@ -41,7 +41,7 @@ class QuantizedModel:
     def _runs_with(self) -> QuantizerConfig:
         """The options that running the model needs."""
         names = ("custom_op_libraries", "state_links", "target")
-        return QuantizerConfig(**{name: self._findings.problem.config.get(name) for name in names})
+        return QuantizerConfig(**{name: self._findings.graph.config.get(name) for name in names})
 
     def __getstate__(self) -> dict[str, Any]:
         """The findings hold the float model and its sessions, so the report is finished first."""

@@ -18,7 +18,7 @@ from ..passes.pass_table import pass_of
 from ..passes.prepare import normalize, runnable
 from ..passes.source import Source, apply_steps
 from ..plan import Plan
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..runtime.draws import draws_numbers
 from ..search import Tuned, fall_back, safest_model
 
@@ -43,14 +43,14 @@ class Validator:
     """`original` is the user's file. `note` says so if another model had to stand in for it."""
 
     def __init__(
-        self, original: Source, problem: Problem, evaluator: Evaluator, sample: Sample
+        self, original: Source, graph: FloatGraph, evaluator: Evaluator, sample: Sample
     ) -> None:
-        self._problem, self._evaluator, self._sample, self.note = problem, evaluator, sample, ""
+        self._graph, self._evaluator, self._sample, self.note = graph, evaluator, sample, ""
         try:
             self.reference = runnable(original.model)
             self._exam = self._exam_against(replace(original, model=self.reference))
         except ModelError:  # preparing cures some files, such as those of too new an opset
-            steps = [s for s in problem.source.steps if pass_of(s).keep == "always"]
+            steps = [s for s in graph.source.steps if pass_of(s).keep == "always"]
             self.reference = apply_steps(original, steps).model
             self._exam = evaluator.exam_against(self.reference, sample)
             self.note = (
@@ -63,7 +63,7 @@ class Validator:
         if (
             evaluator.decisions or evaluator.draws
         ):  # which may hide in functions, or behind Constants
-            defaults = self._problem.source.steps[:1]  # they stay inputs
+            defaults = self._graph.source.steps[:1]  # they stay inputs
             model = apply_steps(replace(original, model=model.clone()), defaults).model
             normalize(model, keep_opset=True)
         nodes = {name_of(node) for node in model.graph}
@@ -83,8 +83,8 @@ class Validator:
 
     def check(self, model: ir.Model, score: float | None = None) -> Outcome:
         """`score` spares running the user's metric again."""
-        config, session = self._problem.config, self._evaluator.session(model)
-        fidelity, ask = self._exam.fidelity(session), self._problem.target.runtime.integer_ops
+        config, session = self._graph.config, self._evaluator.session(model)
+        fidelity, ask = self._exam.fidelity(session), self._graph.target.runtime.integer_ops
         excess = 10 ** ((config.min_sqnr_db - fidelity.sqnr_db) / 10) if fidelity.worst else 0
         if config.metric is not None:
             score = self._score(model) if score is None else score
@@ -94,7 +94,7 @@ class Validator:
     def make_pass(self, tuned: Tuned) -> tuple[Tuned, Outcome]:
         """With safer forms where the result needs them; or as it is, if none would do."""
         outcomes = [self.check(tuned.model, tuned.score)]
-        if outcomes[0].passed or not self.check(safest_model(self._problem, tuned)).passed:
+        if outcomes[0].passed or not self.check(safest_model(self._graph, tuned)).passed:
             return tuned, outcomes[0]
 
         def excess_of(model: ir.Model) -> float:
@@ -103,17 +103,17 @@ class Validator:
 
         evaluator, sample = self._evaluator, self._sample
         return fall_back(
-            self._problem, tuned, outcomes[0].excess, excess_of, evaluator, sample
+            self._graph, tuned, outcomes[0].excess, excess_of, evaluator, sample
         ), outcomes[-1]
 
     def _score(self, model: ir.Model) -> float:
-        config = self._problem.config
+        config = self._graph.config
         if config.metric is None:
             return 0.0
         return SessionMetric(config.metric).of(self._evaluator.open(model, config.threads))
 
 
-def integer_layers(problem: Problem, plan: Plan, outcome: Outcome) -> dict[str, bool] | None:
+def integer_layers(graph: FloatGraph, plan: Plan, outcome: Outcome) -> dict[str, bool] | None:
     """Whether each static layer ran on integers, if the runtime tells."""
     if outcome.integer_ops is None:
         return None
@@ -121,7 +121,7 @@ def integer_layers(problem: Problem, plan: Plan, outcome: Outcome) -> dict[str, 
     found = {re.sub(r"(/WithoutBiases|_original)+$", "", name) for name in outcome.integer_ops}
     found |= outcome.integer_ops
     return {
-        op.name: not found.isdisjoint([op.name, *map(name_of, problem.ops[op.name].outputs)])
+        op.name: not found.isdisjoint([op.name, *map(name_of, graph.ops[op.name].outputs)])
         for op in plan.ops
         if op.weights and op.form is Form.STATIC
     }

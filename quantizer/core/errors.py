@@ -6,7 +6,7 @@ from typing import Any
 
 
 class QuantizerError(Exception):
-    """A problem that the caller can fix; the message says how."""
+    """A graph that the caller can fix; the message says how."""
 
 
 class ConfigError(QuantizerError):

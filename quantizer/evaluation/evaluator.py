@@ -24,16 +24,6 @@ from .values import thinned
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What running the float model on the warm-up data has shown."""
-
-    masks: tuple[Mask, ...] = ()
-    links: Mapping[str, str] | None = None  # None until they are looked for
-    one_sided_ifs: tuple[str, ...] = ()
-    in_sequences: bool = False  # the feeds say themselves where a state is carried
-
-
-@dataclass(frozen=True)
 class Exam:
     """Calls with the float model's answers. It can be pickled, to be taken in another process."""
 
@@ -64,13 +54,14 @@ class Evaluator:
         open_model: Opener,
         layers: Collection[str],
         outputs: Collection[str],
-        evidence: Evidence,
         sample: Sample,
+        masks: Sequence[Mask],
+        states: Mapping[str, str],
     ) -> None:
-        self.open, states = open_model, dict(evidence.links or {})
-        self.links = {} if evidence.in_sequences else states  # the sample is then one stream
+        self.open = open_model
+        self.links = {} if sample.has_sequences else states  # the sample is then one stream
         self.decisions, self.draws = find_decisions(model, layers), draws_numbers(model)
-        self._model, self._masks = model, evidence.masks
+        self._model, self._masks = model, masks
         # Tuning judges the same few samples many times.
         self._wanted: dict[Sample, list[Outputs]] = {}
         # And samples share feeds. Each stays beside its outputs, so that its ID stays its own.

@@ -9,13 +9,13 @@ from onnx.reference import ReferenceEvaluator
 from ..config import QuantizerConfig
 from ..core.errors import ModelError, QuantizerError
 from ..data.feeds import fit_feed
+from ..evaluation.checker import Checker
 from ..evaluation.values import thinned
 from ..graph.basics import Feed, name_of, sorted_copy
 from ..graph.protos import to_proto
 from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..runtime.draws import draws_numbers
 from ..runtime.drivers import Outputs
-from .checker import Checker
 from .prepare import normalize
 
 logger = logging.getLogger(__name__)

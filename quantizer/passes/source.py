@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import QuantizerError
+from ..evaluation.checker import Checker
 from ..graph.basics import Feed
 from ..graph.op_ids import SourceOp, tag_ops
 from ..io.loading import ModelSource, fingerprint, load_model, model_size
-from .checker import Checker
 from .interface import defaults_step
 from .opset_check import must_keep_opset
 from .pass_table import current_passes, pass_of

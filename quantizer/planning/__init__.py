@@ -1,6 +1,7 @@
 """From a prepared model, the config and histograms to a plan. Changes no graph."""
 
 from .activation_scales import Ranges
+from .float_graph import FloatGraph, read_graph
 from .planner import (
     first_form,
     first_forms,
@@ -10,20 +11,18 @@ from .planner import (
     product_inputs,
     tensors_to_observe,
 )
-from .problem import Problem, opener_for, pose_problem
 from .tied_tables import share_grid
 
 __all__ = [
-    "Problem",
+    "FloatGraph",
     "Ranges",
     "first_form",
     "first_forms",
     "needs_data",
-    "opener_for",
     "plan_layer",
     "plan_model",
-    "pose_problem",
     "product_inputs",
+    "read_graph",
     "share_grid",
     "tensors_to_observe",
 ]

@@ -15,9 +15,10 @@ from ..graph.basics import Array, constant_of, is_constant, name_of, sole_consum
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
+from .constraints import Constraints
+from .float_graph import FloatGraph
 from .gates import felt_range
 from .integer_region import IntegerRegion
-from .problem import Problem
 
 _WIDEST_MARGIN = 4  # which costs two of the eight bits
 
@@ -94,7 +95,7 @@ class _Claim:
 
 
 def choose_scales(
-    problem: Problem, region: IntegerRegion, ranges: Ranges
+    graph: FloatGraph, region: IntegerRegion, ranges: Ranges
 ) -> tuple[dict[str, QuantParams], dict[str, str]]:
     """The scales, and for each tensor whose scale was observed, the tensor it was observed on."""
     links = [
@@ -105,12 +106,14 @@ def choose_scales(
     ]
     groups = find_groups(links)
     tensors = {name_of(v): v for op in region.ops.values() for v in region.tensors(op)}
-    weights = {name_of(value) for op in problem.layers for value in op.weights.values()}
-    known = {name: params for name, params in problem.fixed.items() if name not in weights}
+    weights = {name_of(value) for op in graph.layers for value in op.weights.values()}
+    known = {
+        name: params for name, params in graph.constraints.fixed.items() if name not in weights
+    }
     settled = {groups.get(name, name) for name in known}
     claims = defaultdict(list)
     for op in region.ops.values():
-        for claim in _claims(problem, op):
+        for claim in _claims(graph.constraints, op):
             name = name_of(claim.tensor)
             if name in tensors and groups.get(name, name) not in settled:
                 claims[groups.get(name, name)].append(claim)
@@ -144,7 +147,7 @@ def choose_scales(
 
 
 def share_concat_grids(
-    problem: Problem, region: IntegerRegion, scales: Mapping[str, QuantParams]
+    constraints: Constraints, region: IntegerRegion, scales: Mapping[str, QuantParams]
 ) -> dict[str, QuantParams]:
     """What only a Concat reads is written on the Concat's grid: rounded once, and then copied."""
     shared = dict(scales)
@@ -154,7 +157,7 @@ def share_concat_grids(
             writer = None if maker is None else region.ops.get(name_of(maker))
             if writer is None or sole_consumer(value) is not op.node:
                 continue
-            is_ours = not any(problem.constraints[each.name].pinned for each in (op, writer))
+            is_ours = not any(constraints[each.name].pinned for each in (op, writer))
             has_own_grid = writer.role in (Role.LAYER, Role.RESCALING) and writer.grid is None
             if is_ours and has_own_grid and scales[name_of(value)].origin != "fixed":
                 grid = shared[name_of(op.outputs[0])]
@@ -162,7 +165,7 @@ def share_concat_grids(
     return shared
 
 
-def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:
+def _claims(constraints: Constraints, op: Op) -> Iterator[_Claim]:
     by_connection = [
         (connection, value)
         for connection in op.view.input_names
@@ -171,8 +174,8 @@ def _claims(problem: Problem, op: Op) -> Iterator[_Claim]:
     ]
     by_connection += [(op.view.output_names[0], value) for value in op.outputs]
     for connection, value in by_connection:
-        algo = problem.algo(op, connection)
-        if connection in problem.constraints[op.name].algos:
+        algo = constraints.algo(op, connection)
+        if connection in constraints[op.name].algos:
             rank = _Rank.USER
         elif op.role is Role.LAYER:
             rank = _Rank.LAYER_RULE

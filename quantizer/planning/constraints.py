@@ -10,10 +10,11 @@ from ..core.choices import Form, ScaleAlgo
 from ..core.errors import ConfigError
 from ..graph.basics import all_nodes, name_of
 from ..graph.op_ids import OpId, OpIndex, positions
-from ..ops.op import Op
+from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..passes.source import Source
 from ..propagation import QuantParams
+from ..targets import TARGETS, TargetSpec
 
 Override = dict[str, ScaleAlgo | Form]
 
@@ -30,6 +31,45 @@ class Constraint:
     reason: str = ""
     pinned: str = ""
     is_fixed: bool = False
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """The config, resolved against the ops of one model. Index it with an op's name.
+
+    `fixed` holds the scales that were given or imported, by tensor name.
+    """
+
+    config: QuantizerConfig
+    by_op: Mapping[str, Constraint]
+    fixed: Mapping[str, QuantParams]
+
+    def __getitem__(self, name: str) -> Constraint:
+        return self.by_op[name]
+
+    @property
+    def target(self) -> TargetSpec:
+        return TARGETS[self.config.target]
+
+    def paired_channels(self, op: Op) -> int:
+        """After how many weights a kernel of the target starts its pairs afresh, or 0."""
+        restarts = self.target.pairs_by_position and op.family is Family.CONV
+        return int(op.weight().shape[1]) if restarts else 0
+
+    def has_fixed_weight(self, op: Op) -> bool:
+        return any(value.name in self.fixed for value in op.weights.values())
+
+    def has_weight_rule(self, op: Op) -> bool:
+        return not self[op.name].algos.keys().isdisjoint(op.weights)
+
+    def algo(self, op: Op, connection: str) -> ScaleAlgo:
+        if connection in self[op.name].algos:
+            return self[op.name].algos[connection]
+        if connection in op.weights:
+            return ScaleAlgo.MAX_CH
+        if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
+            return self.config.default_scale_algo
+        return self.config.scale_algo(op.op_type, connection)
 
 
 class OpFinder:
@@ -62,14 +102,15 @@ def resolve_constraints(
     finder: OpFinder,
     config: QuantizerConfig,
     fixed: Mapping[str, QuantParams],
-) -> dict[str, Constraint]:
+) -> Constraints:
     excluded, overrides = _excluded(finder, config), _overrides(ops, finder, config)
-    return {
+    by_op = {
         name: Constraint({}, Form.FLOAT, "excluded by excluded_op_ids")
         if name in excluded
         else _constraint(op, overrides[name], config, fixed)
         for name, op in ops.items()
     }
+    return Constraints(config, by_op, fixed)
 
 
 def _overrides(

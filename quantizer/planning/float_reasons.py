@@ -10,8 +10,9 @@ from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..propagation import QuantParams
 from .activation_scales import Ranges
+from .constraints import Constraints
+from .float_graph import FloatGraph
 from .integer_region import IntegerRegion
-from .problem import Problem
 
 _MOST_LOST = 0.8  # of a tensor's non-zero values, rounded to zero
 _WIDEST_RATIO = 16  # between ranges on one grid: the narrow one keeps only 4 bits
@@ -26,23 +27,23 @@ class FloatReason:
 
 
 def find_float_reasons(
-    problem: Problem,
+    graph: FloatGraph,
     region: IntegerRegion,
     ranges: Ranges,
     scales: Mapping[str, QuantParams],
     sources: Mapping[str, str],
 ) -> dict[str, FloatReason]:
     # NaN in the warm-up data spreads everywhere, and says nothing about the model.
-    inputs = [ranges.histograms.get(name_of(value)) for value in problem.model.graph.inputs]
+    inputs = [ranges.histograms.get(name_of(value)) for value in graph.model.graph.inputs]
     clean_data = not any(histogram.non_finite for histogram in inputs if histogram is not None)
     causes = {}
     for op in region.ops.values():
         # A MatMul's output is its readers' concern, since it can write floats too.
         checked = op.data if op.family is Family.PRODUCT else region.tensors(op)
         names = [name_of(value) for value in checked]
-        cause = _unscaled(problem, op, names, scales)
+        cause = _unscaled(graph.constraints, op, names, scales)
         constraint, observed = (
-            problem.constraints[op.name],
+            graph.constraints[op.name],
             [sources[n] for n in names if n in sources],
         )
         if cause is None and not constraint.pinned:
@@ -57,15 +58,12 @@ def find_float_reasons(
 
 
 def _unscaled(
-    problem: Problem, op: Op, tensors: list[str], scales: Mapping[str, QuantParams]
+    constraints: Constraints, op: Op, tensors: list[str], scales: Mapping[str, QuantParams]
 ) -> FloatReason | None:
     for name in tensors:
         if name in scales:
             continue
-        if (
-            op.role is not Role.LAYER
-            or ScaleAlgo.NONE in problem.constraints[op.name].algos.values()
-        ):
+        if op.role is not Role.LAYER or ScaleAlgo.NONE in constraints[op.name].algos.values():
             return FloatReason(f"no rule gives {name!r} a scale, and none reaches it", Form.FLOAT)
         return FloatReason(f"{name!r} was not calibrated", Form.DYNAMIC)
     return None

@@ -12,21 +12,24 @@ from ..ops.op_spec import Role
 from ..plan import BIAS, OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_grids
+from .constraints import Constraints
+from .float_graph import FloatGraph
 from .float_reasons import find_float_reasons
 from .integer_region import IntegerRegion, find_integer_region
-from .problem import Problem
 from .tied_tables import share_grid
 from .weight_scales import choose_weight_scales
 
 
-def first_forms(problem: Problem) -> dict[str, OpPlan]:
+def first_forms(graph: FloatGraph) -> dict[str, OpPlan]:
     """For each layer, what the rules alone say."""
-    return {op.name: plan_layer(problem, op, *first_form(problem, op)) for op in problem.choosers}
+    return {
+        op.name: plan_layer(graph, op, *first_form(graph.constraints, op)) for op in graph.choosers
+    }
 
 
-def first_form(problem: Problem, op: Op) -> tuple[Form, str]:
+def first_form(constraints: Constraints, op: Op) -> tuple[Form, str]:
     """With the reason."""
-    constraint = problem.constraints[op.name]
+    constraint = constraints[op.name]
     if constraint.form is not None:
         return constraint.form, constraint.reason
     if why := spec_of(op, op.forms[0]).needs_tuning:
@@ -34,8 +37,11 @@ def first_form(problem: Problem, op: Op) -> tuple[Form, str]:
     return op.forms[0], op.limit or "its fastest form, by the rules"
 
 
-def plan_layer(problem: Problem, op: Op, form: Form, reason: str) -> OpPlan:
-    weights, mixes = choose_weight_scales(problem, op, form), problem.mixes_samples(op, form)
+def plan_layer(graph: FloatGraph, op: Op, form: Form, reason: str) -> OpPlan:
+    weights, mixes = (
+        choose_weight_scales(graph.constraints, op, form),
+        graph.mixes_samples(op, form),
+    )
     return replace(_plain(op, form, reason), weights=weights, batch_dependent=mixes)
 
 
@@ -44,26 +50,28 @@ def _plain(op: Op, form: Form, reason: str) -> OpPlan:
 
 
 def tensors_to_observe(
-    problem: Problem, layers: Mapping[str, OpPlan] | None = None, before_clamps: bool = False
+    graph: FloatGraph, layers: Mapping[str, OpPlan] | None = None, before_clamps: bool = False
 ) -> list[str]:
     """The tensors whose histograms `plan_model` may need, for these forms or any slower ones.
 
     `before_clamps` adds those that are needed only once a Relu or Clip is excluded. By
     default, the forms are those of the rules.
     """
-    layers = layers or {op.name: _plain(op, *first_form(problem, op)) for op in problem.choosers}
-    region = _region(problem, layers, {})
+    layers = layers or {
+        op.name: _plain(op, *first_form(graph.constraints, op)) for op in graph.choosers
+    }
+    region = _region(graph, layers, {})
     values = [value for op in region.ops.values() for value in region.tensors(op)]
     values = values if before_clamps else [past_clamps(value, region) for value in values]
     if values:
-        values += [v for v in problem.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
+        values += [v for v in graph.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
     return sorted({name_of(value) for value in values if not is_constant(value)})
 
 
-def product_inputs(problem: Problem) -> list[str]:
+def product_inputs(graph: FloatGraph) -> list[str]:
     """Smoothing goes by their channels' extremes, in any form."""
-    products = (op for op in problem.layers if op.family is Family.PRODUCT)
-    inputs = (op.data[0] for op in products if op.node.graph is problem.model.graph)
+    products = (op for op in graph.layers if op.family is Family.PRODUCT)
+    inputs = (op.data[0] for op in products if op.node.graph is graph.model.graph)
     return sorted({name_of(value) for value in inputs if not is_constant(value)})
 
 
@@ -72,61 +80,61 @@ def _shares_grids(layer: OpPlan) -> bool:
 
 
 def _region(
-    problem: Problem, layers: Mapping[str, OpPlan], refused: Mapping[str, str]
+    graph: FloatGraph, layers: Mapping[str, OpPlan], refused: Mapping[str, str]
 ) -> IntegerRegion:
-    biases = {name_of(node) for op in problem.layers for node in op.absorbed}
+    biases = {name_of(node) for op in graph.layers for node in op.absorbed}
     candidates = {
         name
-        for name, op in problem.ops.items()
+        for name, op in graph.ops.items()
         if op.role is not Role.LAYER and Form.STATIC in op.forms
-        if problem.constraints[name].form is not Form.FLOAT
+        if graph.constraints[name].form is not Form.FLOAT
         if name not in refused and name not in biases
     }
     anchors = {name for name, layer in layers.items() if _shares_grids(layer)}
     anchors |= {
-        n for n in candidates if problem.ops[n].grid or problem.constraints[n].form is Form.STATIC
+        n for n in candidates if graph.ops[n].grid or graph.constraints[n].form is Form.STATIC
     }
-    return find_integer_region(problem.ops, anchors, candidates, problem.target.fused_ops)
+    return find_integer_region(graph.ops, anchors, candidates, graph.target.fused_ops)
 
 
 def plan_model(
-    problem: Problem, ranges: Ranges, layers: Mapping[str, OpPlan], glue: bool = True
+    graph: FloatGraph, ranges: Ranges, layers: Mapping[str, OpPlan], glue: bool = True
 ) -> Plan:
     """Without `glue`, weightless ops run on integers only where that adds no error."""
     layers = dict(layers)
     refused = {
         name: "in INT8 it costs more accuracy than its speed is worth"
-        for name, op in problem.ops.items()
-        if not glue and op.role is Role.RESCALING and not problem.constraints[name].pinned
+        for name, op in graph.ops.items()
+        if not glue and op.role is Role.RESCALING and not graph.constraints[name].pinned
     }
     while True:
-        region = _region(problem, layers, refused)
-        scales, sources = choose_scales(problem, region, ranges)
-        causes = find_float_reasons(problem, region, ranges, scales, sources)
+        region = _region(graph, layers, refused)
+        scales, sources = choose_scales(graph, region, ranges)
+        causes = find_float_reasons(graph, region, ranges, scales, sources)
         if not causes:
             break
         for name, cause in causes.items():
-            op = problem.ops[name]
+            op = graph.ops[name]
             if name in layers:
                 slower = list(Form)[list(Form).index(cause.fallback) :]
                 form = next(form for form in op.forms if form in slower)
-                layers[name] = plan_layer(problem, op, form, cause.reason)
+                layers[name] = plan_layer(graph, op, form, cause.reason)
             else:
                 refused[name] = cause.reason
-    scales = share_concat_grids(problem, region, scales)
-    decided = {name: _plain(problem.ops[name], Form.FLOAT, why) for name, why in refused.items()}
-    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in problem.choosers}
-    for table, product in problem.tied_tables.items():
-        decided[table] = share_grid(problem.ops[table], decided[table], decided[product])
+    scales = share_concat_grids(graph.constraints, region, scales)
+    decided = {name: _plain(graph.ops[name], Form.FLOAT, why) for name, why in refused.items()}
+    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in graph.choosers}
+    for table, product in graph.tied_tables.items():
+        decided[table] = share_grid(graph.ops[table], decided[table], decided[product])
     ops = []
-    for name, op in problem.ops.items():
-        decision = decided.get(name) or _weightless(problem, op, region)
-        mixes = name in layers and problem.mixes_samples(op, decision.form)
+    for name, op in graph.ops.items():
+        decision = decided.get(name) or _weightless(graph.constraints, op, region)
+        mixes = name in layers and graph.mixes_samples(op, decision.form)
         ops.append(replace(decision, writes_codes=name in region.writers, batch_dependent=mixes))
         for node in op.absorbed if decision.form.is_integer else ():
-            part = problem.ops[name_of(node)]
+            part = graph.ops[name_of(node)]
             decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")
-    config, source = problem.config, problem.source
+    config, source = graph.config, graph.source
     return Plan(
         tuple(ops),
         scales,
@@ -134,16 +142,16 @@ def plan_model(
         config.custom_ops,
         source.steps,
         source.fingerprint,
-        problem.weight_marks,
+        graph.weight_marks,
     )
 
 
-def needs_data(problem: Problem, layers: Mapping[str, OpPlan]) -> bool:
+def needs_data(graph: FloatGraph, layers: Mapping[str, OpPlan]) -> bool:
     """False if the scales that were given or imported reach every tensor that needs one."""
-    region = _region(problem, layers, {})
-    scales, _ = choose_scales(problem, region, Ranges({}, problem.config.percentile))
+    region = _region(graph, layers, {})
+    scales, _ = choose_scales(graph, region, Ranges({}, graph.config.percentile))
     tensors = (value for op in region.ops.values() for value in region.tensors(op))
-    return not problem.fixed or any(value.name not in scales for value in tensors)
+    return not graph.constraints.fixed or any(value.name not in scales for value in tensors)
 
 
 def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPlan:
@@ -160,9 +168,9 @@ def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPla
     return replace(layer, weights={connection: roomy}, arrays=arrays)
 
 
-def _weightless(problem: Problem, op: Op, region: IntegerRegion) -> OpPlan:
+def _weightless(constraints: Constraints, op: Op, region: IntegerRegion) -> OpPlan:
     if op.name not in region.ops:
-        reason = problem.constraints[op.name].reason or op.limit
+        reason = constraints[op.name].reason or op.limit
         return _plain(op, Form.FLOAT, reason or "it does not lie between INT8 ops")
     if op.grid is not None:
         return _plain(op, Form.STATIC, "the model came with this scale")

@@ -17,18 +17,20 @@ from ..propagation import (
     weight_params,
 )
 from .activation_scales import choose_range
-from .problem import Problem
+from .constraints import Constraints
 
 
-def choose_weight_scales(problem: Problem, op: Op, form: Form) -> dict[str, QuantParams]:
+def choose_weight_scales(constraints: Constraints, op: Op, form: Form) -> dict[str, QuantParams]:
     if form is Form.FLOAT:
         return {}
     pair_safe = can_saturate(op, form)
-    scales = {connection: _scales(problem, op, connection, pair_safe) for connection in op.weights}
+    scales = {
+        connection: _scales(constraints, op, connection, pair_safe) for connection in op.weights
+    }
     # Scales that were not made for the bound may break it. Unsigned weights never saturate.
-    unbounded = [c for c in scales if not _is_bounded(problem, op, c)]
+    unbounded = [c for c in scales if not _is_bounded(constraints, op, c)]
     if pair_safe and not all(
-        _is_safe(problem, op, scales[c].quantize(op.weight(c))) for c in unbounded
+        _is_safe(constraints, op, scales[c].quantize(op.weight(c))) for c in unbounded
     ):
         return {connection: params.as_uint8() for connection, params in scales.items()}
     return scales
@@ -38,24 +40,24 @@ _SHORTEST_ROW = 32  # values that share a scale
 _BOUNDED = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN, ScaleAlgo.MAX)
 
 
-def _is_bounded(problem: Problem, op: Op, connection: str) -> bool:
-    fixed = op.weights[connection].name in problem.fixed
-    return not fixed and problem.algo(op, connection) in _BOUNDED
+def _is_bounded(constraints: Constraints, op: Op, connection: str) -> bool:
+    fixed = op.weights[connection].name in constraints.fixed
+    return not fixed and constraints.algo(op, connection) in _BOUNDED
 
 
-def _is_safe(problem: Problem, op: Op, codes: Array) -> bool:
+def _is_safe(constraints: Constraints, op: Op, codes: Array) -> bool:
     rows = codes if op.family is Family.RECURRENT else to_rows(codes, op.axis)
-    return is_pair_safe(rows, problem.paired_channels(op))
+    return is_pair_safe(rows, constraints.paired_channels(op))
 
 
-def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> QuantParams:
-    if (name := name_of(op.weights[connection])) in problem.fixed:
-        return problem.fixed[name]
-    weight, algo = op.weight(connection), problem.algo(op, connection)
+def _scales(constraints: Constraints, op: Op, connection: str, pair_safe: bool) -> QuantParams:
+    if (name := name_of(op.weights[connection])) in constraints.fixed:
+        return constraints.fixed[name]
+    weight, algo = op.weight(connection), constraints.algo(op, connection)
     if algo not in _BOUNDED:
         histogram = Histogram()
         histogram.add(weight)
-        low, high = choose_range(histogram, algo, problem.config.percentile)
+        low, high = choose_range(histogram, algo, constraints.config.percentile)
         return symmetric_params(max(-low, high), None)
     if op.layer is ANY_OP:
         return _along_best_axis(weight)
@@ -67,7 +69,7 @@ def _scales(problem: Problem, op: Op, connection: str, pair_safe: bool) -> Quant
             op.axis,
             per_channel=per_channel,
             pair_safe=pair_safe,
-            channels=problem.paired_channels(op),
+            channels=constraints.paired_channels(op),
         )
     if algo is ScaleAlgo.MAX:
         rows = weight.reshape(-1, weight.shape[-1])

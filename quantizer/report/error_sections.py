@@ -113,16 +113,20 @@ def _inputs(findings: Findings, worst: list[OpPlan]) -> Iterator[tuple[OpPlan, s
     """Each observed tensor that an integer layer reads, with the worst such layer."""
     seen = set()
     for op in worst:
-        for name in map(name_of, findings.problem.ops[op.name].data[:1]):
-            histogram = findings.histograms.get(name)
+        for name in map(name_of, findings.graph.ops[op.name].data[:1]):
+            histogram = findings.statistics.ranges.histograms.get(name)
             if op.form.is_integer and name not in seen and histogram and histogram.count:
                 seen.add(name)
                 yield op, name
 
 
 def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
-    histogram, grid, chosen = findings.histograms[tensor], findings.plan.scales.get(tensor), None
-    has_scale = not _shows_input(findings, findings.problem.ops[op.name].data[0])
+    histogram, grid, chosen = (
+        findings.statistics.ranges.histograms[tensor],
+        findings.plan.scales.get(tensor),
+        None,
+    )
+    has_scale = not _shows_input(findings, findings.graph.ops[op.name].data[0])
     if op.form is not Form.STATIC:
         remark = f"No fixed range: as {op.form}, the layer finds its scales at run time."
     elif op.input is not None or SMOOTHING in op.arrays or grid is None:
@@ -140,7 +144,7 @@ def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
 
 def _shows_input(findings: Findings, tensor: ir.Value) -> bool:
     """Whether an input's values reach the tensor without a layer to mix them."""
-    layers = {op.node for op in findings.problem.layers}
+    layers = {op.node for op in findings.graph.layers}
     pending, seen = [tensor], {tensor}
     while pending:
         value = pending.pop()

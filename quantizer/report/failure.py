@@ -21,7 +21,7 @@ def describe_failure(findings: Findings) -> str:
 
 
 def describe_miss(findings: Findings, check: Check) -> str:
-    config, worst = findings.problem.config, check.fidelity.worst
+    config, worst = findings.graph.config, check.fidelity.worst
     if findings.scores is not None:
         drop = findings.scores[0] - findings.scores[1]
         return f"Your metric drops by {drop:.3g}, more than max_drop={config.max_drop:g}."
@@ -38,7 +38,7 @@ def free_random_op(findings: Findings) -> str:
     if findings.check is None or findings.check.passed:
         return ""
     decided = {decision.node for decision in findings.check.evaluator.decisions}
-    nodes = all_nodes(with_fixed_draws(findings.problem.model))
+    nodes = all_nodes(with_fixed_draws(findings.graph.model))
     types = (node.op_type for node in nodes if name_of(node) not in decided)
     return next((each for each in types if each.startswith(_RANDOM_OPS)), "")
 
@@ -58,14 +58,14 @@ def _cause(findings: Findings, check: Check) -> str:
 
 
 def _noise_by_setting(findings: Findings) -> dict[str, float]:
-    problem, noises = findings.problem, defaultdict[str, float](float)
+    graph, noises = findings.graph, defaultdict[str, float](float)
     for layer in (layer for layer in findings.plan.ops if layer.form is not Form.FLOAT):
-        constraint, op = problem.constraints[layer.name], problem.ops[layer.name]
+        constraint, op = graph.constraints[layer.name], graph.ops[layer.name]
         if constraint.form is not None:
             setting = f"overrides[{findings.op_id(op.name)!r}].form={constraint.form}"
         elif constraint.is_fixed:
             setting = f"the {constraint.pinned}"
-        elif problem.has_fixed_weight(op):
+        elif graph.constraints.has_fixed_weight(op):
             setting = f"the scale of the weight of {op.name!r}"
         else:
             continue

@@ -1,32 +1,18 @@
 """What was learned about the finished model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ..calibration import Histogram
-from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.fidelity import Fidelity
 from ..graph.op_ids import positions
 from ..ops.op_table import LAYERS
 from ..plan import Plan
-from ..planning import Problem
+from ..planning import FloatGraph, Ranges
 from ..runtime.clock import Timing
 from ..search import Seen, layer_sensitivity
-
-
-@dataclass(frozen=True)
-class CheckSample:
-    """The batches to check on, of which `held_out` set no range and tuned nothing, and to time.
-
-    They are warm-up batches, unless `is_given` as check_data.
-    """
-
-    sample: Sample
-    held_out: int
-    timed: Sample
-    is_given: bool = False
+from ..statistics.collecting import Statistics
+from ..statistics.sampling import CheckSample
 
 
 @dataclass(frozen=True)
@@ -45,9 +31,9 @@ class Check:
 class Findings:
     """Without data there is no `check`. `scores` are the user's metric, for float and for INT8."""
 
-    problem: Problem
+    graph: FloatGraph
     plan: Plan
-    histograms: Mapping[str, Histogram] = field(default_factory=dict)
+    statistics: Statistics = field(default_factory=lambda: Statistics(Ranges({}, 100)))
     check: Check | None = None
     timing: Timing | None = None
     scores: tuple[float, float] | None = None
@@ -62,13 +48,13 @@ class Findings:
         if self.check is None:
             return {}
         return layer_sensitivity(
-            self.problem, self.plan, self.check.evaluator, self.check.data.sample
+            self.graph, self.plan, self.check.evaluator, self.check.data.sample
         )
 
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""
-        ids = positions(self.problem.ops[name].node)
-        own = [self.problem.source.ops[position] for position in ids]
+        ids = positions(self.graph.ops[name].node)
+        own = [self.graph.source.ops[position] for position in ids]
         if not own or any(op.name == name for op in own):
             return name
         # Of the ops that were folded into a layer, the layer's own.

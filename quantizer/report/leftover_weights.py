@@ -27,22 +27,22 @@ class FloatWeights:
 
 def float_weights(findings: Findings) -> list[FloatWeights]:
     """Empty unless they are over a tenth in all."""
-    problem, plans = findings.problem, {op.name: op for op in findings.plan.ops}
+    graph, plans = findings.graph, {op.name: op for op in findings.plan.ops}
     sizes = {
         value: tensor.nbytes
-        for value in problem.model.graph.initializers.values()
+        for value in graph.model.graph.initializers.values()
         if (tensor := value.const_value) is not None and tensor.dtype.is_floating_point()
     }
     groups: dict[tuple[str, bool], list[tuple[int, str]]] = {}  # each weight's bytes and name
     for value, size in sizes.items():
-        for op in (problem.ops[name_of(node)] for node in value.consumers()):
+        for op in (graph.ops[name_of(node)] for node in value.consumers()):
             plan = plans[op.name]
             if not (plan.form.is_integer or (plan.weights and value in op.weights.values())):
                 reason = plan.reason if plan.form is Form.FLOAT else "it is a bias or the like"
-                is_surprise = size > _SMALL and not problem.constraints[op.name].form
+                is_surprise = size > _SMALL and not graph.constraints[op.name].form
                 groups.setdefault((reason, is_surprise), []).append((size, name_of(value)))
                 break
-    held = [each for node in all_nodes(problem.model) for each in _attribute_weights(node)]
+    held = [each for node in all_nodes(graph.model) for each in _attribute_weights(node)]
     for size, name in held:
         groups.setdefault((_IN_AN_ATTRIBUTE, size > _SMALL), []).append((size, name))
     total = sum(sizes.values()) + sum(size for size, _ in held) or 1

@@ -52,14 +52,16 @@ def _inaccuracy(findings: Findings) -> str:
 
 
 def _untrusted_ranges(findings: Findings) -> str:
-    problem, histograms = findings.problem, findings.histograms
-    for op in (problem.ops[layer.name] for layer in findings.plan.ops if layer.form is Form.STATIC):
-        names = [name_of(v) for v in (*op.data, *op.outputs) if v.name not in problem.fixed]
+    graph, histograms = findings.graph, findings.statistics.ranges.histograms
+    for op in (graph.ops[layer.name] for layer in findings.plan.ops if layer.form is Form.STATIC):
+        names = [
+            name_of(v) for v in (*op.data, *op.outputs) if v.name not in graph.constraints.fixed
+        ]
         doubts = [
             histograms[n].doubt for n in names if n in histograms and n in findings.plan.scales
         ]
-        if problem.constraints[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
-            setting = problem.constraints[op.name].pinned
+        if graph.constraints[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
+            setting = graph.constraints[op.name].pinned
             return (
                 f"Your {setting} keeps {op.name!r} static, but {doubt}. "
                 "Other inputs may be clipped, which the check cannot see. Remove that setting, or "
@@ -81,10 +83,10 @@ def _slowness(findings: Findings) -> str:
 
 
 def _no_gain(findings: Findings) -> str:
-    plan, problem = findings.plan, findings.problem
-    if any(op.weights for op in plan.ops) or problem.fixed:
+    plan, graph = findings.plan, findings.graph
+    if any(op.weights for op in plan.ops) or graph.constraints.fixed:
         return ""
-    reasons = [op.reason for op in plan.ops if problem.ops[op.name].weights]
+    reasons = [op.reason for op in plan.ops if graph.ops[op.name].weights]
     why = f"first layer: {reasons[0]}" if reasons else "it has no float32 weight to quantize"
     return f"No op was quantized ({why}). result.plan gives each op's reason."
 
@@ -123,7 +125,7 @@ def find_notes(findings: Findings) -> Iterator[str]:
 def _broken_rules(findings: Findings) -> Iterator[str]:
     by_rule = defaultdict(list)
     for layer in findings.plan.ops:
-        constraint, op = findings.problem.constraints[layer.name], findings.problem.ops[layer.name]
+        constraint, op = findings.graph.constraints[layer.name], findings.graph.ops[layer.name]
         is_meant = (
             constraint.pinned and not constraint.is_fixed and op.weights and Form.STATIC in op.forms
         )
@@ -135,7 +137,7 @@ def _broken_rules(findings: Findings) -> Iterator[str]:
 
 
 def _held_back_by_the_cpu(findings: Findings) -> bool:
-    timing, ops = findings.timing, findings.problem.ops
+    timing, ops = findings.timing, findings.graph.ops
     if timing is None or find_cpu().vnni is not False:
         return False
     stored = (ops[op.name] for op in findings.plan.ops if op.form is Form.STORAGE)
@@ -144,16 +146,14 @@ def _held_back_by_the_cpu(findings: Findings) -> bool:
 
 
 def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
-    problem, evaluator = findings.problem, check.evaluator
-    for mask in problem.evidence.masks:
+    graph, evaluator = findings.graph, check.evaluator
+    for mask in findings.statistics.masks:
         yield (
             f"Positions that `{mask.name}` marks as padding were ignored, since no other result "
             "of the float model depends on them."
         )
-    outputs = [name_of(value) for value in problem.model.graph.outputs]
-    if problem.config.outputs and (
-        others := [n for n in outputs if n not in problem.config.outputs]
-    ):
+    outputs = [name_of(value) for value in graph.model.graph.outputs]
+    if graph.config.outputs and (others := [n for n in outputs if n not in graph.config.outputs]):
         yield f"The option outputs leaves {_listed(others)} unjudged."
     if evaluator.draws:
         yield "Both models got the same random draws."
@@ -162,11 +162,9 @@ def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
             f"The decisions of {_listed(each.node for each in evaluator.decisions)} were judged by "
             "the scores behind them. Past them, both models took the float model's."
         )
-    if problem.evidence.one_sided_ifs:
-        yield (
-            f"No warm-up batch takes the other branch of {_listed(problem.evidence.one_sided_ifs)},"
-            " so that branch is unverified."
-        )
+    if findings.statistics.one_sided_ifs:
+        ifs = _listed(findings.statistics.one_sided_ifs)
+        yield f"No warm-up batch takes the other branch of {ifs}, so that branch is unverified."
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -35,11 +35,11 @@ class Report:
     @cached_property
     def _verdict(self) -> Verdict:
         """With the memory, which takes a process for each model to measure."""
-        problem = self._findings.problem
-        if problem.source.size < _WORTH_WEIGHING:
+        graph = self._findings.graph
+        if graph.source.size < _WORTH_WEIGHING:
             return self._brief
-        models = {"float": problem.model, "int8": from_proto(self._model)}
-        libraries = problem.config.custom_op_libraries
+        models = {"float": graph.model, "int8": from_proto(self._model)}
+        libraries = graph.config.custom_op_libraries
         sizes = {name: size for name, m in models.items() if (size := session_bytes(m, libraries))}
         return replace(self._brief, memory=sizes if len(sizes) == len(models) else None)
 

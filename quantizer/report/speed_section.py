@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import onnx
 
 from ..core.choices import Effort
+from ..evaluation.target_runtime import kernels_of
 from ..graph.protos import from_proto
 from ..ops.op_table import LAYERS
 from ..plan import OpPlan
@@ -37,8 +38,8 @@ def speed_section(model: onnx.ModelProto, verdict: Verdict, findings: Findings) 
 def _time_shares(model: onnx.ModelProto, findings: Findings) -> Markup:
     if findings.check is None:
         return aside("compare() shows the kernels that run, and the time still spent in float.")
-    config = findings.problem.config
-    kernels = findings.problem.kernels(from_proto(model), findings.check.data.timed)
+    config = findings.graph.config
+    kernels = kernels_of(findings.graph.config, from_proto(model), findings.check.data.timed)
     # The runtime's fused kernels keep the layer's op type in their names.
     names = [*(layer.row.op_type for layer in LAYERS), "FullyConnected", "RNNSeq"]
     floats = [kernel for kernel in kernels if kernel.kind == "float"]

@@ -42,5 +42,5 @@ def trade_section(findings: Findings) -> Markup:
             "Each dot is a plan that the search judged, on the batches that it tuned on. "
             f"{speeds} The options prefer and min_sqnr_db move the choice."
         ),
-        trade_chart(findings.plans_seen, findings.problem.config.min_sqnr_db),
+        trade_chart(findings.plans_seen, findings.graph.config.min_sqnr_db),
     )

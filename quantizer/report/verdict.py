@@ -87,14 +87,14 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
     forms = Counter(layer.form for layer in layers_of(findings))
     nodes = (node for body in bodies(model) for node in body.node)
     return Verdict(
-        float_bytes=findings.problem.source.size,
+        float_bytes=findings.graph.source.size,
         int8_bytes=model_size(model),
         memory=None,
         speedup=_number(findings.timing.speedup) if findings.timing else None,
         float_speedup=_number(findings.float_speedup),
         calls=list(findings.timing.kinds) if findings.timing else [],
         speed_passes=list(_speed_passes(findings)),
-        threads=findings.problem.config.threads,
+        threads=findings.graph.config.threads,
         cpu=describe_cpu(),
         target=findings.plan.target.value,
         sqnr_db=_number(fidelity.sqnr_db) if fidelity and fidelity.worst else None,
@@ -114,14 +114,14 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
             Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
         ),
         batch_dependent_ops=sum(op.batch_dependent for op in findings.plan.ops),
-        state_links=dict(findings.problem.evidence.links or {}),
+        state_links=dict(findings.statistics.links),
         warnings=find_warnings(findings),
         notes=list(find_notes(findings)),
     )
 
 
 def _checked_sizes(findings: Findings) -> dict[str, list[list[int]]]:
-    specs = specs_of(findings.problem.model.graph.inputs)
+    specs = specs_of(findings.graph.model.graph.inputs)
     free = {s.name for s in specs if s.dims is None or any(isinstance(d, str) for d in s.dims)}
     sizes = findings.check.data.sample.sizes() if findings.check else {}
     return {name: list(map(list, axes)) for name, axes in sizes.items() if axes and name in free}
@@ -148,7 +148,7 @@ def _output(score: Score) -> OutputVerdict:
 
 def layers_of(findings: Findings) -> list[OpPlan]:
     """The ops that have weights, whether or not those were quantized, in running order."""
-    names = {op.name for op in findings.problem.layers}
+    names = {op.name for op in findings.graph.layers}
     return [op for op in findings.plan.ops if op.weights or op.name in names]
 
 

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from ..algorithms.layer_inputs import LayerInput, Slot
 from ..algorithms.local_error import (
     Product,
     conv_error,
@@ -23,11 +22,12 @@ from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of
 from ..graph.basics import Array, name_of
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
-from ..planning import Problem, plan_layer
+from ..planning import FloatGraph, plan_layer
 from ..propagation import recurrent_params, weight_params
 from ..runtime.sessions import core_count
+from ..statistics.layer_inputs import LayerInput, Slot
+from ..statistics.work import Work
 from .costs import layer_time
-from .work import Work
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
 
@@ -73,19 +73,19 @@ class CandidateLister:
 
     def __init__(
         self,
-        problem: Problem,
+        graph: FloatGraph,
         by_rules: Plan,
         work: Mapping[str, Work],
         seen: Mapping[Slot, LayerInput],
     ) -> None:
-        self._problem, self._work, self._seen = problem, work, seen
+        self._graph, self._work, self._seen = graph, work, seen
         self._scales = by_rules.scales
         self._ruled = {op.name: op for op in by_rules.ops}
 
     def units(self) -> list[Unit]:
         units, siblings = [], defaultdict(list)
-        for op in self._problem.choosers:
-            constraint, ruled = self._problem.constraints[op.name], self._ruled[op.name]
+        for op in self._graph.choosers:
+            constraint, ruled = self._graph.constraints[op.name], self._ruled[op.name]
             if (
                 op.multiplies_activations
                 and not (constraint.form or constraint.algos)
@@ -104,7 +104,7 @@ class CandidateLister:
                     else ruled.reason
                 )
                 units.append(Unit([op], [self._option([op], [ruled])], reason))
-            elif op.name not in self._work and op.node.graph is not self._problem.model.graph:
+            elif op.name not in self._work and op.node.graph is not self._graph.model.graph:
                 unverified = "unverified: no warm-up batch reaches it"
                 units.append(Unit([op], [self._plain(op, Form.STORAGE)], unverified))
             elif self._may_smooth(op) and not (constraint.algos and ruled.form is Form.STATIC):
@@ -115,7 +115,7 @@ class CandidateLister:
         with ThreadPoolExecutor(core_count()) as pool:
             found = zip(siblings.values(), pool.map(self._products, siblings.values()), strict=True)
             units += [Unit(ops, options, limit=self._limit(ops[0])) for ops, options in found]
-        order = {name: i for i, name in enumerate(self._problem.ops)}
+        order = {name: i for i, name in enumerate(self._graph.ops)}
         return sorted(units, key=lambda unit: order[unit.ops[0].name])
 
     def variant(self, op: Op, form: Form) -> OpPlan:
@@ -137,22 +137,26 @@ class CandidateLister:
 
     def _is_free(self, op: Op) -> bool:
         """Whether the weight's scales are ours to change."""
-        problem = self._problem
+        graph = self._graph
         return not (
-            problem.has_fixed_weight(op) or problem.is_tied(op) or problem.has_weight_rule(op)
+            graph.constraints.has_fixed_weight(op)
+            or graph.is_tied(op)
+            or graph.constraints.has_weight_rule(op)
         )
 
     def _forms(self, op: Op) -> list[Form]:
         forms = list(op.forms)
         if self._ruled[op.name].form is not Form.STATIC:
             forms = [form for form in forms if form is not Form.STATIC]
-        if self._problem.has_weight_rule(op) or self._problem.has_fixed_weight(op):
+        if self._graph.constraints.has_weight_rule(op) or self._graph.constraints.has_fixed_weight(
+            op
+        ):
             forms.remove(Form.FLOAT)  # the user asked for these weight scales
         return [form for form in forms if form in self._product_forms([op])]
 
     def _product_forms(self, ops: list[Op]) -> list[Form]:
         """Those that all have. None may make a second copy of a lookup's table."""
-        tied = any(op.name in self._problem.tied_tables.values() for op in ops)
+        tied = any(op.name in self._graph.tied_tables.values() for op in ops)
         seen = self._seen.get((ops[0].name, "B"))
         specs = (spec_of(ops[0], f) for f in ops[0].forms if all(f in op.forms for op in ops))
         usable = (spec for spec in specs if not (spec.calibrated and seen and seen.doubt))
@@ -160,7 +164,7 @@ class CandidateLister:
 
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
-        layer = ruled if ruled.form is form else plan_layer(self._problem, op, form, "")
+        layer = ruled if ruled.form is form else plan_layer(self._graph, op, form, "")
         smooths = op.family is Family.RECURRENT and form.is_integer and self._is_free(op)
         option = self._option([op], [self._smooth_recurrent(op, layer) if smooths else layer])
         option.unsmoothed = lambda: [layer]

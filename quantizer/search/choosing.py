@@ -14,11 +14,11 @@ from ..core.choices import Form
 from ..evaluation.sqnr import to_decibels
 from ..graph.basics import weight_bytes
 from ..ops.op import Family
-from ..planning import Problem
+from ..planning import FloatGraph
+from ..statistics.work import Work
 from .candidates import Option, Unit
 from .costs import weightless_time
 from .regions import Regions
-from .work import Work
 
 Choice = dict[Unit, Option]
 
@@ -40,20 +40,20 @@ class Chooser:
 
     def __init__(
         self,
-        problem: Problem,
+        graph: FloatGraph,
         units: Sequence[Unit],
         work: Mapping[str, Work],
         border: float,
         hoped_gain: float,
     ) -> None:
-        self.integers, self._is_timed = True, problem.config.timing
-        self._units, self._regions = units, Regions(problem, work, border)
+        self.integers, self._is_timed = True, graph.config.timing
+        self._units, self._regions = units, Regions(graph, work, border)
         self._convs = [unit for unit in units if unit.ops[0].family is Family.CONV]
-        self._rest = weightless_time(problem, work) + 1
-        self._float_size = weight_bytes(problem.model) + _NODE_BYTES * len(problem.ops) + 1
+        self._rest = weightless_time(graph, work) + 1
+        self._float_size = weight_bytes(graph.model) + _NODE_BYTES * len(graph.ops) + 1
         self.float_time = self._rest + sum(unit.options[-1].time for unit in units)
         # Where INT8 gains less, as without VNNI, that gain counts for more: the trade stays alike.
-        gain = best_gain(problem, units, work)
+        gain = best_gain(graph, units, work)
         weight = np.clip(hoped_gain / max(gain, 1e-3), 1, _MOST_WEIGHT)
         self._time_unit = float(self.float_time / (1 + gain) / weight)
         self._rebates = {  # the differences between integer forms count as they are
@@ -176,8 +176,8 @@ def noise_of(choice: Choice) -> float:
     return sum(option.noise for option in choice.values())
 
 
-def best_gain(problem: Problem, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
+def best_gain(graph: FloatGraph, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
     """The speed-up less 1, with every unit in its fastest form."""
-    rest = weightless_time(problem, work) + 1
+    rest = weightless_time(graph, work) + 1
     fastest = sum(min(option.time for option in unit.options) for unit in units)
     return (rest + sum(unit.options[-1].time for unit in units)) / (rest + fastest) - 1

@@ -13,8 +13,8 @@ from ..forms.form_spec import Cost
 from ..ops.layers.recurrent import LSTM
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan
-from ..planning import Problem, plan_layer
-from .work import Work
+from ..planning import FloatGraph, plan_layer
+from ..statistics.work import Work
 
 # All in nanoseconds.
 NODE = 600  # to call one node
@@ -24,17 +24,17 @@ _DEPTHWISE_SLOWDOWN = {True: 8, False: 4}  # integer, float: these are bound by 
 BORDER = 3 * _PASS  # for one value between a float and an integer Conv: convert, transpose, reorder
 
 
-def weightless_time(problem: Problem, work: Mapping[str, Work]) -> float:
-    choosers = {op.name for op in problem.choosers}
-    others = (work[name] for name in problem.ops if name in work and name not in choosers)
+def weightless_time(graph: FloatGraph, work: Mapping[str, Work]) -> float:
+    choosers = {op.name for op in graph.choosers}
+    others = (work[name] for name in graph.ops if name in work and name not in choosers)
     return sum(entry.calls * NODE + entry.outputs * _PASS for entry in others) / 2  # many fuse
 
 
-def float_time(problem: Problem, work: Mapping[str, Work]) -> float:
+def float_time(graph: FloatGraph, work: Mapping[str, Work]) -> float:
     """Of an average call of the float model."""
-    layers = ((op, plan_layer(problem, op, Form.FLOAT, "")) for op in problem.choosers)
+    layers = ((op, plan_layer(graph, op, Form.FLOAT, "")) for op in graph.choosers)
     own = sum(layer_time(op, layer, work.get(op.name, Work())) for op, layer in layers)
-    return own + weightless_time(problem, work)
+    return own + weightless_time(graph, work)
 
 
 def layer_time(op: Op, layer: OpPlan, work: Work) -> float:

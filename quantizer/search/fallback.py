@@ -15,7 +15,7 @@ from ..forms import emit, spec_of
 from ..graph.basics import name_of
 from ..ops.op import Op
 from ..plan import SMOOTHING, OpPlan
-from ..planning import Problem, plan_layer
+from ..planning import FloatGraph, plan_layer
 from .sensitivity import layer_sensitivity
 from .tuning import Tuned
 
@@ -25,17 +25,17 @@ _AIM = 1.4  # times below the allowed noise, since the checked batches now take 
 _PATIENT_ROUNDS = 4  # after these, the fewest layers that a round moves doubles each time
 
 
-def safest_model(problem: Problem, tuned: Tuned) -> ir.Model:
+def safest_model(graph: FloatGraph, tuned: Tuned) -> ir.Model:
     """With every layer in float that the user has not fixed. If this fails, so does any other."""
-    layers = _layers(problem, tuned)
-    for op in problem.choosers:
-        for form in list(_safer_forms(problem, op, layers[op.name].form))[-1:]:
-            layers[op.name] = plan_layer(problem, op, form, "")
-    return emit(problem.model, tuned.replan(layers))
+    layers = _layers(graph, tuned)
+    for op in graph.choosers:
+        for form in list(_safer_forms(graph, op, layers[op.name].form))[-1:]:
+            layers[op.name] = plan_layer(graph, op, form, "")
+    return emit(graph.model, tuned.replan(layers))
 
 
 def fall_back(
-    problem: Problem,
+    graph: FloatGraph,
     tuned: Tuned,
     excess: float,
     check: Callable[[ir.Model], float],
@@ -47,47 +47,49 @@ def fall_back(
     `check` gives a model's noise over the most that is allowed, and `excess` is that of `tuned`.
     The layers are measured on `sample`, where the result failed.
     """
-    noises = layer_sensitivity(problem, tuned.plan, evaluator, sample)
+    noises = layer_sensitivity(graph, tuned.plan, evaluator, sample)
     tried = tuple(each._replace(chosen=False) for each in tuned.seen)
-    for number in track(count(), "safer forms", problem.config.progress):
-        layers = _layers(problem, tuned)
+    for number in track(count(), "safer forms", graph.config.progress):
+        layers = _layers(graph, tuned)
         fewest = 2 ** max(number - _PATIENT_ROUNDS, 0)
-        worst = _worst(problem, layers, noises, 1 - 1 / (_AIM * excess), fewest)
+        worst = _worst(graph, layers, noises, 1 - 1 / (_AIM * excess), fewest)
         if not worst:
             break
-        layers |= {op.name: _next_safer(problem, tuned, op, layers[op.name]) for op in worst}
+        layers |= {op.name: _next_safer(graph, tuned, op, layers[op.name]) for op in worst}
         plan = tuned.replan(layers)
-        tuned = replace(tuned, plan=plan, model=emit(problem.model, plan), timing=None, seen=tried)
+        tuned = replace(tuned, plan=plan, model=emit(graph.model, plan), timing=None, seen=tried)
         excess = check(tuned.model)
         logger.debug("%d layers in safer forms leave %.2f times the noise", len(worst), excess)
         if excess <= 1:
             break
         moved = dict.fromkeys((op.name for op in worst), 0.0)
-        noises |= moved | layer_sensitivity(problem, plan, evaluator, sample, only=moved)
+        noises |= moved | layer_sensitivity(graph, plan, evaluator, sample, only=moved)
     return tuned
 
 
-def _layers(problem: Problem, tuned: Tuned) -> dict[str, OpPlan]:
-    names = {op.name for op in problem.choosers}
+def _layers(graph: FloatGraph, tuned: Tuned) -> dict[str, OpPlan]:
+    names = {op.name for op in graph.choosers}
     return {layer.name: layer for layer in tuned.plan.ops if layer.name in names}
 
 
-def _safer_forms(problem: Problem, op: Op, form: Form) -> Iterator[Form]:
-    later = () if problem.constraints[op.name].is_fixed else op.forms[op.forms.index(form) + 1 :]
-    return (each for each in later if each is not Form.FLOAT or not problem.has_fixed_weight(op))
+def _safer_forms(graph: FloatGraph, op: Op, form: Form) -> Iterator[Form]:
+    later = () if graph.constraints[op.name].is_fixed else op.forms[op.forms.index(form) + 1 :]
+    return (
+        each
+        for each in later
+        if each is not Form.FLOAT or not graph.constraints.has_fixed_weight(op)
+    )
 
 
 def _worst(
-    problem: Problem,
+    graph: FloatGraph,
     layers: Mapping[str, OpPlan],
     noises: Mapping[str, float],
     share: float,
     fewest: int,
 ) -> list[Op]:
     """The layers that can move and make up `share` of the noise of all that can."""
-    movable = [
-        op for op in problem.choosers if any(_safer_forms(problem, op, layers[op.name].form))
-    ]
+    movable = [op for op in graph.choosers if any(_safer_forms(graph, op, layers[op.name].form))]
     ranked = sorted(movable, key=lambda op: -noises.get(op.name, 0))
     left, chosen = min(share, 0.9) * sum(noises.get(op.name, 0) for op in ranked), list[Op]()
     for op in ranked:
@@ -101,10 +103,10 @@ def _worst(
     return chosen + [op for op in sharers if (op.op_type, layers[op.name].form) in like]
 
 
-def _next_safer(problem: Problem, tuned: Tuned, op: Op, layer: OpPlan) -> OpPlan:
+def _next_safer(graph: FloatGraph, tuned: Tuned, op: Op, layer: OpPlan) -> OpPlan:
     """The first step is to smooth a layer that the rules left plain, which costs little speed."""
     form, is_plain = layer.form, not (layer.arrays or spec_of(op, layer.form).calibrated)
     if is_plain and (same := tuned.variant(op, form)) and SMOOTHING in same.arrays:
         return replace(same, reason="without smoothing, the result failed its check")
-    variants = (tuned.variant(op, safer) for safer in _safer_forms(problem, op, form))
+    variants = (tuned.variant(op, safer) for safer in _safer_forms(graph, op, form))
     return replace(next(filter(None, variants)), reason=f"as {form}, the result failed its check")

@@ -14,15 +14,16 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..data.sample import Sample
+from ..evaluation.target_runtime import kernels_of, opener_for
 from ..forms import emit
 from ..graph.basics import Feed, is_constant, name_of, weight_bytes
 from ..ops.op import Family, Op
 from ..plan import BIAS, OpPlan, Plan
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..propagation import QuantParams
 from ..runtime.clock import time_each
+from ..statistics.work import Shapes, Work
 from .costs import NODE
-from .work import Shapes, Work
 
 # OpenVINO's float and integer Convs share a layout, so only a model's ends pay for these.
 _ENDS = {"Reorder", "Subtract"}
@@ -57,25 +58,27 @@ def can_measure(op: Op, work: Mapping[str, Work]) -> bool:
 
 
 def measure(
-    problem: Problem, ops: Sequence[Op], variants: Sequence[Sequence[OpPlan]], work: Work
+    graph: FloatGraph, ops: Sequence[Op], variants: Sequence[Sequence[OpPlan]], work: Work
 ) -> list[Measured]:
     """`ops` read the same tensors, and each variant has a plan for each of them."""
-    alone, shapes = _alone(problem, ops), _commonest(work)
+    alone, shapes = _alone(graph, ops), _commonest(work)
     for value, *seen in zip(ops[0].data, *shapes, strict=False):
         own = next(each for each in alone.graph.inputs if each.name == value.name)
         own.shape = own.shape or ir.Shape([None] * len(seen[0]))  # OpenVINO needs the rank
-    models = [emit(alone, _plan(problem, alone, ops, layers)) for layers in variants]
-    threads = problem.config.threads
-    sessions = [problem.opener(model, threads) for model in (*models, _idle_model(ops[0], alone))]
+    models = [emit(alone, _plan(graph, alone, ops, layers)) for layers in variants]
+    threads = graph.config.threads
+    sessions = [
+        opener_for(graph.config)(model, threads) for model in (*models, _idle_model(ops[0], alone))
+    ]
     feeds = [_feed(ops[0], each) for each in shapes]
     times = np.array([time_each(sessions, feed, threads) for feed in feeds])
     totals = 1e9 * np.array(list(shapes.values())) @ np.maximum(times[:, :-1] - times[:, -1:], 0)
-    is_cold = weight_bytes(problem.model) > _CACHE_BYTES
+    is_cold = weight_bytes(graph.model) > _CACHE_BYTES
     values = is_cold * sum(op.weight(connection).size for op in ops for connection in op.weights)
     measured = []
     for model, layers, total in zip(models, variants, totals.tolist(), strict=True):
         is_conv = ops[0].family is Family.CONV
-        kernels = problem.kernels(model, Sample(feeds[:1], [0], {0: 1})) if is_conv else ()
+        kernels = kernels_of(graph.config, model, Sample(feeds[:1], [0], {0: 1})) if is_conv else ()
         border, ends = (
             total * sum(kernel.share for kernel in kernels if kernel.op_type in op_types)
             for op_types in (_BORDERS, _ENDS)
@@ -98,32 +101,32 @@ def _commonest(work: Work) -> dict[Shapes, float]:
     return kept
 
 
-def _alone(problem: Problem, ops: Sequence[Op]) -> ir.Model:
+def _alone(graph: FloatGraph, ops: Sequence[Op]) -> ir.Model:
     """A recurrent op goes without its states and lengths."""
     nodes = [node for op in ops for node in (op.node, *op.absorbed)]
     made = {value for node in nodes for value in node.outputs}
     read = dict.fromkeys(v for node in nodes for v in node.inputs if v and v not in made)
-    graph = ir.GraphView(
+    own = ir.GraphView(
         [value for value in read if not is_constant(value)],
         [value for op in ops for value in op.outputs],
         nodes=nodes,
         initializers=[value for value in read if is_constant(value)],
-        opset_imports=dict(problem.model.opset_imports),
+        opset_imports=dict(graph.model.opset_imports),
         name="layer",
     ).clone()
     data = {value.name for value in ops[0].data}
-    for value in [value for value in graph.inputs if value.name not in data]:
+    for value in [value for value in own.inputs if value.name not in data]:
         for node, index in value.uses():
             node.replace_input_with(index, None)
-        graph.inputs.remove(value)
+        own.inputs.remove(value)
     if ops[0].family is Family.RECURRENT:
-        graph[0].resize_inputs(min(len(graph[0].inputs), 4))
-    for value in (*graph.inputs, *graph.outputs):
+        own[0].resize_inputs(min(len(own[0].inputs), 4))
+    for value in (*own.inputs, *own.outputs):
         value.dtype = ir.DataType.FLOAT
-    return ir.Model(graph, ir_version=problem.model.ir_version)
+    return ir.Model(own, ir_version=graph.model.ir_version)
 
 
-def _plan(problem: Problem, alone: ir.Model, ops: Sequence[Op], layers: Sequence[OpPlan]) -> Plan:
+def _plan(graph: FloatGraph, alone: ir.Model, ops: Sequence[Op], layers: Sequence[OpPlan]) -> Plan:
     decided = {layer.name: layer for layer in layers}
     for op in ops:
         if op.bias is not None:  # which fits any grid
@@ -134,7 +137,7 @@ def _plan(problem: Problem, alone: ir.Model, ops: Sequence[Op], layers: Sequence
     scales = {name_of(v): _ANY_GRID for op in ops for v in (*op.data, *op.outputs)}
     is_shared = layers[0].form is Form.STATIC and layers[0].input is None
     listed = tuple(decided[name_of(node)] for node in alone.graph)
-    return Plan(listed, scales if is_shared else {}, problem.config.target, (), (), "", {})
+    return Plan(listed, scales if is_shared else {}, graph.config.target, (), (), "", {})
 
 
 def _feed(op: Op, shapes: Shapes) -> Feed:

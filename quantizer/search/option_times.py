@@ -9,16 +9,16 @@ from ..core.progress import track
 from ..forms import spec_of
 from ..ops.op import Family
 from ..plan import SMOOTHING, OpPlan
-from ..planning import Problem
+from ..planning import FloatGraph
+from ..statistics.work import Work
 from .candidates import Option, Unit
 from .costs import BORDER, layer_time
 from .op_times import Measured, can_measure, measure, signature
-from .work import Work
 
 _NO_GAIN = 0.98  # of the float time
 
 
-def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
+def time_options(graph: FloatGraph, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
     """Returns the time that a value takes to cross the border of an integer region.
 
     All times are scaled so that those of the float layers add up to their estimates.
@@ -29,10 +29,10 @@ def time_options(problem: Problem, units: Sequence[Unit], work: Mapping[str, Wor
             alike[signature(unit.ops, work)].append(unit)
     times: dict[Option, float] = {}
     estimated = in_float = borders = crossing = 0.0
-    for group in track(list(alike.values()), "time layers", problem.config.progress):
+    for group in track(list(alike.values()), "time layers", graph.config.progress):
         first, own = group[0], work[group[0].ops[0].name]
-        found = _measure_variants(problem, group, own)
-        times |= {o: found[_variant(problem, unit, o)].core for unit in group for o in unit.options}
+        found = _measure_variants(graph, group, own)
+        times |= {o: found[_variant(graph, unit, o)].core for unit in group for o in unit.options}
         floats = _float_layers(first)
         estimated += sum(layer_time(*pair, own) for pair in zip(first.ops, floats, strict=True))
         in_float += found[None].core
@@ -59,10 +59,10 @@ def _evened(unit: Unit, times: Mapping[Option, float]) -> dict[Option, float]:
     return {option: factor * option.time for option in alike}
 
 
-def _variant(problem: Problem, unit: Unit, option: Option) -> Hashable:
+def _variant(graph: FloatGraph, unit: Unit, option: Option) -> Hashable:
     """None for what runs as the float op does."""
     smooths = SMOOTHING in option.layers[0].arrays and not unit.smooths_for_free
-    is_unfolded = option.form is Form.STORAGE and not problem.target.folds_storage
+    is_unfolded = option.form is Form.STORAGE and not graph.target.folds_storage
     differs = option.form.is_integer or (is_unfolded and unit.ops[0].family is Family.PRODUCT)
     return (option.form, smooths and option.form.is_integer) if differs else None
 
@@ -72,18 +72,18 @@ def _float_layers(unit: Unit) -> list[OpPlan]:
 
 
 def _measure_variants(
-    problem: Problem, group: Sequence[Unit], work: Work
+    graph: FloatGraph, group: Sequence[Unit], work: Work
 ) -> dict[Hashable, Measured]:
     """Each variant that any of these like units has, on the first one's ops."""
     variants: dict[Hashable, list[OpPlan]] = {}
     for unit in group:
         for option in unit.options:
-            if (key := _variant(problem, unit, option)) is not None and key not in variants:
+            if (key := _variant(graph, unit, option)) is not None and key not in variants:
                 arrays = {} if unit.smooths_for_free else option.layers[0].arrays
                 pairs = zip(option.layers, group[0].ops, strict=True)
                 variants[key] = [replace(x, name=op.name, arrays=arrays) for x, op in pairs]
     variants[None] = _float_layers(group[0])
-    found = measure(problem, group[0].ops, list(variants.values()), work)
+    found = measure(graph, group[0].ops, list(variants.values()), work)
     return dict(zip(variants, found, strict=True))
 
 

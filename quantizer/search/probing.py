@@ -17,7 +17,7 @@ from ..graph.basics import weight_bytes
 from ..graph.protos import MOST_PROTO_BYTES, to_proto
 from ..io.loading import load_model
 from ..plan import OpPlan, Plan
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..runtime.cached_segments import CachedSegments
 from ..runtime.memory import release_freed_memory
 from ..runtime.sessions import Session, core_count, open_session, session_options, without_arena
@@ -55,7 +55,7 @@ class _Probing:
 class Prober:
     """`plan` has the scales of the static layers."""
 
-    problem: Problem
+    graph: FloatGraph
     plan: Plan
     evaluator: Evaluator
     executor: Executor | None = None
@@ -64,8 +64,8 @@ class Prober:
         """The model runs in so many `parts`, of which those before a probe need not run again."""
         if not probes:
             return []
-        config = self.problem.config
-        model, switches = emit_switchboard(self.problem.model, self.plan, probes)
+        config = self.graph.config
+        model, switches = emit_switchboard(self.graph.model, self.plan, probes)
         model, exam = self.evaluator.aligned(model), self.evaluator.exam(feeds)
         rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb
         if self.executor is not None and weight_bytes(model) < MOST_PROTO_BYTES:

@@ -13,9 +13,9 @@ from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 from ..core.choices import Form
 from ..graph.basics import name_of
 from ..ops.op import Family, Op
-from ..planning import Problem
+from ..planning import FloatGraph
+from ..statistics.work import Work
 from .costs import NODE
-from .work import Work
 
 _INTEGER, _FLOAT = 0, 1  # the two sides
 _UNITS = 1 << 26  # the solver takes whole numbers: so many for all borders together
@@ -24,11 +24,11 @@ _UNITS = 1 << 26  # the solver takes whole numbers: so many for all borders toge
 class Regions:
     """`border` is the time that one value takes to cross."""
 
-    def __init__(self, problem: Problem, work: Mapping[str, Work], border: float) -> None:
-        free = [name for name, op in problem.ops.items() if _may_be_inside(problem, op)]
+    def __init__(self, graph: FloatGraph, work: Mapping[str, Work], border: float) -> None:
+        free = [name for name, op in graph.ops.items() if _may_be_inside(graph, op)]
         self._nodes = {name: number for number, name in enumerate(free, 2)}
         self._edges: list[tuple[int, int, float]] = []
-        for name, op in problem.ops.items():
+        for name, op in graph.ops.items():
             own = work.get(name, Work())
             reads = [(value, own.inputs) for value in op.data if value.is_graph_input()]
             writes = [(value, own.outputs / len(op.node.outputs)) for value in op.node.outputs]
@@ -64,7 +64,7 @@ class Regions:
         return {name for name in gains if self._nodes[name] in inside}, crossing
 
 
-def _may_be_inside(problem: Problem, op: Op) -> bool:
+def _may_be_inside(graph: FloatGraph, op: Op) -> bool:
     if op.weights:
         return op.family is Family.CONV
-    return Form.STATIC in op.forms and problem.constraints[op.name].form is not Form.FLOAT
+    return Form.STATIC in op.forms and graph.constraints[op.name].form is not Form.FLOAT

@@ -10,11 +10,11 @@ from ..core.progress import track
 from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
 from ..plan import OpPlan, Plan
-from ..planning import Problem, share_grid
+from ..planning import FloatGraph, share_grid
+from ..statistics.work import measure_work
 from .candidates import Option, Unit
 from .costs import float_time
 from .probing import Prober
-from .work import measure_work
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
 _MOST_RELAY_PARTS, _PART_TIME = 12, 1e6  # a shorter part is not worth its call
@@ -47,7 +47,7 @@ def measure_options(
     follow from it by their local errors. The judge gets ready for the samples in `later` too, so
     that its float session is gone by then.
     """
-    problem, plan, evaluator = prober.problem, prober.plan, prober.evaluator
+    graph, plan, evaluator = prober.graph, prober.plan, prober.evaluator
     units = [unit for unit in units if not unit.settled]
     parts = [[units[i] for i in part] for part in _in_parts(len(units))]
     runs = int(_BUDGET / (run_time + _SWITCH_TIME * sum(len(unit.options) for unit in units)))
@@ -56,8 +56,8 @@ def measure_options(
         groups = _group(parts, every_form=False)
     feeds = feeds.spread(max(runs // max(len(groups), 1), _FEWEST_FEEDS))
     probes = [
-        _with_tied_tables(problem, plan, [repair(x) for option in group for x in option.layers])
-        for group in track(groups, "round weights", problem.config.progress)
+        _with_tied_tables(graph, plan, [repair(x) for option in group for x in option.layers])
+        for group in track(groups, "round weights", graph.config.progress)
     ]
     evaluator.prepare(feeds, *later)
     noises = prober.noises(probes, feeds, _parts_for(run_time))
@@ -72,13 +72,13 @@ def measure_options(
                 option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
 
 
-def _with_tied_tables(problem: Problem, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
+def _with_tied_tables(graph: FloatGraph, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
     """A lookup that shares a product's codes feels that product's form too."""
     by_name = {layer.name: layer for layer in layers}
     followers = {
-        table.name: share_grid(problem.ops[table.name], table, by_name[product])
-        for table in (plan.ops if problem.tied_tables else ())
-        if (product := problem.tied_tables.get(table.name, "")) in by_name
+        table.name: share_grid(graph.ops[table.name], table, by_name[product])
+        for table in (plan.ops if graph.tied_tables else ())
+        if (product := graph.tied_tables.get(table.name, "")) in by_name
     }
     return list((by_name | followers).values())
 
@@ -104,24 +104,24 @@ def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
 
 
 def layer_sensitivity(
-    problem: Problem,
+    graph: FloatGraph,
     plan: Plan,
     evaluator: Evaluator,
     feeds: Sample,
     only: Container[str] | None = None,
 ) -> dict[str, float]:
     """The noise that each quantized layer of a finished plan adds by itself, by op name."""
-    choosers = {op.name for op in problem.choosers}
+    choosers = {op.name for op in graph.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     if not layers:
         return {}
     calls = feeds.spread(1)
-    run_time = float_time(problem, measure_work(problem, calls, calls)) + _SWITCH_TIME * len(layers)
+    run_time = float_time(graph, measure_work(graph, calls, calls)) + _SWITCH_TIME * len(layers)
     runs = int(_BUDGET / run_time / len(_in_parts(len(layers))))
     feeds = feeds.spread(max(runs, _FEWEST_FEEDS))
     layers = [layer for layer in layers if only is None or layer.name in only]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
     evaluator.prepare(feeds)
-    noises = Prober(problem, plan, evaluator).noises(probes, feeds, _parts_for(run_time))
+    noises = Prober(graph, plan, evaluator).noises(probes, feeds, _parts_for(run_time))
     pairs = zip(probes, noises, strict=True)
     return {layer.name: noise / len(probe) for probe, noise in pairs for layer in probe}

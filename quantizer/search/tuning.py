@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 import onnx_ir as ir
 
 from ..algorithms.applying import CORRECTED, ROUNDED, SMOOTHED, AlgorithmRunner, algorithms_of
-from ..algorithms.layer_inputs import sample_inputs
 from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.progress import track
 from ..data.sample import Sample
@@ -23,9 +22,12 @@ from ..graph.basics import Feed
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..plan import OpPlan, Plan
-from ..planning import Problem, Ranges, first_forms, plan_model
+from ..planning import FloatGraph, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
 from ..runtime.memory import release_freed_memory
+from ..statistics.collecting import Statistics
+from ..statistics.layer_inputs import sample_inputs
+from ..statistics.work import measure_work
 from .candidates import CandidateLister
 from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
@@ -33,7 +35,6 @@ from .option_times import drop_slow_forms, time_options
 from .probing import Prober
 from .sensitivity import measure_options
 from .shared_weights import join_shared_weights
-from .work import measure_work
 
 logger = logging.getLogger(__name__)
 
@@ -104,21 +105,19 @@ class SpeedBaseline(Protocol):
         """What the speed passes gain without any quantization, if any of them stayed."""
 
 
-def by_rules(problem: Problem, ranges: Ranges, feeds: Sequence[Feed] = ()) -> Tuned:
+def by_rules(graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed] = ()) -> Tuned:
     """What the rules alone give. The `feeds` are run only if a layer needs another form later."""
-    replan = partial(plan_model, problem, ranges)
-    plan = replan(first_forms(problem))
+    replan = partial(plan_model, graph, statistics.ranges)
+    plan = replan(first_forms(graph))
     lister = cache(
-        lambda: CandidateLister(problem, plan, {}, sample_inputs(problem, feeds, ranges))
+        lambda: CandidateLister(graph, plan, {}, sample_inputs(graph, statistics, feeds))
     )
-    return Tuned(
-        plan, emit(problem.model, plan), lambda op, form: lister().variant(op, form), replan
-    )
+    return Tuned(plan, emit(graph.model, plan), lambda op, form: lister().variant(op, form), replan)
 
 
 def tune(
-    problem: Problem,
-    ranges: Ranges,
+    graph: FloatGraph,
+    statistics: Statistics,
     evaluator: Evaluator,
     sample: Sample,
     timed: Sample,
@@ -130,9 +129,9 @@ def tune(
 
     `float_score` is what the user's metric, if there is one, gives the float model.
     """
-    search = _Search(problem, ranges, evaluator, sample, timed, float_score, executor)
+    search = _Search(graph, statistics, evaluator, sample, timed, float_score, executor)
     if baseline is not None:
-        search.check_regions(Clock(evaluator.open, timed, problem.config.threads))
+        search.check_regions(Clock(evaluator.open, timed, graph.config.threads))
     while True:
         trial, score = search.climb()
         search.repair.forget()  # to make room for the user's file
@@ -141,7 +140,7 @@ def tune(
         is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
         if timing is None or not is_free or timing.speedup >= least:
             skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
-            replan = partial(plan_model, problem, search.ranges, glue=trial.glue)
+            replan = partial(plan_model, graph, search.ranges, glue=trial.glue)
             return Tuned(
                 trial.plan, trial.model, search.variant, replan, timing, score, skipped, seen
             )
@@ -152,36 +151,36 @@ def tune(
 class _Search:
     def __init__(
         self,
-        problem: Problem,
-        ranges: Ranges,
+        graph: FloatGraph,
+        statistics: Statistics,
         evaluator: Evaluator,
         feeds: Sample,
         timed: Sample,
         float_score: float,
         executor: Executor | None,
     ) -> None:
-        self.problem, self.ranges, self.evaluator = problem, ranges, evaluator
-        self.metric = SessionMetric(problem.config.metric) if problem.config.metric else None
+        self.graph, self.ranges, self.evaluator = graph, statistics.ranges, evaluator
+        self.metric = SessionMetric(graph.config.metric) if graph.config.metric else None
         self.float_score = float_score
-        ruled = plan_model(problem, ranges, first_forms(problem))
-        work = measure_work(problem, feeds, timed)
-        seen = sample_inputs(problem, feeds.feeds, ranges)
-        self.repair = AlgorithmRunner(problem, seen)
-        self._lister = CandidateLister(problem, ruled, work, seen)
+        ruled = plan_model(graph, self.ranges, first_forms(graph))
+        work = measure_work(graph, feeds, timed)
+        seen = sample_inputs(graph, statistics, feeds.feeds)
+        self.repair = AlgorithmRunner(graph, seen)
+        self._lister = CandidateLister(graph, ruled, work, seen)
         units = self._lister.units()
-        hoped_gain = best_gain(problem, units, work)
-        border = time_options(problem, units, work) if problem.config.timing else BORDER
+        hoped_gain = best_gain(graph, units, work)
+        border = time_options(graph, units, work) if graph.config.timing else BORDER
         units = join_shared_weights(units)
-        for unit in units if problem.config.timing else ():
+        for unit in units if graph.config.timing else ():
             drop_slow_forms(unit)
         self._units = {op.name: unit for unit in units for op in unit.ops}
-        self.chooser = Chooser(problem, units, work, border, hoped_gain)
+        self.chooser = Chooser(graph, units, work, border, hoped_gain)
         float_time = self.chooser.float_time
         self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
         few = len(self.feeds) // _GLANCE
         self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
-        later, prober = (self.feeds, self.few), Prober(problem, ruled, evaluator, executor)
+        later, prober = (self.feeds, self.few), Prober(graph, ruled, evaluator, executor)
         measure_options(prober, units, self.repair, feeds, float_time, later)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
@@ -209,10 +208,10 @@ class _Search:
         return self.repair(self._lister.variant(op, form), self.skipped)
 
     def _draft(self, choice: Choice) -> ir.Model:
-        return emit(self.problem.model, self._plan(choice, {ROUNDED, CORRECTED}))
+        return emit(self.graph.model, self._plan(choice, {ROUNDED, CORRECTED}))
 
     def _prices(self) -> Sequence[float]:
-        prefer = self.problem.config.prefer
+        prefer = self.graph.config.prefer
         if prefer is Prefer.ACCURACY:
             return [self.fair_price * _FOR_ACCURACY * factor for factor in _DEARER]
         cheaper = _CHEAPER if self.metric or prefer is Prefer.SPEED else ()
@@ -221,7 +220,7 @@ class _Search:
     def climb(self) -> tuple[_Trial, float | None]:
         """The first result that is good enough, as noise gets dearer; or else the best one."""
         best, last_noise, prices = None, math.inf, self._prices()
-        config = self.problem.config
+        config = self.graph.config
         for price in prices:
             choice = self.chooser.choose(price)
             noise = noise_of(choice)
@@ -258,11 +257,11 @@ class _Search:
 
     def _score(self, model: ir.Model) -> float:
         """By the user's metric, if there is one."""
-        threads = self.problem.config.threads
+        threads = self.graph.config.threads
         return self.metric.of(self.evaluator.open(model, threads)) if self.metric else 0.0
 
     def _reaches_aim(self, trial: _Trial) -> bool:
-        aim = self.problem.config.min_sqnr_db + _THIN_MARGIN_DB
+        aim = self.graph.config.min_sqnr_db + _THIN_MARGIN_DB
         return self.metric is None and trial.sqnr_db >= aim
 
     def _is_enough(self, best: _Trial, dearer: Choice) -> bool:
@@ -277,7 +276,7 @@ class _Search:
 
     def _try(self, choice: Choice, *without: str, rival: _Trial | None = None) -> _Trial:
         plan = self._plan(choice, {*self.skipped, *without})
-        model = emit(self.problem.model, plan)
+        model = emit(self.graph.model, plan)
         session = self.evaluator.session(model)
         glance = self.evaluator.fidelity(session, self.few).noise
         if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
@@ -295,7 +294,7 @@ class _Search:
         used = {repair for op in trial.plan.ops for repair in algorithms_of(op)}
         unrounded = trial
         doubted = [repair for repair in (CORRECTED, ROUNDED) if repair in used]
-        for repair in track(doubted, "try repairs", self.problem.config.progress):
+        for repair in track(doubted, "try repairs", self.graph.config.progress):
             unrounded = self._try(trial.choice, repair, rival=trial)
             logger.debug("without %s: %.1f dB", repair, unrounded.sqnr_db)
             if unrounded.noise <= trial.noise:
@@ -318,9 +317,7 @@ class _Search:
         if not any(params.origin == "observed" for params in trial.plan.scales.values()):
             return trial
         best = self.ranges
-        for algo in track(
-            (ScaleAlgo.MSE, ScaleAlgo.MAX), "try ranges", self.problem.config.progress
-        ):
+        for algo in track((ScaleAlgo.MSE, ScaleAlgo.MAX), "try ranges", self.graph.config.progress):
             self.ranges = best.preferring(algo)
             other = self._try(trial.choice, rival=trial)
             logger.debug("%s ranges give %.1f dB", algo, other.sqnr_db)
@@ -330,7 +327,7 @@ class _Search:
         return trial
 
     def _try_float_glue(self, trial: _Trial, price: float) -> _Trial:
-        ops = (self.problem.ops[op.name] for op in trial.plan.ops if op.form is Form.STATIC)
+        ops = (self.graph.ops[op.name] for op in trial.plan.ops if op.form is Form.STATIC)
         could_pay = price * trial.noise > _GLUE_TIME
         if not (self.glue and could_pay and any(op.role is Role.RESCALING for op in ops)):
             return trial
@@ -348,4 +345,4 @@ class _Search:
                 option.unsmoothed() if SMOOTHED in skipped and option.unsmoothed else option.layers
             )
         }
-        return plan_model(self.problem, self.ranges, layers, glue=self.glue)
+        return plan_model(self.graph, self.ranges, layers, glue=self.glue)

@@ -1,12 +1,9 @@
 """All that the quantizer knows about one target, as data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..core.choices import Form
 from ..propagation import QuantSpec
-from ..runtime.sessions import Opener
 from .runtimes import Runtime
 
 
@@ -30,7 +27,3 @@ class TargetSpec:
     # Its kernels may add two products in 16 bits, as x86 does without VNNI.
     pair_safe: bool = False
     pairs_by_position: bool = False  # a Conv's pairs restart at each kernel position, as oneDNN's
-
-    def opener(self, libraries: Sequence[Path]) -> Opener:
-        """Return a function that opens a model on this target, with these custom-op libraries."""
-        return lambda model, threads: self.runtime.open(model, threads, libraries)

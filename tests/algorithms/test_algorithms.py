@@ -11,19 +11,20 @@ from onnx import numpy_helper
 from quantizer import QuantizerConfig, quantize
 from quantizer.algorithms.bias_correction import corrected_bias, mean_error
 from quantizer.algorithms.gptq import _cholesky, gptq_round, learn_feedback
-from quantizer.algorithms.layer_inputs import sample_inputs
 from quantizer.passes.channel_groups import equalization_step, find_channel_groups
 from quantizer.passes.source import apply_steps, load_source
-from quantizer.planning import pose_problem
+from quantizer.planning import Ranges, read_graph
 from quantizer.propagation import is_pair_safe, to_rows
+from quantizer.statistics.collecting import Statistics
+from quantizer.statistics.layer_inputs import sample_inputs
 
 
 def tuned(model, feeds, **options):
     return quantize(model, QuantizerConfig(timing=False, progress=False, **options), feeds)
 
 
-def problem_of(model):
-    return pose_problem(load_source(model), QuantizerConfig(progress=False))
+def graph_of(model):
+    return read_graph(load_source(model), QuantizerConfig(progress=False))
 
 
 def correlated(rows, groups, width, seed):
@@ -89,7 +90,7 @@ def test_patches_times_weight_rows_are_the_conv_outputs(attributes, x_shape, w_s
             {{ [conv] y = Conv<{attributes}>(x, w) }}""",
         w=w,
     )
-    patches = sample_inputs(problem_of(model), feeds)["conv", "W"].rows()
+    patches = sample_inputs(graph_of(model), Statistics(Ranges({}, 100)), feeds)["conv", "W"].rows()
     rows = to_rows(w, 0).reshape(patches.shape[1], -1, patches.shape[2])
     got = np.einsum("pgv,gov->pgo", patches, rows).reshape(-1, len(w))
     want = np.moveaxis(session(model).run(None, feeds[0])[0], 1, -1).reshape(-1, len(w))
@@ -174,13 +175,13 @@ def test_rescaling_channels_keeps_the_function(chain):
         term=normal(8, 1, 1),
         axes=[2, 3],
     )
-    problem, feeds = problem_of(model), batches(2, 8, 5, 5)
-    groups = find_channel_groups(problem.ops)
+    graph, feeds = graph_of(model), batches(2, 8, 5, 5)
+    groups = find_channel_groups(graph.ops)
     assert len(groups) == count
     factors = {name: np.exp(normal(8, seed=i)) for i, name in enumerate(groups)}
-    rescaled = apply_steps(problem.source, [equalization_step(factors)])
+    rescaled = apply_steps(graph.source, [equalization_step(factors)])
     assert sqnr(model, ir.to_proto(rescaled.model), feeds) > 100
-    assert sqnr(model, ir.to_proto(problem.model), feeds) > 100
+    assert sqnr(model, ir.to_proto(graph.model), feeds) > 100
 
 
 def test_every_integer_weight_of_a_tuned_model_is_pair_safe():

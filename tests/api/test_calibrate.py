@@ -26,7 +26,7 @@ from quantizer import (
     calibrate,
     quantize,
 )
-from quantizer.api import workers
+from quantizer.statistics import workers
 from quantizer.passes.source import load_source
 from quantizer.runtime.segments import find_cuts, tensor_sizes
 

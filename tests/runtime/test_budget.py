@@ -59,7 +59,9 @@ def test_a_rare_value_reaches_an_equalized_range():
     louder = [*feeds[:501], {"x": 4 * feeds[501]["x"]}, *feeds[502:]]
     plain, warned = (untimed(model, each) for each in (feeds, louder))
     assert plain.plan.equalization
-    widest = [result._findings.histograms["r"].maximum for result in (plain, warned)]
+    widest = [
+        result._findings.statistics.ranges.histograms["r"].maximum for result in (plain, warned)
+    ]
     assert widest[1] > 1.5 * widest[0]
 
 

@@ -18,8 +18,8 @@ def machine(monkeypatch):
     """`integer(op)` gives an op's time in an integer form, and `border`, as shares of float."""
 
     def rig(integer, border=0.0, whole=lambda baseline, other: 2.0):
-        def measure(problem, ops, variants, work):
-            assert len(real(problem, ops, variants, work)) == len(variants)  # they all run
+        def measure(graph, ops, variants, work):
+            assert len(real(graph, ops, variants, work)) == len(variants)  # they all run
             return [
                 Measured(1e5 * integer(ops[0]), 1e5 * border)
                 if layers[0].form.is_integer

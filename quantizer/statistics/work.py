@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..data.sample import Sample
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..runtime.kernels import PARENTS
 from ..runtime.profiling import profile
 from ..runtime.sessions import session_options
@@ -25,17 +25,17 @@ class Work:
     shapes: dict[Shapes, float] = field(default_factory=lambda: defaultdict(float))
 
 
-def measure_work(problem: Problem, sample: Sample, timed: Sample) -> dict[str, Work]:
+def measure_work(graph: FloatGraph, sample: Sample, timed: Sample) -> dict[str, Work]:
     """By op name. An op in a branch that no feed reaches is missing."""
-    branches = any(op.node.graph is not problem.model.graph for op in problem.layers)
+    branches = any(op.node.graph is not graph.model.graph for op in graph.layers)
     # Any feed may be the one that reaches a branch, but only `timed` is sure to be uncut.
     sample = sample if branches and _is_uncut(sample, timed) else timed
-    if len(list(problem.model.graphs())) == 1:  # in a subgraph, the work depends on the values too
+    if len(list(graph.model.graphs())) == 1:  # in a subgraph, the work depends on the values too
         sample = sample.distinct()
-    libraries = problem.config.custom_op_libraries
+    libraries = graph.config.custom_op_libraries
     options = session_options(optimize=False, libraries=libraries, brief=True)
     work: dict[str, Work] = defaultdict(Work)
-    runs = profile(problem.model, options, sample.feeds)
+    runs = profile(graph.model, options, sample.feeds)
     for calls, share in zip(runs, sample.weights, strict=True):
         for call in calls:
             first = call.inputs[0][1] if call.inputs else []

@@ -12,14 +12,14 @@ import numpy as np
 
 from ..core.choices import Form
 from ..core.progress import track
-from ..data.padding import drop_padding, real_positions
+from ..data.padding import Mask, drop_padding, real_positions
 from ..data.sample import spread
 from ..graph.basics import Array, Feed, name_of
 from ..io.spill_file import Shelved, SpillFile
 from ..ops.op import Family, Op
-from ..planning import Problem, Ranges
+from ..planning import FloatGraph
 from ..runtime.sessions import core_count
-from .gptq import LONGEST_BLOCK
+from .collecting import Statistics, observer_of
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 6144, 256, 2
 _DEPTHWISE_ROWS = 512  # their rows are the widest, yet only a kernel is rounded together
@@ -28,6 +28,7 @@ _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 _FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
 # Rows for each weight that is rounded together. Below the first, feedback gains nearly nothing.
 _HOPELESS, _AMPLE = 0.25, 3
+LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
 _SHELF_SHARE = 1 / 32  # of the memory budget
 
 
@@ -76,58 +77,60 @@ Slot = tuple[str, str]  # an op's name and the connection of a weight
 
 
 def sample_inputs(
-    problem: Problem, feeds: Sequence[Feed], ranges: Ranges | None = None
+    graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed]
 ) -> dict[Slot, LayerInput]:
     """For the weights whose inputs can be fetched, and are finite and not empty."""
     slots = {
         (op.name, connection): tensor
-        for op in problem.layers
-        if problem.constraints[op.name].form is not Form.FLOAT
-        and op.node.graph is problem.model.graph
+        for op in graph.layers
+        if graph.constraints[op.name].form is not Form.FLOAT and op.node.graph is graph.model.graph
         for connection in op.weights
         if (tensor := _multiplied(op, connection))
     }
     # Matrix products on one tensor see the same rows.
     keys = {
-        slot: tensor if problem.ops[slot[0]].family is Family.PRODUCT else slot
+        slot: tensor if graph.ops[slot[0]].family is Family.PRODUCT else slot
         for slot, tensor in slots.items()
     }
     leaders = {key: slot for slot, key in keys.items()}
-    found = _sample_slots(problem, feeds, {slot: slots[slot] for slot in leaders.values()})
+    ranges = statistics.ranges
+    found = _sample_slots(
+        graph, feeds, statistics.masks, {slot: slots[slot] for slot in leaders.values()}
+    )
     for slot, seen in found.items():
-        if ranges is not None and keys[slot] != slot:
-            seen.calibrated = ranges.channel_ends(slots[slot], -1, _width(problem.ops[slot[0]]))
+        if keys[slot] != slot:
+            seen.calibrated = ranges.channel_ends(slots[slot], -1, _width(graph.ops[slot[0]]))
             seen.margin, seen.doubt = ranges.margin(slots[slot]), ranges.doubt(slots[slot])
     return {slot: found[leaders[key]] for slot, key in keys.items() if found[leaders[key]].parts}
 
 
 def _sample_slots(
-    problem: Problem, feeds: Sequence[Feed], tensors: Mapping[Slot, str]
+    graph: FloatGraph, feeds: Sequence[Feed], masks: Sequence[Mask], tensors: Mapping[Slot, str]
 ) -> dict[Slot, LayerInput]:
     """From evenly spaced feeds, and from more of them if a layer's rounding would gain by that."""
     if not tensors:
         return {}
-    spill = SpillFile(int(_SHELF_SHARE * (problem.config.memory_budget_mb << 20)))
+    spill = SpillFile(int(_SHELF_SHARE * (graph.config.memory_budget_mb << 20)))
     found, readers = {slot: LayerInput(spill) for slot in tensors}, defaultdict(list)
     for slot, tensor in tensors.items():
         readers[tensor].append(slot)
-    width = sum(_width(problem.ops[name]) for name, _ in tensors)
+    width = sum(_width(graph.ops[name]) for name, _ in tensors)
     most = min(max(_MOST_BYTES // (2 * width), _FEWEST_ROWS), _MOST_ROWS)
     wanted = {
-        slot: min(most, _DEPTHWISE_ROWS) if problem.ops[slot[0]].is_depthwise else most
+        slot: min(most, _DEPTHWISE_ROWS) if graph.ops[slot[0]].is_depthwise else most
         for slot in tensors
     }
     first = spread(range(len(feeds)), _FIRST_FEEDS)
-    observer = problem.observer(list(readers), masked=False)
+    observer = observer_of(graph, list(readers))
 
     def sample(number: int) -> dict[Slot, _Part]:
-        rng, masks = np.random.default_rng(number), problem.evidence.masks
+        rng = np.random.default_rng(number)
         reals, parts = real_positions(masks, feeds[number]), {}
         for tensor, x in observer(feeds[number]):
             for slot in readers[tensor] if x.size and np.isfinite([x.min(), x.max()]).all() else ():
                 count = -(-max(wanted[slot] - full[slot], 1) // len(numbers))
-                rows, ends = _sample(problem.ops[slot[0]], slot[1], x, reals, count, rng)
-                is_sequence = problem.ops[slot[0]].family is Family.PRODUCT and x.ndim == 3
+                rows, ends = _sample(graph.ops[slot[0]], slot[1], x, reals, count, rng)
+                is_sequence = graph.ops[slot[0]].family is Family.PRODUCT and x.ndim == 3
                 firsts = x[:_MOST_FIRSTS, :1] if is_sequence and x.shape[1] > 1 else rows[:0]
                 kept = spill.put(rows.astype(_STORED)), spill.put(ends), firsts.astype(_STORED)
                 parts[slot] = _Part(len(rows), *kept)
@@ -138,11 +141,11 @@ def _sample_slots(
         full = {slot: len(seen) for slot, seen in found.items()}
         with ThreadPoolExecutor(core_count()) as pool:
             results = pool.map(sample, numbers)
-            for parts in track(results, "sample", problem.config.progress, len(numbers)):
+            for parts in track(results, "sample", graph.config.progress, len(numbers)):
                 for slot, part in parts.items():
                     found[slot].parts.append(part)
         needs = (
-            _feeds_needed(problem.ops[slot[0]], len(seen) / len(first), len(feeds), wanted[slot])
+            _feeds_needed(graph.ops[slot[0]], len(seen) / len(first), len(feeds), wanted[slot])
             for slot, seen in found.items()
         )
         numbers, rest = spread(rest, (max(needs) or len(feeds)) - len(first)), []

@@ -1,21 +1,15 @@
-"""The config, resolved against the ops of one model."""
+"""A float model, read as the ops that planning decides on."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
 
-from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
-from ..core.choices import Form, ScaleAlgo
-from ..data.altered import alterations
-from ..data.feeds.specs import specs_of
-from ..data.sample import Sample
-from ..evaluation.evaluator import Evaluator, Evidence
+from ..core.choices import Form
 from ..forms import offer_forms, spec_of
-from ..graph.basics import Array, Feed, name_of, weight_bytes
+from ..graph.basics import Array, name_of, weight_bytes
 from ..ops.layers.any_op import make_layer, worth_storing
 from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
@@ -25,32 +19,30 @@ from ..ops.samples import reads_one_sample, takes_one_sample
 from ..passes.channel_groups import find_channel_groups
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
-from ..propagation import QuantParams
-from ..runtime.kernels import Kernel
-from ..runtime.observer import Observer
-from ..runtime.sessions import Opener, core_count
-from ..statistics.range_probes import probe_ranges
 from ..targets import TARGETS, TargetSpec
-from .bounds import bounded_tensors, past_unseen_branches, sizing_inputs
-from .constraints import Constraint, OpFinder, float_ops, resolve_constraints
+from .bounds import bounded_tensors
+from .constraints import Constraints, OpFinder, float_ops, resolve_constraints
 from .fixed_scales import fix_scales
 from .integer_region import find_integer_region
 from .tied_tables import find_tied_tables
 
 _MARKED_VALUES = 1024
-_NO_EVIDENCE = Evidence()
 
 
 @dataclass(frozen=True)
-class Problem:
-    """`fixed` holds the scales that were given or imported, by tensor name."""
+class FloatGraph:
+    """The optimized float model with its ops by name. It is plain data, and runs nothing.
+
+    `source` leads back to the user's op IDs and tensor names.
+    """
 
     source: Source
-    config: QuantizerConfig
     ops: dict[str, Op]
-    constraints: dict[str, Constraint]
-    fixed: Mapping[str, QuantParams]
-    evidence: Evidence
+    constraints: Constraints
+
+    @property
+    def config(self) -> QuantizerConfig:
+        return self.constraints.config
 
     @property
     def model(self) -> ir.Model:
@@ -72,7 +64,7 @@ class Problem:
             table: product
             for table, product in find_tied_tables(self.ops).items()
             if not self.constraints[table].algos and self.constraints[table].form is not Form.FLOAT
-            if not self.has_fixed_weight(self.ops[table])
+            if not self.constraints.has_fixed_weight(self.ops[table])
         }
 
     @cached_property
@@ -85,26 +77,7 @@ class Problem:
 
     @property
     def target(self) -> TargetSpec:
-        return TARGETS[self.config.target]
-
-    def kernels(self, model: ir.Model, calls: Sample) -> tuple[Kernel, ...]:
-        config = self.config
-        return self.target.runtime.kernels(model, config.threads, config.custom_op_libraries, calls)
-
-    @property
-    def opener(self) -> Opener:
-        return opener_for(self.config)
-
-    def evaluator(self, sample: Sample) -> Evaluator:
-        """Of any version of this model, on the target's runtime."""
-        layers, outputs = {op.name for op in self.choosers}, self.config.outputs
-        return Evaluator(self.model, self.opener, layers, outputs, self.evidence, sample)
-
-    def observer(self, tensors: Sequence[str], masked: bool = True) -> Observer:
-        budget, libraries = self.config.memory_budget_mb, self.config.custom_op_libraries
-        return Observer(
-            self.model, tensors, budget, libraries, self.evidence.masks if masked else ()
-        )
+        return self.constraints.target
 
     @cached_property
     def channel_axes(self) -> dict[str, int]:
@@ -113,22 +86,6 @@ class Problem:
         products = (op for op in self.layers if op.family is Family.PRODUCT)
         axes = {name_of(value): 1 for group in groups for value in group.tensors}
         return axes | {name_of(op.data[0]): -1 for op in products}
-
-    def collect(self, feeds: Iterable[Feed], tensors: Sequence[str]) -> dict[str, Histogram]:
-        return collect(feeds, self.observer(tensors), core_count(), self.channel_axes)
-
-    def with_doubts(
-        self, histograms: Mapping[str, Histogram], tensors: Sequence[str], feeds: Sequence[Feed]
-    ) -> dict[str, Histogram]:
-        """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
-        own = {name: histograms[name] for name in tensors if name in histograms}
-        altered = alterations(feeds, specs_of(self.model.graph.inputs), sizing_inputs(self.model))
-        own = probe_ranges(own, self.observer(list(own)), altered)
-        unseen = past_unseen_branches(self.model.graph, self.evidence.one_sided_ifs)
-        for name in own.keys() & unseen.keys():
-            doubt = f"its range depends on a branch of {unseen[name]!r} that no warm-up batch takes"
-            own[name] = replace(own[name], doubt=doubt)
-        return {**histograms, **own}
 
     @cached_property
     def _takes_one_sample(self) -> bool:
@@ -143,17 +100,6 @@ class Problem:
             return not self.config.batch_independent
         return not self._takes_one_sample
 
-    def paired_channels(self, op: Op) -> int:
-        """After how many weights a kernel of the target starts its pairs afresh, or 0."""
-        restarts = self.target.pairs_by_position and op.family is Family.CONV
-        return int(op.weight().shape[1]) if restarts else 0
-
-    def has_fixed_weight(self, op: Op) -> bool:
-        return any(value.name in self.fixed for value in op.weights.values())
-
-    def has_weight_rule(self, op: Op) -> bool:
-        return not self.constraints[op.name].algos.keys().isdisjoint(op.weights)
-
     def is_tied(self, op: Op) -> bool:
         """Whether another op reads the same weight. It is stored once if all round it alike.
 
@@ -163,28 +109,14 @@ class Problem:
         others = [node for node in readers if node is not op.node]
         return any(self.tied_tables.get(node.name or "") != op.name for node in others)
 
-    def algo(self, op: Op, connection: str) -> ScaleAlgo:
-        if connection in self.constraints[op.name].algos:
-            return self.constraints[op.name].algos[connection]
-        if connection in op.weights:
-            return ScaleAlgo.MAX_CH
-        if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
-            return self.config.default_scale_algo
-        return self.config.scale_algo(op.op_type, connection)
-
 
 def _mark(weight: Array) -> float:
     values = weight.flat[:: weight.size // _MARKED_VALUES | 1].astype(float)
     return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
 
 
-def opener_for(config: QuantizerConfig) -> Opener:
-    return TARGETS[config.target].opener(config.custom_op_libraries)
-
-
-def pose_problem(
-    source: Source, config: QuantizerConfig, evidence: Evidence = _NO_EVIDENCE
-) -> Problem:
+def read_graph(source: Source, config: QuantizerConfig) -> FloatGraph:
+    """Reads the ops of a float model, with the forms and constraints that the config gives them."""
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
     ops = read_ops(source.model, table, float_ops(finder, config))
@@ -192,25 +124,23 @@ def pose_problem(
     offer_forms(ops.values(), source.model, target)
     offer_forms(_make_other_layers(source, ops, finder, config), source.model, target)
     fixed = fix_scales(source, ops, config.scales)
-    problem = Problem(
-        source, config, ops, resolve_constraints(ops, finder, config, fixed), fixed, evidence
-    )
-    _drop_risky_forms(problem)
-    return problem
+    graph = FloatGraph(source, ops, resolve_constraints(ops, finder, config, fixed))
+    _drop_risky_forms(graph)
+    return graph
 
 
-def _drop_risky_forms(problem: Problem) -> None:
-    """Those that later calls could ruin, unless the user or the target asks for them."""
+def _drop_risky_forms(graph: FloatGraph) -> None:
+    """Drops the forms that later calls could ruin, unless the user or target asks for them."""
     # A Conv has no integer form without a range, so a product behind it takes no further risk.
-    convs = (op for op in problem.layers if op.family is Family.CONV and Form.STATIC in op.forms)
-    ranged = {*problem.fixed, *(name_of(op.outputs[0]) for op in convs)}
-    bounded = bounded_tensors(problem.model.graph, ranged)
-    for op in problem.choosers:
-        constraint = problem.constraints[op.name]
+    convs = (op for op in graph.layers if op.family is Family.CONV and Form.STATIC in op.forms)
+    ranged = {*graph.constraints.fixed, *(name_of(op.outputs[0]) for op in convs)}
+    bounded = bounded_tensors(graph.model.graph, ranged)
+    for op in graph.choosers:
+        constraint = graph.constraints[op.name]
         if constraint.form is not None:
             continue
-        if problem.config.batch_independent:
-            mixing = [form for form in op.forms if problem.mixes_samples(op, form)]
+        if graph.config.batch_independent:
+            mixing = [form for form in op.forms if graph.mixes_samples(op, form)]
             drop_forms(op, mixing, "one scale for the whole batch would tie its samples together")
         is_asked = constraint.pinned or constraint.algos.keys() - op.weights.keys()
         if Form.DYNAMIC_ROW in op.forms and op.data[0] not in bounded and not is_asked:
@@ -221,7 +151,7 @@ def _drop_risky_forms(problem: Problem) -> None:
 def _make_other_layers(
     source: Source, ops: dict[str, Op], finder: OpFinder, config: QuantizerConfig
 ) -> list[Op]:
-    """Those that run on integers, between Convs or because the user says so, stay as they are."""
+    """Makes layers of other ops with large weights, unless they already run on integers."""
     parts = {node for op in ops.values() for node in op.absorbed}
     found = worth_storing(
         (op for op in ops.values() if op.node not in parts), weight_bytes(source.model)

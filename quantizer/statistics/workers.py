@@ -16,7 +16,7 @@ from ..io.loading import ModelSource
 from ..io.paths import user_path
 from ..passes.source import apply_steps, open_source
 from ..passes.step import Step
-from ..planning import Problem
+from ..planning import FloatGraph
 from ..runtime.observer import Collected, Observer, collect_from
 from ..runtime.workers import run_on
 
@@ -50,16 +50,17 @@ class Collecting:
 def collect_on(
     executor: Executor,
     model: ModelSource,
-    problem: Problem,
+    graph: FloatGraph,
+    masks: tuple[Mask, ...],
     tensors: list[str],
     shards: Iterable[Shard],
     in_flight: int = 16,
 ) -> Collected:
-    """`model` is the user's, which the workers take through the problem's steps."""
-    source, masks = problem.source, problem.evidence.masks
-    config = replace(problem.config, warmup_data=None, metric=None, progress=False)
+    """`model` is the user's, which the workers take through the graph's steps."""
+    source = graph.source
+    config = replace(graph.config, warmup_data=None, metric=None, progress=False)
     sent = _sendable(model, source.size)
-    job = Collecting(sent, source.steps, tensors, problem.channel_axes, masks, config)
+    job = Collecting(sent, source.steps, tensors, graph.channel_axes, masks, config)
     histograms, count = dict[str, Histogram](), 0
     for _, (part, batches) in run_on(executor, job, shards, in_flight):
         histograms, count = merge_histograms(histograms, part), count + batches

@@ -1,8 +1,8 @@
 """Divides the batches as they are read: for calibration, for tuning, and for the check."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import onnx_ir as ir
@@ -15,14 +15,26 @@ from ..data.sample import Sample, Sampler
 from ..data.windows import WindowSampler
 from ..evaluation.evaluator import finite_feeds
 from ..graph.basics import Feed
-from ..report.findings import CheckSample
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
 from ..runtime.sessions import Opener
-from ..runtime.state_links import in_sequences
+from ..runtime.state_links import EVIDENCE_FEEDS, in_sequences, settle_links
 
 # Batches, and calls in sequences, where a call is often a single token.
 _MOST = {Effort.FAST: (16, 64), Effort.BALANCED: (96, 256)}
+
+
+@dataclass(frozen=True)
+class CheckSample:
+    """The batches to check on, of which `held_out` set no range and tuned nothing, and to time.
+
+    They are warm-up batches, unless `is_given` as check_data.
+    """
+
+    sample: Sample
+    held_out: int
+    timed: Sample
+    is_given: bool = False
 
 
 class Reader:
@@ -64,6 +76,14 @@ class Reader:
                 "Batches with NaN or infinities were left out of tuning and of the check."
             ]
         return sample
+
+    def state_links(self, first: Sequence[Feed], sample: Sample) -> dict[str, str]:
+        """Returns the output that feeds each state input, as given or as these feeds show."""
+        feeds = [
+            *first,
+            *sample.spread(len(sample) if sample.has_sequences else EVIDENCE_FEEDS).feeds,
+        ]
+        return settle_links(self._graph, self._links, feeds, self.run) if feeds else {}
 
     def check_sample(self, sets_ranges: bool) -> CheckSample:
         """The held-out batches; and of a kind that has none, those that were passed on.

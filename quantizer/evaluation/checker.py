@@ -6,13 +6,13 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import QuantizerError
-from ..evaluation.equality import Equality
-from ..evaluation.scoring import Call, score
-from ..evaluation.values import thinned
 from ..graph.basics import Feed, name_of
 from ..runtime.draws import with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.sessions import core_count, open_briefly
+from .equality import Equality
+from .scoring import Call, score
+from .values import thinned
 
 
 class Checker:
