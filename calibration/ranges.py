@@ -55,12 +55,11 @@ def mse_range(histogram: Histogram) -> tuple[float, float]:
     return clipped_range(histogram, int(thresholds[errors.argmin()]))
 
 
-def lost_share(histogram: Histogram) -> float:
-    """Return the share of the non-zero values that round to zero when nothing is clipped."""
+def lost_share(histogram: Histogram, scale: float) -> float:
+    """Return the share of the non-zero values that round to zero at this scale."""
     if not histogram.counts.any():
         return 0.0
-    low, high = _max_range_in_bins(histogram)
-    half_step = (high - low) / (LEVELS - 1) / 2
+    half_step = math.ldexp(scale, -histogram.exponent) / 2
     below = np.concatenate([[0], np.cumsum(magnitude_counts(histogram))])
     return float(np.interp(half_step, np.arange(below.size), below) / below[-1])
 

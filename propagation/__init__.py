@@ -1,9 +1,10 @@
-"""From ranges to a scale for every tensor. Works on arrays and names; knows no graph."""
+"""Turns ranges into a scale for every tensor. It works on arrays and names, not on graphs."""
 
-from .params import Origin, QuantParams, activation_params
+from .params import Origin, QuantParams
 from .quant_spec import QuantSpec
 from .spread import Join, Link, find_groups, propagate
 from .weights import (
+    INT8_WEIGHTS,
     PAIR_LIMIT,
     from_rows,
     is_pair_safe,
@@ -16,13 +17,13 @@ from .weights import (
 )
 
 __all__ = [
+    "INT8_WEIGHTS",
     "PAIR_LIMIT",
     "Join",
     "Link",
     "Origin",
     "QuantParams",
     "QuantSpec",
-    "activation_params",
     "find_groups",
     "from_rows",
     "is_pair_safe",

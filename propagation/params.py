@@ -1,30 +1,31 @@
-"""The integer grid of one tensor: real = scale * (code - zero_point)."""
+"""The quantization parameters of one tensor: real = scale * (quantized - zero_point)."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+IntegerType = Literal["uint8", "int8", "uint16", "int16"]
 Origin = Literal["observed", "propagated", "fixed", "imported", "given"]
 
-# The product of two steps, which is a bias's step, must still be a normal float32.
+# The product of two scales, which is a bias's scale, must still be a normal float32.
 SMALLEST_STEP = 1e-18
 
 
 @dataclass(frozen=True, eq=False)
 class QuantParams:
-    """How a tensor maps to 8-bit codes, and where that mapping came from.
+    """Quantization parameters map a tensor to integers. `origin` says where they came from.
 
-    `scale` is ONNX's step: a float32 scalar, or one entry for each channel along `axis`.
+    `scale` is as in ONNX: a float32 scalar, or one entry for each channel along `axis`.
     A recurrent weight has one for each direction and gate row, so `axis` is the last it spans.
 
-    Internal: `as_int8`, `as_uint8`, `is_symmetric`, `steps` and `to_dict`.
+    Internal: `bits`, `is_symmetric`, `steps`, `to_dict` and `with_sign`.
     """
 
     scale: Any
     zero_point: int = 0
-    dtype: Literal["uint8", "int8"] = "uint8"
+    dtype: IntegerType = "uint8"
     axis: int | None = None
     origin: Origin = "given"
 
@@ -32,8 +33,8 @@ class QuantParams:
         scale = np.array(self.scale, np.float32)
         if not (scale.size and np.isfinite(scale).all() and (scale > 0).all()):
             raise ValueError("a scale must be finite and above 0")
-        if self.dtype not in ("uint8", "int8"):
-            raise ValueError(f"dtype must be 'uint8' or 'int8', not {self.dtype!r}")
+        if self.dtype not in get_args(IntegerType):
+            raise ValueError(f"dtype must be one of {get_args(IntegerType)}, not {self.dtype!r}")
         limits = np.iinfo(self.dtype)
         if self.zero_point not in range(limits.min, limits.max + 1):
             raise ValueError(f"the zero point {self.zero_point!r} is no {self.dtype} value")
@@ -46,30 +47,28 @@ class QuantParams:
 
     @property
     def signed(self) -> bool:
-        """Whether the grid reaches below zero."""
+        """Whether the range reaches below zero."""
         return self.zero_point > int(np.iinfo(self.dtype).min)
 
     @property
     def range(self) -> tuple[float, float]:
-        """The lowest and highest real value that the grid holds."""
+        """The lowest and highest real value that can be represented."""
         limits, step = np.iinfo(self.dtype), float(np.max(self.scale))
         return step * (limits.min - self.zero_point), step * (limits.max - self.zero_point)
 
-    def as_uint8(self) -> "QuantParams":
-        """The same grid with unsigned codes."""
-        if self.dtype == "uint8":
-            return self
-        return replace(self, zero_point=self.zero_point + 128, dtype="uint8")
+    @property
+    def bits(self) -> int:
+        return np.iinfo(self.dtype).bits
 
-    def as_int8(self) -> "QuantParams":
-        """The same grid with signed codes."""
-        if self.dtype == "int8":
-            return self
-        return replace(self, zero_point=self.zero_point - 128, dtype="int8")
+    def with_sign(self, signed: bool) -> "QuantParams":
+        """Return parameters for the same real values, in the signed or the unsigned type."""
+        dtype = cast(IntegerType, f"{'int' if signed else 'uint'}{self.bits}")
+        shift = np.iinfo(dtype).min - np.iinfo(self.dtype).min
+        return replace(self, zero_point=self.zero_point + shift, dtype=dtype) if shift else self
 
     @property
     def is_symmetric(self) -> bool:
-        return self.as_int8().zero_point == 0
+        return self.with_sign(True).zero_point == 0
 
     def steps(self, rank: int) -> NDArray[np.float32]:
         """The scale, shaped to broadcast over a tensor of that rank."""
@@ -98,11 +97,3 @@ class QuantParams:
             "axis": self.axis,
             "origin": self.origin,
         }
-
-
-def activation_params(low: float, high: float, origin: Origin = "observed") -> QuantParams:
-    """All 256 unsigned codes spread over a range, which is widened to hold an exact zero."""
-    low, high = min(low, 0.0), max(high, 0.0)
-    # A tensor that was always zero still needs a grid.
-    step = max((high - low) / 255, SMALLEST_STEP) if high > low else 1 / 255
-    return QuantParams(step, min(round(-low / step), 255), "uint8", None, origin)

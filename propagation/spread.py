@@ -4,12 +4,13 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .params import QuantParams, activation_params
+from .params import QuantParams
+from .quant_spec import QuantSpec
 
 
 @dataclass(frozen=True)
 class Link:
-    """Two tensors with the same codes: target = factor * source, up to their arrangement."""
+    """A link joins two tensors with the same quantized values: target = factor * source."""
 
     source: str
     target: str
@@ -18,10 +19,11 @@ class Link:
 
 @dataclass(frozen=True)
 class Join:
-    """A concatenation, whose output must cover its widest input."""
+    """A join is a concatenation, whose output must cover its widest input."""
 
     sources: tuple[str, ...]
     target: str
+    spec: QuantSpec  # of the output
 
 
 _Neighbours = Mapping[str, list[tuple[str, float]]]
@@ -50,7 +52,7 @@ def _walk(
 
 
 def find_groups(links: Iterable[Link]) -> dict[str, str]:
-    """For each linked tensor, one name that stands for all the tensors that share its codes."""
+    """For each linked tensor, one name that stands for all the tensors that share its scale."""
     neighbours = _neighbours(links)
     groups: dict[str, str] = {}
     for name in neighbours:
@@ -83,7 +85,7 @@ def propagate(
         count = len(scales)
         for join in joins:
             if join.target not in scales and all(name in scales for name in join.sources):
-                settle(join.target, _cover([scales[name] for name in join.sources]))
+                settle(join.target, _cover([scales[name] for name in join.sources], join.spec))
         for join in reversed(joins):
             for name in join.sources:
                 if join.target in scales and name not in scales:
@@ -91,8 +93,8 @@ def propagate(
     return scales
 
 
-def _cover(parts: Sequence[QuantParams]) -> QuantParams:
+def _cover(parts: Sequence[QuantParams], spec: QuantSpec) -> QuantParams:
     low, high = min(p.range[0] for p in parts), max(p.range[1] for p in parts)
-    # Reusing a part's grid exactly lets the kernel copy that part's codes.
-    widest = next((p for p in parts if p.range == (low, high)), activation_params(low, high))
+    # Reusing a part's parameters exactly lets the kernel copy that part's values.
+    widest = next((p for p in parts if p.range == (low, high)), spec.for_range(low, high))
     return replace(widest, origin="propagated")

@@ -1,8 +1,8 @@
-"""Symmetric int8 scales for weights.
+"""Chooses symmetric scales for weights.
 
 Without VNNI, x86 kernels add each two neighbouring uint8 x int8 products in 16 bits, which
-saturates. Weights are *pair-safe* when every such pair of codes sums to at most 128 in size:
-then no input can saturate, and the step grows far less than it would with 7-bit weights.
+saturates. Weights are *pair-safe* when every such pair of values sums to at most 128 in size:
+then no input can saturate, and the scale grows far less than it would with 7-bit weights.
 """
 
 from dataclasses import replace
@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .params import SMALLEST_STEP, QuantParams
+from .quant_spec import QuantSpec
 
 Array = NDArray[Any]
 
+# What the kernels of the dynamic forms take. The static form asks the target.
+INT8_WEIGHTS = QuantSpec(bits=8, signed=True, symmetric=True, axis="channel")
 PAIR_LIMIT = 128
 _BIAS_LIMIT = 2**30  # half of int32, which leaves the other half to the products
 
@@ -26,7 +29,7 @@ def _kernel_order(rank: int, axis: int) -> list[int]:
 
 
 def to_rows(weight: Array, axis: int) -> Array:
-    """One row for each channel, in the order in which an integer kernel sums it."""
+    """Return one row for each channel, in the order in which an integer kernel sums it."""
     return weight.transpose(_kernel_order(weight.ndim, axis)).reshape(weight.shape[axis], -1)
 
 
@@ -65,40 +68,43 @@ def is_pair_safe(code_rows: Array, channels: int = 0) -> bool:
     return bool(pair_safe_rows(code_rows, channels).all())
 
 
-def symmetric_params(thresholds: Array | float, axis: int | None) -> QuantParams:
-    """Codes from -127 to 127 that reach to `thresholds`."""
-    steps = np.asarray(thresholds, np.float32) / np.float32(127)
-    # An all-zero channel takes the finest step beside it, so that its bias stays exact.
+def symmetric_params(
+    thresholds: Array | float, axis: int | None, spec: QuantSpec = INT8_WEIGHTS
+) -> QuantParams:
+    """Return the parameters whose largest quantized values stand for `thresholds`."""
+    steps = np.asarray(thresholds, np.float32) / np.float32(spec.reach)
+    # An all-zero channel takes the finest scale beside it, so that its bias stays exact.
     spare = steps[steps > 0].min() if steps.any() else SMALLEST_STEP
     steps = np.maximum(np.where(steps > 0, steps, spare), SMALLEST_STEP)
-    return QuantParams(steps, 0, "int8", axis, "observed")
+    return QuantParams(steps, spec.middle, spec.dtype, axis, "observed")
 
 
 def weight_params(
     weight: Array,
     axis: int,
+    spec: QuantSpec = INT8_WEIGHTS,
     *,
     per_channel: bool = True,
     pair_safe: bool = False,
     channels: int = 0,
 ) -> QuantParams:
-    """Scales for a weight whose output channels lie along `axis`.
+    """Return the scales for a weight whose output channels lie along `axis`.
 
     `channels` are a Conv's input channels, if it must be safe on oneDNN too.
     """
     thresholds = _thresholds(to_rows(weight, axis), pair_safe, channels)
-    if per_channel:
-        return symmetric_params(thresholds, axis)
-    return symmetric_params(thresholds.max(), None)
+    if per_channel and spec.axis:
+        return symmetric_params(thresholds, axis, spec)
+    return symmetric_params(thresholds.max(), None, spec)
 
 
 def recurrent_params(*weights: Array, pair_safe: bool = False) -> QuantParams:
-    """One scale for each direction and gate row, shared by all the matrices given."""
+    """Return one scale for each direction and gate row, shared by all the matrices given."""
     return symmetric_params(np.max([_thresholds(w, pair_safe) for w in weights], axis=0), 1)
 
 
 def make_room_for_bias(params: QuantParams, bias: Array, input_step: float) -> QuantParams:
-    """Widen the steps of channels whose bias, at step input x weight, would overflow int32."""
+    """Widen the scales of channels whose bias, at scale input x weight, would overflow int32."""
     needed = np.abs(bias.astype(np.float64)) / (input_step * _BIAS_LIMIT)
     needed = needed.max() if params.axis is None else needed
     if (needed <= params.scale).all():

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..forms import FormSpec, Inputs
+from ..forms import FormSpec, Inputs, weight_spec
 from ..graph.basics import Array
 from ..ops.op import Op
 from ..propagation import QuantParams, to_rows, weight_params
@@ -31,6 +31,7 @@ class Product:
     weights: Array
     halves: Array
     count: int
+    op: Op  # one of the layers, for what the target's kernels take
 
     @cached_property
     def input_power(self) -> Array:
@@ -55,19 +56,25 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     if seen.calibrated is not None:
         real = np.concatenate([real, seen.calibrated[None]])
     extremes = np.stack([real[:, 0].min(0), real[:, 1].max(0)])
-    inputs = Inputs(rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], seen.margin)
-    return Product(inputs, weights, halves, len(seen))
+    inputs = Inputs(
+        rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], seen.margin, ops[0].activation_spec
+    )
+    return Product(inputs, weights, halves, len(seen), ops[0])
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
     own, factors = product.inputs, np.float32(1) if smoothing is None else smoothing
-    return Inputs(own.rows / factors, own.real / factors, own.padded / factors, own.margin)
+    return Inputs(
+        own.rows / factors, own.real / factors, own.padded / factors, own.margin, own.spec
+    )
 
 
 def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:
     inputs = smoothed_inputs(product, smoothing)
     weights = product.weights if smoothing is None else product.weights * smoothing
-    steps = weight_params(weights, 0, pair_safe=spec.pair_safe).scale.astype(np.float64)
+    pair_safe = spec.pair_safe and product.op.pair_safe
+    params = weight_params(weights, 0, weight_spec(product.op, spec.form), pair_safe=pair_safe)
+    steps = params.scale.astype(np.float64)
     squares = 1.0 if smoothing is None else np.square(smoothing, dtype=np.float64)
     from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.sum(product.input_power / squares)
     noise = np.broadcast_to(np.square(spec.input_steps(inputs), dtype=float), inputs.rows.shape)

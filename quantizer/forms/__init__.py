@@ -1,7 +1,7 @@
 """Defines each form, and writes a plan into a copy of the prepared model."""
 
 from .form_spec import FormSpec, Inputs
-from .form_table import can_saturate, described_forms, offer_forms, spec_of
+from .form_table import can_saturate, described_forms, offer_forms, spec_of, weight_spec
 from .operands import layer_bias, layer_codes, layer_weight
 from .smoothed_input import folds_into_norm
 from .switchboard import emit_switchboard
@@ -20,4 +20,5 @@ __all__ = [
     "layer_weight",
     "offer_forms",
     "spec_of",
+    "weight_spec",
 ]

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.basics import MICROSOFT, Array, Namer, add_constant, content_key, name_of
-from ..graph.schemas import NEWEST_OPSET
+from ..graph.basics import Array, Namer, add_constant, content_key, name_of
 from ..propagation import QuantParams
 from ..targets import TargetSpec
 
@@ -31,8 +30,7 @@ class Builder:
         self.graph: object = model.graph  # where they will go; only there can they be reused
         self._nodes: list[ir.Node] = []
         self._shared: dict[Hashable, Any] = {}
-        late = model.opset_imports.get("", 0) > NEWEST_OPSET
-        self.qdq_domain = MICROSOFT if late else ""
+        self.qdq_domain = target.qdq_domain(model.opset_imports.get("", 0))
 
     def take(self) -> list[ir.Node]:
         nodes, self._nodes = self._nodes, []
@@ -83,6 +81,11 @@ class Builder:
         array = np.asarray(array, dtype, order="C")
         if array.dtype == np.int8 and self.writer > 1 and array.min(initial=0) == -128:
             array = np.asarray(np.maximum(array, -127))  # it overflows on older Arm CPUs
+        return self.exact_constant(array, hint)
+
+    def exact_constant(self, array: Any, hint: str) -> ir.Value:
+        """A constant that is no weight, and so may hold the lowest int8 value."""
+        array = np.asarray(array, order="C")
         key = content_key(array)
         if key not in self._shared:
             self._shared[key] = add_constant(self.model.graph, self.name(hint), array)
@@ -110,7 +113,7 @@ class Builder:
         zero_point = np.full(np.shape(params.scale), params.zero_point, params.dtype)
         return (
             self.constant(params.scale, f"{hint}_scale"),
-            self.constant(zero_point, f"{hint}_zero_point"),
+            self.exact_constant(zero_point, f"{hint}_zero_point"),
         )
 
     def quantize(self, value: ir.Value, params: QuantParams, hint: str) -> ir.Value:
@@ -127,7 +130,9 @@ class Builder:
         if value.meta.get(ON_GRID) and producer is not None and producer.inputs[0] is not None:
             return producer.inputs[0]
         if value.const_value is not None:
-            return self.constant(params.quantize(value.const_value.numpy()), f"{name}_quantized")
+            return self.exact_constant(
+                params.quantize(value.const_value.numpy()), f"{name}_quantized"
+            )
 
         def quantize() -> ir.Value:
             source = self.fence(value) if value.meta.get(FENCE_FIRST) else value

@@ -10,7 +10,7 @@ from ..core.choices import Form
 from ..graph.basics import Array
 from ..ops.op import Op
 from ..plan import OpPlan
-from ..propagation import QuantParams
+from ..propagation import QuantParams, QuantSpec
 from .builder import Builder
 
 FLOAT_PRODUCT, INTEGER_PRODUCT = 0.022, 0.006  # nanoseconds, on one x86 core with VNNI
@@ -39,6 +39,7 @@ class Inputs:
     real: Array
     padded: Array
     margin: float
+    spec: QuantSpec  # the target's, for a fixed range
 
 
 @dataclass(frozen=True)

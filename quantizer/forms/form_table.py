@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ..core.choices import Form
-from ..graph.basics import MICROSOFT
 from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
+from ..propagation import INT8_WEIGHTS, QuantSpec
 from ..targets import TargetSpec
 from .activation_product import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
@@ -42,14 +42,21 @@ def described_forms() -> dict[Form, FormSpec]:
     return {spec.form: spec for spec in reversed(FORMS)}
 
 
+def weight_spec(op: Op, form: Form) -> QuantSpec:
+    """Return the target's scheme for Q/DQ weights. The other forms' kernels take int8."""
+    return op.weight_spec if form is Form.STATIC else INT8_WEIGHTS
+
+
 def can_saturate(op: Op, form: Form) -> bool:
     """Whether the op's kernel in this form needs pair-safe weights."""
-    return spec_of(op, form).pair_safe and not op.is_depthwise
+    return op.pair_safe and spec_of(op, form).pair_safe and not op.is_depthwise
 
 
 def offer_forms(ops: Iterable[Op], model: ir.Model, target: TargetSpec) -> None:
     """Set each op's forms, with the reasons for those that this model or target rules out."""
     for op in ops:
+        op.activation_spec, op.weight_spec = target.activations, target.weights
+        op.pair_safe = target.pair_safe
         specs = [s for s in FORMS if s.takes(op) and not (op.limit and s.form.is_integer)]
         op.forms = tuple(form for form in Form if any(spec.form is form for spec in specs))
         for form in op.forms:
@@ -67,6 +74,8 @@ def _refusal(spec: FormSpec, op: Op, model: ir.Model, target: TargetSpec) -> str
         return f"{target.runtime.name} would run it in float"
     if spec.domain not in target.domains:
         return "its integer kernel exists in onnxruntime alone"
-    if spec.writes_qdq and opset > NEWEST_OPSET and MICROSOFT not in target.domains:
+    if spec.writes_qdq and target.qdq_domain(opset) not in target.domains:
+        if opset <= NEWEST_OPSET:
+            return f"opset {opset} has no 16-bit QuantizeLinear"
         return f"past opset {NEWEST_OPSET}, onnxruntime runs only its own QuantizeLinear"
     return ""

@@ -1,4 +1,4 @@
-"""Static INT8:  op(x, w, b)  ->  DQ(Q(op(DQ(Q(x)), DQ(int8 w), DQ(int32 b)))).
+"""Static INT8:  op(x, w, b)  ->  DQ(Q(op(DQ(Q(x)), DQ(w), DQ(int32 b)))).
 
 onnxruntime fuses each such group into one integer kernel.
 """
@@ -14,7 +14,7 @@ from ..ops.op import Family, Op
 from ..ops.op_spec import Role
 from ..ops.op_table import HARD_SIGMOID
 from ..plan import OpPlan
-from ..propagation import QuantParams, activation_params
+from ..propagation import QuantParams
 from .builder import Builder
 from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
@@ -38,7 +38,8 @@ def _own_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     if not b.target.products_as_qdq:
         return [integer_product(b, codes, step, zero_point, w)]
     rows = b.once(("own rows", codes), lambda: b.dequantize(codes, grid, name_of(x)))
-    y = b.node("MatMul", rows, b.op("DequantizeLinear", w.codes, w.steps, w.zero_point, axis=1))
+    weight = b.op("DequantizeLinear", w.codes, w.steps, w.zero_point, axis=1, domain=b.qdq_domain)
+    y = b.node("MatMul", rows, weight)
     y.name = op.name if b.graph is op.node.graph else y.name
     return [add_bias(b, y.outputs[0], w.bias)]
 
@@ -50,8 +51,10 @@ def _shared_grid_layer(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     codes = b.weight_codes(layer_codes(op, plan, connection), source)
     inputs = [x, b.dequantize(codes, params, name_of(source))]
     bias = layer_bias(op, plan)
-    if bias is not None:
+    if bias is not None and b.target.int32_bias:
         inputs.append(_int32_bias(b, bias, input_params, params))
+    elif bias is not None:
+        inputs.append(b.constant(bias, f"{b.scope}_bias"))
     if op.spec is not None and op.spec.bias is None:  # the op has no input for one
         y = b.copy(op.node, *inputs[:2]).outputs[0]
         y = y if bias is None else b.op("Add", y, inputs[2])
@@ -89,7 +92,7 @@ def _int32_bias(b: Builder, bias: Array, x: QuantParams, w: QuantParams) -> ir.V
 def _weightless(b: Builder, op: Op) -> list[ir.Value]:
     if op.grid is not None:
         return _imported_pair(b, op)
-    if op.spec is HARD_SIGMOID:
+    if op.spec is HARD_SIGMOID and b.target.clips_integers:
         return [_hard_sigmoid(b, op)]
     if _keeps_codes(b, op):
         name = name_of(op.outputs[0])
@@ -107,15 +110,17 @@ def _hard_sigmoid(b: Builder, op: Op) -> ir.Value:
     (x,), name = op.data, name_of(op.outputs[0])
     grid, beta = b.scales[name_of(x)], op.view.attribute("beta")
     sloped = replace(grid, scale=grid.scale * np.float32(op.view.attribute("alpha")))
-    exact = activation_params(beta, beta)
-    offset = b.dequantize(b.constant(exact.quantize(np.array(beta)), "offset"), exact, "offset")
+    exact = b.target.activations.for_range(beta, beta)
+    offset = b.dequantize(
+        b.exact_constant(exact.quantize(np.array(beta)), "offset"), exact, "offset"
+    )
     line = b.op("Add", b.dequantize(b.codes(x), sloped, name_of(x)), offset)
     codes = b.quantize(line, b.scales[name], name)
     return b.restore(_clamp(b, codes, (0, 1), b.scales[name]), name)
 
 
 def _imported_pair(b: Builder, op: Op) -> list[ir.Value]:
-    """A Q/DQ pair of the user's model, written as unsigned codes and merged with our own."""
+    """A Q/DQ pair of the user's model, written in the target's type and merged with our own."""
     x, names = op.node.inputs[0], [name_of(value) for value in op.outputs]
     assert x is not None
     own = b.scales.get(name_of(x))
@@ -132,17 +137,25 @@ def _keeps_codes(b: Builder, op: Op) -> bool:
     if op.role is Role.RESCALING or op.op_type not in ("Identity", "Mul", "Relu", "Clip"):
         return False
     before, after = b.scales[name_of(op.data[0])], b.scales[name_of(op.outputs[0])]
+    if not b.target.clips_integers and _cuts(op.bounds, after):
+        return False
     same_step = np.isclose(before.scale * op.factor, after.scale, rtol=1e-6, atol=0)
     return bool(same_step and before.zero_point == after.zero_point)
+
+
+def _cuts(bounds: tuple[float, float], params: QuantParams) -> bool:
+    """Whether the bounds cut off any quantized value."""
+    low, high = params.quantize(np.array(bounds, np.float64))
+    return bool(low > np.iinfo(params.dtype).min or high < np.iinfo(params.dtype).max)
 
 
 def _clamp(
     b: Builder, codes: ir.Value, bounds: tuple[float, float], params: QuantParams
 ) -> ir.Value:
-    low, high = params.quantize(np.array(bounds, np.float64))
-    if (low, high) == (0, 255):
+    if not _cuts(bounds, params):
         return codes
-    return b.op("Clip", codes, b.constant(low, "low"), b.constant(high, "high"))
+    low, high = params.quantize(np.array(bounds, np.float64))
+    return b.op("Clip", codes, b.exact_constant(low, "low"), b.exact_constant(high, "high"))
 
 
 def _takes(op: Op) -> bool:
@@ -151,7 +164,7 @@ def _takes(op: Op) -> bool:
 
 def _input_grid(inputs: Inputs) -> QuantParams:
     ends = inputs.margin * inputs.real
-    return activation_params(float(ends.min()), float(ends.max()))
+    return inputs.spec.for_range(float(ends.min()), float(ends.max()))
 
 
 def _input_steps(inputs: Inputs) -> Array:

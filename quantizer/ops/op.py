@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ..core.choices import Form
 from ..graph.basics import Array, constant_of
 from ..graph.node_view import NodeView
-from ..propagation import QuantParams
+from ..propagation import QuantParams, QuantSpec
 from .op_spec import OpSpec, Role
 
 
@@ -40,6 +40,10 @@ class Op:
     grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
     dropped: dict[Form, str] = field(default_factory=dict)  # why it lost each of these forms
     multiplies_activations: bool = False  # a MatMul without a weight, as in attention
+    # What the target's kernels take. They are set together with `forms`.
+    activation_spec: QuantSpec = field(init=False, repr=False, compare=False)
+    weight_spec: QuantSpec = field(init=False, repr=False, compare=False)
+    pair_safe: bool = False
     # Layers only:
     layer: "LayerSpec | None" = None
     weights: dict[str, ir.Value] = field(default_factory=dict)

@@ -35,8 +35,7 @@ OP_TABLE = (
     OpSpec("Sigmoid", Role.RESCALING, kernel="QLinearSigmoid"),
     HARD_SIGMOID,
     OpSpec("LeakyRelu", Role.RESCALING, kernel="QLinearLeakyRelu"),
-    # This kernel rounds 1 / scale to a whole number, so the step is fixed at 1 / 256.
-    OpSpec("Softmax", Role.RESCALING, kernel="QLinearSoftmax", output_range=(0, 255 / 256)),
+    OpSpec("Softmax", Role.RESCALING, kernel="QLinearSoftmax", output_range=(0, 1)),
 )
 
 OpTable = dict[tuple[str, str], OpSpec]

@@ -20,6 +20,8 @@ def grid_of(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:
         zero_point = np.zeros((), dtype)
     if zero_point is None or len(np.unique(zero_point)) != 1 or (scale.size > 1 and not rank):
         return None
+    if zero_point.itemsize != 1:
+        return None
     axis = node.attributes.get_int("axis", 1) % rank if scale.size > 1 else None
     try:
         kind = zero_point.dtype.name
@@ -40,4 +42,4 @@ def fake_quantizer(node: ir.Node) -> tuple[QuantParams, list[ir.Node]] | None:
         plain = is_qdq(reader, "DequantizeLinear") and reader.graph is node.graph
         if not plain or grid_of(reader, grid.dtype) != grid:
             return None
-    return grid.as_uint8(), readers
+    return grid.with_sign(False), readers

@@ -14,7 +14,9 @@ from ..core.choices import ScaleAlgo
 from ..graph.basics import Array, constant_of, is_constant, name_of, sole_consumer
 from ..ops.op import Op
 from ..ops.op_spec import Role
-from ..propagation import Join, Link, QuantParams, activation_params, find_groups, propagate
+from ..ops.op_table import OP_TABLE
+from ..propagation import Join, Link, QuantParams, find_groups, propagate
+from ..targets import TargetSpec
 from .constraints import Constraints
 from .float_graph import FloatGraph
 from .gates import felt_range
@@ -117,7 +119,7 @@ def choose_scales(
             name = name_of(claim.tensor)
             if name in tensors and groups.get(name, name) not in settled:
                 claims[groups.get(name, name)].append(claim)
-    joins, observed = [], {}
+    joins, observed, spec = [], {}, graph.target.activations
     for group, rivals in claims.items():
         first, best = rivals[0], min(rivals, key=lambda claim: claim.rank)
         written = first.tensor in first.op.outputs
@@ -126,24 +128,33 @@ def choose_scales(
         head = name_of(past_clamps((first if written else widest).tensor, region))
         derivable = written and best.rank is not _Rank.USER and head == name_of(first.tensor)
         if derivable and first.op.op_type == "Concat":
-            joins.append(Join(tuple(map(name_of, first.op.data)), head))
-        elif derivable and first.op.spec and first.op.spec.output_range:
-            known[head] = activation_params(*first.op.spec.output_range, origin="fixed")
+            joins.append(Join(tuple(map(name_of, first.op.data)), head, spec))
+        elif derivable and (ends := _output_range(first.op, graph.target)):
+            known[head] = spec.for_range(*ends, origin="fixed")
         elif head in ranges.histograms:
-            algo = best.algo if best.rank is _Rank.USER else ranges.preferred or best.algo
+            # With more than 8 bits, rounding costs too little to be worth any clipping.
+            default = ScaleAlgo.MAX if spec.bits > 8 else ranges.preferred or best.algo
+            algo = best.algo if best.rank is _Rank.USER else default
             margin = 1 if best.rank is _Rank.USER else ranges.margin(head)
             low, high = (margin * end for end in ranges.of(head, algo))
             if best.rank is not _Rank.USER and head not in groups:
                 floor, ceiling = felt_range(tensors[head])
                 low, high = max(low, floor), min(high, ceiling)
-            known[head] = activation_params(low, high)
+            known[head] = spec.for_range(low, high)
             observed[group] = head
     for name, value in tensors.items():
         constant = constant_of(value)
         if constant is not None and name not in known:
-            known[name] = activation_params(constant.min(initial=0), constant.max(initial=0))
+            known[name] = spec.for_range(constant.min(initial=0), constant.max(initial=0))
     sources = {n: observed[groups.get(n, n)] for n in tensors if groups.get(n, n) in observed}
     return propagate(known, links, joins), sources
+
+
+def _output_range(op: Op, target: TargetSpec) -> tuple[float, float] | None:
+    """Return the range of an op whose output is bounded whatever its input."""
+    if op.spec in OP_TABLE and op.op_type in target.output_ranges:  # not for a user's own row
+        return target.output_ranges[op.op_type]
+    return op.spec.output_range if op.spec else None
 
 
 def share_concat_grids(

@@ -10,13 +10,13 @@ from ..graph.basics import Array, all_values, name_of
 from ..ops.op import Op, drop_forms
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
-from ..propagation import QuantParams
+from ..propagation import QuantParams, QuantSpec
 
 
 def fix_scales(
-    source: Source, ops: Mapping[str, Op], given: Mapping[str, QuantParams]
+    source: Source, ops: Mapping[str, Op], given: Mapping[str, QuantParams], spec: QuantSpec
 ) -> dict[str, QuantParams]:
-    """Weights come out as int8 and all else as uint8, on the same grids.
+    """Return the fixed parameters: weights' as int8, and activations' in the target's `spec`.
 
     A layer whose weight is fixed along an axis that no kernel takes loses its integer forms.
     """
@@ -34,7 +34,7 @@ def fix_scales(
             )
         if (dtype := dtypes[name]) is not None and not dtype.is_floating_point():
             raise ConfigError(f"scales: {name!r} holds {dtype.name}. Name a float tensor.")
-        _check_given(name, params, weights.get(name))
+        _check_given(name, params, weights.get(name), spec)
         fixed[name] = replace(params, origin="given")
     for op in ops.values():
         axes = [fixed[name].axis for name in map(name_of, op.weights.values()) if name in fixed]
@@ -44,16 +44,19 @@ def fix_scales(
                 [form for form in op.forms if form.is_integer],
                 "its weight's scales do not lie along the output channels",
             )
-    return {n: p.as_int8() if n in weights else p.as_uint8() for n, p in fixed.items()}
+    return {n: p.with_sign(True) if n in weights else spec.convert(p) for n, p in fixed.items()}
 
 
-def _check_given(name: str, params: QuantParams, weight: Array | None) -> None:
+def _check_given(name: str, params: QuantParams, weight: Array | None, spec: QuantSpec) -> None:
     shape = np.shape(params.scale)
     if weight is None:
         if shape or params.axis is not None:
             raise ConfigError(f"scales: {name!r} is no weight, so it takes one scale and no axis.")
+        if not spec.allows(params):
+            needs = f"dtype={spec.dtype!r}" + f", zero_point={spec.middle}" * spec.symmetric
+            raise ConfigError(f"scales: on this target, {name!r} needs {needs}.")
         return
-    if not params.is_symmetric:
+    if not params.is_symmetric or params.bits != 8:
         raise ConfigError(
             f"scales: the weight {name!r} needs a symmetric grid: dtype='int8', zero_point=0."
         )

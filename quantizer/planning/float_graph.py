@@ -123,7 +123,7 @@ def read_graph(source: Source, config: QuantizerConfig) -> FloatGraph:
     target = TARGETS[config.target]
     offer_forms(ops.values(), source.model, target)
     offer_forms(_make_other_layers(source, ops, finder, config), source.model, target)
-    fixed = fix_scales(source, ops, config.scales)
+    fixed = fix_scales(source, ops, config.scales, target.activations)
     graph = FloatGraph(source, ops, resolve_constraints(ops, finder, config, fixed))
     _drop_risky_forms(graph)
     return graph

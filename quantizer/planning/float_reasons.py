@@ -1,21 +1,21 @@
-"""Finds the ops of an island that cannot work on calibrated 8-bit tensors after all."""
+"""Finds the ops of an island that cannot work on statically quantized tensors after all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..calibration import lost_share
+from ..calibration import lost_share, max_range
 from ..core.choices import Form, ScaleAlgo
 from ..graph.basics import is_constant, name_of
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
-from ..propagation import QuantParams
+from ..propagation import QuantParams, QuantSpec
 from .activation_scales import Ranges
 from .constraints import Constraints
 from .float_graph import FloatGraph
 from .integer_region import IntegerRegion
 
 _MOST_LOST = 0.8  # of a tensor's non-zero values, rounded to zero
-_WIDEST_RATIO = 16  # between ranges on one grid: the narrow one keeps only 4 bits
+_FEWEST_BITS = 4  # that a narrow range keeps when it shares a scale with a wide one
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def find_float_reasons(
             [sources[n] for n in names if n in sources],
         )
         if cause is None and not constraint.pinned:
-            cause = _unfit(observed, ranges, clean_data) or _mismatched(op, scales)
+            cause = _unfit(observed, ranges, op.activation_spec, clean_data) or _mismatched(
+                op, scales
+            )
         # Other ops only hand codes on, and follow these.
         if cause is None and op.role in (Role.LAYER, Role.RESCALING) and not constraint.is_fixed:
             doubts = filter(None, (ranges.doubt(name, not constraint.pinned) for name in observed))
@@ -69,15 +71,18 @@ def _unscaled(
     return None
 
 
-def _unfit(tensors: list[str], ranges: Ranges, clean_data: bool) -> FloatReason | None:
+def _unfit(
+    tensors: list[str], ranges: Ranges, spec: QuantSpec, clean_data: bool
+) -> FloatReason | None:
     for name in tensors:
         histogram = ranges.histograms[name]
         if histogram.non_finite and (clean_data or not histogram.count):
             return FloatReason(f"{name!r} holds infinities or NaN", Form.STORAGE)
         if not histogram.count:
             return FloatReason(f"{name!r} was empty in every warm-up batch", Form.DYNAMIC)
-        if (lost := lost_share(histogram)) > _MOST_LOST:
-            reason = f"one 8-bit grid would round {lost:.0%} of {name!r} to zero"
+        scale = float(spec.for_range(*max_range(histogram)).scale)
+        if (lost := lost_share(histogram, scale)) > _MOST_LOST:
+            reason = f"one {spec.bits}-bit grid would round {lost:.0%} of {name!r} to zero"
             return FloatReason(reason, Form.DYNAMIC_ROW)
     return None
 
@@ -89,6 +94,6 @@ def _mismatched(op: Op, scales: Mapping[str, QuantParams]) -> FloatReason | None
     # A small term of a sum is small in the result too; a small part of a Concat is not.
     own = max(steps) if op.op_type == "Add" else min(steps)
     coarsest = max(scales[name_of(value)].scale for value in (*op.data, *op.outputs))
-    if coarsest > _WIDEST_RATIO * own:
+    if coarsest > 2 ** (op.activation_spec.bits - _FEWEST_BITS) * own:
         return FloatReason(f"it joins ranges that differ {coarsest / own:.3g} times", Form.FLOAT)
     return None

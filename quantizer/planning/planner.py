@@ -123,7 +123,10 @@ def plan_model(
                 refused[name] = cause.reason
     scales = share_concat_grids(graph.constraints, region, scales)
     decided = {name: _plain(graph.ops[name], Form.FLOAT, why) for name, why in refused.items()}
-    decided |= {op.name: _fit_bias(op, layers[op.name], scales) for op in graph.choosers}
+    decided |= {
+        op.name: _fit_bias(op, layers[op.name], scales, graph.target.int32_bias)
+        for op in graph.choosers
+    }
     for table, product in graph.tied_tables.items():
         decided[table] = share_grid(graph.ops[table], decided[table], decided[product])
     ops = []
@@ -154,9 +157,9 @@ def needs_data(graph: FloatGraph, layers: Mapping[str, OpPlan]) -> bool:
     return not graph.constraints.fixed or any(value.name not in scales for value in tensors)
 
 
-def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams]) -> OpPlan:
+def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams], int32_bias: bool) -> OpPlan:
     bias = layer.arrays.get(BIAS, constant_of(op.bias))
-    if not _shares_grids(layer) or bias is None:
+    if not _shares_grids(layer) or bias is None or not int32_bias:
         return layer
     ((connection, params),) = layer.weights.items()
     roomy = make_room_for_bias(params, bias, float(scales[name_of(op.data[0])].scale))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..calibration import Histogram
 from ..core.choices import Form, ScaleAlgo
-from ..forms import can_saturate
+from ..forms import can_saturate, weight_spec
 from ..graph.basics import Array, name_of
 from ..ops.layers.any_op import ANY_OP
 from ..ops.op import Family, Op
@@ -24,15 +24,13 @@ def choose_weight_scales(constraints: Constraints, op: Op, form: Form) -> dict[s
     if form is Form.FLOAT:
         return {}
     pair_safe = can_saturate(op, form)
-    scales = {
-        connection: _scales(constraints, op, connection, pair_safe) for connection in op.weights
-    }
+    scales = {connection: _scales(constraints, op, connection, form) for connection in op.weights}
     # Scales that were not made for the bound may break it. Unsigned weights never saturate.
     unbounded = [c for c in scales if not _is_bounded(constraints, op, c)]
     if pair_safe and not all(
         _is_safe(constraints, op, scales[c].quantize(op.weight(c))) for c in unbounded
     ):
-        return {connection: params.as_uint8() for connection, params in scales.items()}
+        return {connection: params.with_sign(False) for connection, params in scales.items()}
     return scales
 
 
@@ -50,15 +48,16 @@ def _is_safe(constraints: Constraints, op: Op, codes: Array) -> bool:
     return is_pair_safe(rows, constraints.paired_channels(op))
 
 
-def _scales(constraints: Constraints, op: Op, connection: str, pair_safe: bool) -> QuantParams:
+def _scales(constraints: Constraints, op: Op, connection: str, form: Form) -> QuantParams:
     if (name := name_of(op.weights[connection])) in constraints.fixed:
         return constraints.fixed[name]
     weight, algo = op.weight(connection), constraints.algo(op, connection)
+    spec, pair_safe = weight_spec(op, form), can_saturate(op, form)
     if algo not in _BOUNDED:
         histogram = Histogram()
         histogram.add(weight)
         low, high = choose_range(histogram, algo, constraints.config.percentile)
-        return symmetric_params(max(-low, high), None)
+        return symmetric_params(max(-low, high), None, spec)
     if op.layer is ANY_OP:
         return _along_best_axis(weight)
     if op.family is not Family.RECURRENT:
@@ -67,6 +66,7 @@ def _scales(constraints: Constraints, op: Op, connection: str, pair_safe: bool) 
         return weight_params(
             weight,
             op.axis,
+            spec,
             per_channel=per_channel,
             pair_safe=pair_safe,
             channels=constraints.paired_channels(op),

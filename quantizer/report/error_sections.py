@@ -133,7 +133,7 @@ def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
         remark = "No range is drawn: the layer rescales this tensor and has a grid of its own."
     else:
         chosen = low, high = grid.range
-        share = clipped_share(histogram, chosen, (high - low) / 255)
+        share = clipped_share(histogram, chosen, float(grid.scale))
         clipped = f"about {100 * share:.2g}% of the values" if share else "nothing"
         ends = f", {low:.3g} to {high:.3g}," * has_scale
         remark = f"The range{ends} clips {clipped}."

@@ -18,7 +18,7 @@ from ..algorithms.local_error import (
 from ..algorithms.smoothquant import choose_smoothing
 from ..core.choices import Form
 from ..evaluation.sqnr import to_decibels
-from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of
+from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of, weight_spec
 from ..graph.basics import Array, name_of
 from ..ops.op import Family, Op
 from ..plan import SMOOTHING, OpPlan, Plan
@@ -185,7 +185,7 @@ class CandidateLister:
         if smoothing is None:
             return layer
         layer = replace(layer, arrays={SMOOTHING: smoothing})
-        params = recurrent_params(layer_weight(op, layer), pair_safe=True)
+        params = recurrent_params(layer_weight(op, layer), pair_safe=op.pair_safe)
         return replace(layer, weights={**layer.weights, "W": params})
 
     def _products(self, ops: list[Op]) -> list[Option]:
@@ -215,7 +215,9 @@ class CandidateLister:
             layer = replace(layer, input=grid, arrays=arrays)
             if form is not Form.FLOAT:
                 weight = layer_weight(op, layer)
-                params = weight_params(weight, op.axis, pair_safe=can_saturate(op, form))
+                params = weight_params(
+                    weight, op.axis, weight_spec(op, form), pair_safe=can_saturate(op, form)
+                )
                 layer = replace(layer, weights=dict.fromkeys(op.weights, params))
             layers.append(layer)
         return layers

@@ -35,6 +35,7 @@ class _Probing:
     parts: int
     libraries: Sequence[Path]
     budget_mb: int
+    literal: bool  # whether Q/DQ must stay unfused
 
     def __call__(self) -> Callable[[str], float]:
         model = load_model(self.model) if isinstance(self.model, bytes) else self.model
@@ -47,7 +48,7 @@ class _Probing:
 
     def _open(self, part: ir.Model) -> Session:
         # Every target rounds alike, and onnxruntime opens a model with many branches the quickest.
-        options = session_options(libraries=self.libraries)
+        options = session_options(optimize=not self.literal, libraries=self.libraries)
         return open_session(part, options if self.parts == 1 else without_arena(options))
 
 
@@ -67,7 +68,8 @@ class Prober:
         config = self.graph.config
         model, switches = emit_switchboard(self.graph.model, self.plan, probes)
         model, exam = self.evaluator.aligned(model), self.evaluator.exam(feeds)
-        rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb
+        literal = self.graph.target.runtime.literal
+        rest = exam, parts, config.custom_op_libraries, config.memory_budget_mb, literal
         if self.executor is not None and weight_bytes(model) < MOST_PROTO_BYTES:
             job = _Probing(to_proto(model).SerializeToString(), *rest)
             results = run_on(self.executor, job, switches)

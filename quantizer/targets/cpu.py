@@ -10,5 +10,8 @@ CPU = TargetSpec(
     activations=QuantSpec(bits=8, signed=False, symmetric=False),
     weights=QuantSpec(bits=8, signed=True, symmetric=True, axis="channel"),
     domains=frozenset({"", MICROSOFT}),
+    clips_integers=True,
+    # QLinearSoftmax rounds 1 / scale to a whole number, so its scale must be 1 / 256.
+    output_ranges={"Softmax": (0, 255 / 256)},
     pair_safe=True,
 )

@@ -13,6 +13,8 @@ OPENVINO = TargetSpec(
     folds_storage=False,
     fused_ops=frozenset({"HardSigmoid", "LeakyRelu", "Mul", "Sigmoid", "Softmax", "Where"}),
     products_as_qdq=True,
+    clips_integers=True,
+    output_ranges={"Softmax": (0, 255 / 256)},  # as for `cpu`
     pair_safe=True,
     pairs_by_position=True,
 )

@@ -146,6 +146,8 @@ def test_mse_finds_the_least_real_error(rng):
 
 def test_lost_share_counts_non_zero_values_that_round_to_zero(rng):
     values = np.append(rng.normal(size=50_000), 300)
-    expected = np.mean(np.abs(values) < np.ptp(values) / 255 / 2)
-    assert lost_share(histogram_of(values, np.zeros(9000))) == pytest.approx(expected, abs=0.01)
-    assert lost_share(histogram_of([0.0])) == lost_share(histogram_of([5.0])) == 0
+    expected = np.mean(np.abs(values) < 0.6)
+    assert lost_share(histogram_of(values, np.zeros(9000)), 1.2) == pytest.approx(
+        expected, abs=0.01
+    )
+    assert lost_share(histogram_of([0.0]), 1) == lost_share(histogram_of([5.0]), 1) == 0

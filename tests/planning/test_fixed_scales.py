@@ -129,8 +129,8 @@ def test_given_scales_beat_rules_and_propagate():
     given = {"p": QuantParams(0.07, -28, "int8"), "k": QuantParams([0.01] * 8, 0, "int8", 0)}
     rules = {"MatMul": {"A": "MSE"}, "Conv": {"W": "MAX"}}
     result = run(CNN, IMAGES, scales=given, rules=rules)
-    assert result.scales["p"] == given["p"].as_uint8()
-    assert result.scales["k"].as_int8() == given["k"]
+    assert result.scales["p"] == given["p"].with_sign(False)
+    assert result.scales["k"].with_sign(True) == given["k"]
     assert result.scales["e"].range == result.scales["f"].range == given["p"].range
     assert FLOAT_KERNELS.isdisjoint(kernels(result.model))
     assert sqnr(CNN, result.model, IMAGES) > 25

@@ -11,7 +11,7 @@ from quantizer import QuantizerConfig, QuantParams, quantize
 from quantizer.propagation import (
     Join,
     Link,
-    activation_params,
+    QuantSpec,
     find_groups,
     from_rows,
     is_pair_safe,
@@ -21,6 +21,8 @@ from quantizer.propagation import (
     to_rows,
     weight_params,
 )
+
+UINT8 = QuantSpec(8, signed=False, symmetric=False)
 
 # The GRU test case of PaddlePaddle's scale propagation, in ONNX's layout.
 GRU_W = np.float32([[
@@ -135,15 +137,15 @@ def test_a_scalar_multiply_scales_the_step_both_ways():
 
 
 def test_a_concat_covers_its_inputs_and_the_scale_goes_on():
-    known = {"a": activation_params(-3, 1), "b": activation_params(0, 5)}
-    joins = [Join(("a", "b"), "c"), Join(("d", "a"), "e")]
+    known = {"a": UINT8.for_range(-3, 1), "b": UINT8.for_range(0, 5)}
+    joins = [Join(("a", "b"), "c", UINT8), Join(("d", "a"), "e", UINT8)]
     scales = propagate(known, [Link("c", "d")], joins)
     np.testing.assert_allclose(scales["e"].range, (-3, 5), atol=8 / 255)
 
 
 def test_a_concat_hands_its_scale_back_to_inputs_without_one():
     known = {"a": QuantParams(1), "c": QuantParams(2)}
-    scales = propagate(known, [Link("z", "b")], [Join(("a", "b"), "c")])
+    scales = propagate(known, [Link("z", "b")], [Join(("a", "b"), "c", UINT8)])
     assert [scales[name].scale for name in "abz"] == [1, 2, 2]
 
 
