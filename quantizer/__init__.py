@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .api.recording_calls import record
     from .api.result import QuantizedModel
     from .api.saved_calibration import Calibration
+    from .api.saved_plan import Plan
     from .config import QuantizerConfig
     from .core.choices import Form, ScaleAlgo
     from .core.errors import (
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from .data.feeds.pictures import image_folder
     from .data.recording import Recording
     from .ops.op_spec import OpSpec
-    from .plan import Plan
     from .propagation import QuantParams
     from .report.comparison import Comparison
 
@@ -69,7 +69,7 @@ _HOMES = {
     "Form": "core.choices",
     "ModelError": "core.errors",
     "OpSpec": "ops.op_spec",
-    "Plan": "plan",
+    "Plan": "api.saved_plan",
     "QuantParams": "propagation",
     "QuantizedModel": "api.result",
     "QuantizerConfig": "config",

@@ -15,7 +15,7 @@ from quantizer.forms.form_spec import Cost
 from quantizer.graph.edits import remove_node
 from quantizer.ops import op_table
 from quantizer.ops.op import Family, LayerSpec
-from quantizer.passes import pass_table
+from quantizer.passes import pass_table, source
 from quantizer.passes.step import Pass
 from quantizer.targets import TARGETS
 
@@ -68,19 +68,15 @@ def remove_negations(count):
 
 @pytest.mark.parametrize(("removed", "left"), [(2, 0), (1, 2)], ids=["right", "wrong"])
 def test_a_pass_is_checked_recorded_and_replayed(monkeypatch, tmp_path, removed, left):
-    passes = pass_table.PASSES
-    toy = Pass("toy", 1, "if_equal", remove_negations(removed))
-    monkeypatch.setattr(pass_table, "PASSES", [*passes, toy])
+    toy = Pass("toy", "if_equal", remove_negations(removed))
+    for module in (pass_table, source):
+        monkeypatch.setattr(module, "PASSES", [*module.PASSES, toy])
     result = quantize(model_of(), CONFIG, FEEDS)
     calibration = calibrate(model_of(), CONFIG, FEEDS)
     assert op_types(result.model)["Neg"] == left
     assert ["changes the output" in s.refusal for s in result.plan.steps if s.name == "toy"] == [
         bool(left)
     ]
-    # A later version does something else, and what was stored stays with the earlier one.
-    later = replace(toy, version=2, apply=remove_negations(0))
-    monkeypatch.setattr(pass_table, "PASSES", [*passes, toy, later])
-    assert op_types(quantize(model_of(), CONFIG, FEEDS).model)["Neg"] == 2
     assert replayed(model_of(), result, tmp_path) == result.model
     assert (
         op_types(quantize(model_of(), replace(CONFIG, effort="fast"), calibration).model)["Neg"]

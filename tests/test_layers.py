@@ -14,8 +14,8 @@ LOWER_LAYERS = ("calibration", "propagation")
 # Lowest first. Each imports only from earlier rows.
 ORDER = (
     *("calibration propagation core", "graph", "io", "data ops", "runtime", "targets"),
-    *("config", "evaluation", "passes", "migrations", "plan", "forms", "planning"),
-    *("statistics", "algorithms", "search", "report", "api", "cli __init__", "__main__"),
+    *("config", "evaluation", "passes", "plan", "forms", "planning", "statistics", "algorithms"),
+    *("search", "report", "migrations", "api", "cli __init__", "__main__"),
 )
 ROW = {name: number for number, row in enumerate(ORDER) for name in row.split()}
 SOURCES = [
@@ -65,10 +65,7 @@ def test_each_package_imports_only_from_earlier_rows():
         other = name.split(".")[1] if within(name, "quantizer") else own
         if other != own and ROW[other] >= ROW[own]:
             upward.append((path, name))
-    # The old versions of the passes are built on today's, and one table lists them all.
-    assert [(path.name, name.split(".")[1]) for path, name in upward] == [
-        ("pass_table.py", "migrations")
-    ]
+    assert upward == []
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -13,15 +13,15 @@ from ..core.errors import ConfigError, DataError
 from ..data.feeds.pictures import image_folder
 from ..data.feeds.reading import is_picture_folder, sources_of
 from ..graph.protos import MOST_PROTO_BYTES
-from ..io.atomic import PathLike, check_side_file, file_path, model_owns
+from ..io.atomic import PathLike, check_side_file, file_path
 from ..io.text import format_table, printable
-from ..plan import Plan, plan_owns
 from .comparing import compare
 from .dump import dump_files
 from .inputs import files_read
 from .listing import list_ops
 from .output_checks import beside, check_distinct, check_writable, model_files
 from .quantizing import quantize
+from .saved_plan import Plan
 
 _PICTURE_FLAGS = ("mean", "std", "scale", "channels", "size", "fit")
 _OPTION_FLAGS = ("effort", "target", "prefer")
@@ -37,7 +37,7 @@ def run_quantize(arguments: Namespace) -> Answer:
     checked = arguments.check_data and Path(arguments.check_data)
     config.warmup_data, checked = _with_picture_flags(arguments, config.warmup_data, checked)
     _check_outputs(files, _inputs(arguments, config, checked), config)
-    _check_side_files(files, arguments.model)
+    _check_data_file(files["model"], arguments.model)
     try:
         result = quantize(arguments.model, config if plan is None else plan, check_data=checked)
     except DataError:
@@ -96,26 +96,22 @@ def _inputs(arguments: Namespace, config: QuantizerConfig, checked: Any) -> list
     if arguments.config is not None:
         inputs.append(arguments.config)
     if arguments.plan is not None:
-        inputs += [arguments.plan, beside(arguments.plan, ".npz")]
+        inputs += [arguments.plan, beside(arguments.plan, ".npz")]  # an old plan's arrays
     return inputs
 
 
 def _check_outputs(files: dict[str, str], inputs: list[PathLike], config: QuantizerConfig) -> None:
     outputs: list[PathLike] = [*files.values(), beside(files["model"], ".data")]
-    if "plan" in files:
-        outputs.append(beside(files["plan"], ".npz"))
     check_distinct([*outputs, *dump_files(config)], inputs)
     for path in files.values():
         check_writable(path)
 
 
-def _check_side_files(files: dict[str, str], model: str) -> None:
-    """Saving checks these too, but only after the long work."""
-    if "plan" in files:
-        check_side_file(file_path(files["plan"]), beside(files["plan"], ".npz"), plan_owns)
-    output, data = file_path(files["model"]), beside(files["model"], ".data")
+def _check_data_file(path: str, model: str) -> None:
+    """Saving checks this too, but only after the long work."""
+    output, data = file_path(path), beside(path, ".data")
     if data.exists() and sum(f.stat().st_size for f in model_files(model)) >= MOST_PROTO_BYTES:
-        check_side_file(output, data, model_owns)
+        check_side_file(output, data)
 
 
 def run_compare(arguments: Namespace) -> Answer:

@@ -1,12 +1,10 @@
 """`quantize`, and the order of its stages."""
 
 import logging
-import math
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
@@ -16,15 +14,11 @@ from ..core.choices import Effort
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.target_runtime import opener_for
-from ..forms import emit
 from ..graph.basics import Feed
-from ..graph.protos import to_proto
 from ..io.loading import ModelSource
-from ..io.mapped_weights import move_to_disk, page_out
+from ..io.mapped_weights import move_to_disk
 from ..io.paths import check_inputs_stay
-from ..passes.source import apply_steps, open_source
-from ..plan import Plan
-from ..planning import FloatGraph, read_graph
+from ..planning import FloatGraph
 from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
@@ -34,9 +28,10 @@ from .baseline import Baseline
 from .dump import dump, dump_files
 from .gathering import Gathered, gather, is_timed
 from .inputs import files_read
-from .named_scales import named_scales
+from .replaying import make_result, replay
 from .result import QuantizedModel
 from .saved_calibration import Calibration
+from .saved_plan import Plan
 from .validating import Validator, integer_layers
 
 logger = logging.getLogger(__name__)
@@ -74,7 +69,7 @@ def quantize(
             raise ConfigError(
                 f"A plan repeats earlier choices, so drop {extras[0]}. Use compare() to check it."
             )
-        return _replay(model, config)
+        return replay(model, config)
     config = own_config(config, **options)
     check_executor(executor)
     inputs = files_read(model, config, warmup_batches, check_data)
@@ -83,7 +78,7 @@ def quantize(
     failure = describe_failure(findings)
     dump(quantized, "3-quantized", config)
     if failure:
-        raise AccuracyError(failure, _result(quantized, findings, inputs))
+        raise AccuracyError(failure, make_result(quantized, findings, inputs))
     messages = find_warnings(findings)
     is_bare = isinstance(warmup_batches, Calibration) and not findings.plans_seen
     if is_bare and config.effort is not Effort.FAST:
@@ -95,7 +90,7 @@ def quantize(
         )
     for message in messages:
         warnings.warn(message, QuantizerWarning, stacklevel=2)
-    return _result(quantized, findings, inputs)
+    return make_result(quantized, findings, inputs)
 
 
 def _make(
@@ -187,28 +182,3 @@ def _finish(
         baseline.float_speedup if baseline else None,
         tuned.seen,
     )
-
-
-def _result(quantized: ir.Model, findings: Findings, inputs: tuple[Path, ...]) -> QuantizedModel:
-    findings = replace(findings, plan=replace(findings.plan, _inputs=inputs))
-    scales = named_scales(findings.graph, findings.plan)
-    proto = to_proto(quantized)
-    page_out(findings.graph.model)
-    return QuantizedModel(proto, findings.plan, scales, findings)
-
-
-def _replay(model: ModelSource, plan: Plan) -> QuantizedModel:
-    source = open_source(model)
-    if source.fingerprint != plan.fingerprint:
-        raise ConfigError("The plan was made for another model. Quantize this one from its data.")
-    config = QuantizerConfig(target=plan.target, custom_ops=plan.custom_ops)
-    graph = read_graph(apply_steps(source, plan.steps), config)
-    for name, mark in plan.weight_marks.items():
-        if not math.isclose(graph.weight_marks.get(name, math.nan), mark, rel_tol=1e-4):
-            raise ConfigError(
-                f"The plan's steps no longer give {name!r} the weights that the plan was made "
-                "for. Quantize the model again from its data."
-            )
-    notes = ("This model was made from a saved plan, without data, so it was not checked again.",)
-    findings = Findings(graph, plan, notes=notes)
-    return _result(emit(graph.model, plan), findings, files_read(model, config))

@@ -13,11 +13,11 @@ from ..core.cpu_quota import cpu_quota
 from ..graph.basics import weight_bytes
 from ..graph.protos import MOST_PROTO_BYTES, from_proto
 from ..io.atomic import PathLike, save_model
-from ..plan import Plan
 from ..propagation import QuantParams
 from ..report import Report
 from ..report.findings import Findings
 from ..runtime.sessions import Session, load_session, open_session, register_libraries
+from .saved_plan import Plan
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,8 +15,9 @@ from ..io.archives import load_archive, save_archive
 from ..io.atomic import PathLike, file_path
 from ..io.paths import check_inputs_stay
 from ..io.versions import check_version
+from ..migrations.released_passes import released_steps, steps_of_format_1
 from ..passes.rewrite import rewrites_of
-from ..passes.step import Step, pack_steps, steps_of_format_1, unpack_steps
+from ..passes.step import Step, pack_steps
 
 _FORMAT = "onnx-int8-quantizer calibration"
 _VERSION = 3
@@ -95,7 +96,7 @@ def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Calibration:
     if header["version"] == 1:
         steps = steps_of_format_1(header["rewrites"], {})
     else:
-        steps = unpack_steps(header["steps"], arrays)
+        steps = released_steps(header["steps"], arrays)
     histograms = [Histogram.from_array(arrays[str(i)]) for i in range(len(header["tensors"]))]
     for i, axis in header.get("channel_axes", {}).items():
         ends = arrays[f"{i}.channels"].astype(np.float32).reshape(2, -1)

@@ -31,7 +31,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         codes = b.weight_codes(padded.reshape(shape), op.weights[connection])
         # Unoptimized, the steps below are no constant, and the kernel would pack constant codes
         # without them. Any optimization removes this node, and folds the steps.
-        codes = b.op("Identity", codes) if b.writer > 2 else codes
+        codes = b.unfolded(codes)
     # The file holds one step for each channel; the runtime repeats it for each block as it loads.
     steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(

@@ -21,11 +21,11 @@ T = TypeVar("T")
 class Builder:
     """Collects new nodes until `take` hands them over. Constants go to the main graph."""
 
-    def __init__(
-        self, model: ir.Model, scales: dict[str, QuantParams], target: TargetSpec, writer: int
-    ) -> None:
+    short_names = True
+
+    def __init__(self, model: ir.Model, scales: dict[str, QuantParams], target: TargetSpec) -> None:
         self.model, self.scales, self.target = model, scales, target
-        self.name, self.writer = Namer.of(model, short=writer > 1), writer
+        self.name = Namer.of(model, self.short_names)
         self.scope = ""  # the start of new nodes' names
         self.graph: object = model.graph  # where they will go; only there can they be reused
         self._nodes: list[ir.Node] = []
@@ -79,7 +79,7 @@ class Builder:
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
         """Equal constants are stored once, which is what keeps tied weights tied."""
         array = np.asarray(array, dtype, order="C")
-        if array.dtype == np.int8 and self.writer > 1 and array.min(initial=0) == -128:
+        if array.dtype == np.int8 and array.min(initial=0) == -128:
             array = np.asarray(np.maximum(array, -127))  # it overflows on older Arm CPUs
         return self.exact_constant(array, hint)
 
@@ -91,6 +91,17 @@ class Builder:
             self._shared[key] = add_constant(self.model.graph, self.name(hint), array)
         value: ir.Value = self._shared[key]
         return value
+
+    def unfolded(self, constant: ir.Value) -> ir.Value:
+        """Return a copy that is a constant only once the runtime has optimized the graph."""
+        return self.op("Identity", constant)
+
+    def last_axis(self, rank: int) -> int:
+        """Return the last axis's index, or -1 if the rank is 0, for unknown.
+
+        Before 1.32, onnxruntime ignores a negative axis when it reduces an empty tensor.
+        """
+        return rank - 1
 
     def find_constant(self, array: Array) -> ir.Value | None:
         return self._shared.get(content_key(array))

@@ -28,8 +28,7 @@ def row_product(
     b: Builder, x: ir.Value, w: Matrix, rank: int, grid: QuantParams = _SYMMETRIC
 ) -> ir.Value:
     """`rank` is that of `x`, or 0 if it is not known."""
-    # Before 1.32, onnxruntime ignores a negative axis when it reduces an empty tensor.
-    axis = rank - 1 if b.writer > 2 else -1
+    axis = b.last_axis(rank)
     codes, steps = b.once(("rows", x, grid.zero_point), lambda: _quantize_rows(b, x, axis, grid))
     zero_point = b.grid(grid, "row")[1]
     # The kernel would add a bias before it scales the rows.

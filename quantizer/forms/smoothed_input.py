@@ -9,8 +9,8 @@ from ..ops.op import Op
 from ..plan import SMOOTHING, OpPlan
 from .builder import Builder
 
-_SMOOTHS = "smooths"  # marks the output of such a division
-_NORMS = ("LayerNormalization", "RMSNormalization")
+SMOOTHS = "smooths"  # marks the output of such a division
+NORMS = ("LayerNormalization", "RMSNormalization")
 
 
 def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
@@ -19,7 +19,7 @@ def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
         return x
     factors = b.constant(1 / plan.arrays[SMOOTHING], f"{name_of(x)}_smoothing")
     smoothed = b.once(("smoothed", x, factors), lambda: b.op("Mul", x, factors))
-    smoothed.meta[_SMOOTHS] = True
+    smoothed.meta[SMOOTHS] = True
     return smoothed
 
 
@@ -28,7 +28,7 @@ def folds_into_norm(ops: Sequence[Op]) -> bool:
     x = ops[0].data[0]
     norm = x.producer()
     is_theirs = set(x.consumers()) == {op.node for op in ops} and not x.is_graph_output()
-    return norm is not None and (is_op(norm, *_NORMS) or _gain_of(norm) is not None) and is_theirs
+    return norm is not None and (is_op(norm, *NORMS) or _gain_of(norm) is not None) and is_theirs
 
 
 def _gain_of(node: ir.Node) -> int | None:
@@ -37,11 +37,11 @@ def _gain_of(node: ir.Node) -> int | None:
     return next((i for i, a in enumerate(arrays) if a is not None and a.ndim == 1 < a.size), None)
 
 
-def fold_smoothing_into_norms(b: Builder, gains: bool) -> None:
+def fold_smoothing_into_norms(b: Builder) -> None:
     for norm in b.model.graph:
-        gain = _gain_of(norm) if gains else None
-        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *_NORMS) or gain is not None else None
-        if mul is None or not mul.outputs[0].meta.get(_SMOOTHS):
+        gain = _gain_of(norm)
+        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *NORMS) or gain is not None else None
+        if mul is None or not mul.outputs[0].meta.get(SMOOTHS):
             continue
         factors = constant_of(mul.inputs[1])
         places = [i for i, v in enumerate(norm.inputs) if i and v] if gain is None else [gain]

@@ -30,7 +30,7 @@ def emit_switchboard(
     model = prepared.clone()
     ops = read_ops(model, op_table(plan.custom_ops))
     read_as_planned(ops, (layer for probe in probes for layer in probe))
-    b = Builder(model, plan.scales, TARGETS[plan.target], plan.writer)
+    b = Builder(model, plan.scales, TARGETS[plan.target])
     switches = [add_constant(model.graph, b.name("switch"), np.array(False)) for _ in probes]
     model.graph.inputs.extend(switches)
     for switch, probe in zip(switches, probes, strict=True):

@@ -25,13 +25,27 @@ from .unquantized import keep_float
 
 
 def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
+    """Return the INT8 graph that the plan makes of the optimized float graph."""
+    b = write_ops(prepared, plan)
+    fold_smoothing_into_norms(b)
+    merge_reshapes(b)
+    share_tables(b)
+    share_transposes(b)
+    tidy(b)
+    separate_axis_names(b)
+    restore_interface(b.model)
+    return b.model
+
+
+def write_ops(prepared: ir.Model, plan: Plan, builder: type[Builder] = Builder) -> Builder:
+    """Replace each op by its form, in a copy of the graph. Returns the builder, which holds it."""
     model = prepared.clone()
     float_ops = {op.name for op in plan.ops if op.form is Form.FLOAT}
     ops = read_ops(model, op_table(plan.custom_ops), float_ops)
     if list(ops) != [op.name for op in plan.ops]:
         raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
     read_as_planned(ops, plan.ops)
-    b = Builder(model, plan.scales, TARGETS[plan.target], plan.writer)
+    b = builder(model, plan.scales, TARGETS[plan.target])
     replaced: dict[ir.Value, ir.Value] = {}
     for decision in plan.ops:
         op = ops[decision.name]
@@ -47,16 +61,7 @@ def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
         outputs = spec_of(op, decision.form).write(b, op, decision)
         graph.insert_before(op.node, b.take())
         replaced.update(_replace(op, outputs))
-    fold_smoothing_into_norms(b, gains=plan.writer > 1)
-    merge_reshapes(b)
-    share_tables(b)
-    if plan.writer > 1:
-        share_transposes(b)
-    tidy(b)
-    if plan.writer > 2:
-        separate_axis_names(b)
-    restore_interface(model)
-    return model
+    return b
 
 
 def _replace(op: Op, outputs: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:

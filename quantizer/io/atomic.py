@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,22 +22,16 @@ from .paths import check_inputs_stay, user_path
 PathLike = str | os.PathLike[str]
 
 
-Repoint = Callable[[Path, str], bytes]  # a file's content, had its side file that other name
-Owns = Callable[[Path, Path], bool]  # whether a file, which may be anything, has that side file
-
-
 @contextmanager
 def replacing(
     path: PathLike,
-    repoint: Repoint | None = None,
-    owns: Owns = lambda *_: False,
     inputs: Iterable[Path] = (),
     private: bool = False,
 ) -> Iterator[Path]:
     """Yield a path to write to, which on success replaces `path`.
 
-    With `repoint`, a side file that it refers to may be written beside it. That replaces only a
-    side file which the earlier `path` `owns`. Neither replaces one of the run's `inputs`.
+    A model's data file may be written beside it, and replaces only that of the earlier model at
+    `path`. Neither replaces one of the run's `inputs`.
     Only its owner may read a `private` file. Any other keeps the permissions that `path` had.
     """
     target, inputs = file_path(path), list(filter(os.path.exists, inputs))
@@ -53,22 +47,23 @@ def replacing(
                 draft.touch(0o600)
             yield draft
             side = next((file for file in Path(folder).iterdir() if file != draft), None)
-            if side is None or repoint is None:
+            if side is None:
                 _move(draft, target, like=draft if private else target)
             else:
                 place = target.with_name(side.name)
                 check_inputs_stay([place], inputs)
                 if not (place.is_file() and filecmp.cmp(side, place, shallow=False)):
-                    check_side_file(target, place, owns)
+                    check_side_file(target, place)
                 shutil.copymode(draft, side)
-                _move_pair(draft, side, target, repoint)
+                _move_pair(draft, side, target)
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def check_side_file(target: Path, side: Path, owns: Owns) -> None:
+def check_side_file(target: Path, side: Path) -> None:
     """The caller named only `target`, so another's file at `side` must stay."""
-    if os.path.lexists(side) and not (target.is_file() and side.is_file() and owns(target, side)):
+    are_files = target.is_file() and side.is_file()
+    if os.path.lexists(side) and not (are_files and _model_owns(target, side)):
         raise QuantizerError(
             f"Writing {target} would also overwrite {side}, which belongs to no earlier "
             f"{target.name}. Choose another name, or remove that file."
@@ -94,7 +89,7 @@ def _move(file: Path, to: Path, like: Path) -> None:
     file.replace(to)
 
 
-def _move_pair(draft: Path, side: Path, target: Path, repoint: Repoint) -> None:
+def _move_pair(draft: Path, side: Path, target: Path) -> None:
     """No move replaces two files, and an earlier `target` must never meet the new side file.
 
     So a version that refers to a spare copy stands in while the side file is replaced.
@@ -102,7 +97,7 @@ def _move_pair(draft: Path, side: Path, target: Path, repoint: Repoint) -> None:
     spare = target.with_name(f"{side.name}.{secrets.token_hex(4)}")
     if target.exists() and target.with_name(side.name).exists():
         stand_in = draft.with_name(f"{spare.name}.stand-in")
-        stand_in.write_bytes(repoint(draft, spare.name))
+        stand_in.write_bytes(_with_data_file(draft, spare.name))
         try:
             _move(shutil.copyfile(side, draft.with_name(spare.name)), spare, like=target)
             _move(stand_in, target, like=target)
@@ -124,25 +119,21 @@ def file_path(path: object) -> Path:
 
 def save_model(model: ir.Model, path: PathLike, inputs: Iterable[Path] = ()) -> None:
     """Past protobuf's limit, the weights go to `<path>.data`."""
-    with replacing(path, _with_data_file, model_owns, inputs) as draft:
+    with replacing(path, inputs) as draft:
         if weight_bytes(model) < MOST_PROTO_BYTES:
             draft.write_bytes(to_proto(model).SerializeToString())
         else:
             save_with_data(model, draft)
 
 
-def model_owns(model: Path, side: Path) -> bool:
+def _model_owns(model: Path, side: Path) -> bool:
     """Whether the model keeps its weights in that file, or in a spare copy of it."""
+    names = rf"{re.escape(side.name)}(\.[0-9a-f]{{8}})?"
     with suppress(DecodeError):
         proto = onnx.load_model(model, format="protobuf", load_external_data=False)
         entries = (entry for tensor in external_tensors(proto) for entry in tensor.external_data)
-        return any(is_side_name(e.value, side) for e in entries if e.key == "location")
+        return any(re.fullmatch(names, e.value) for e in entries if e.key == "location")
     return False
-
-
-def is_side_name(name: object, side: Path) -> bool:
-    """Whether this names the side file, or the spare copy that an interrupted save leaves."""
-    return bool(re.fullmatch(rf"{re.escape(side.name)}(\.[0-9a-f]{{8}})?", str(name)))
 
 
 def _with_data_file(model: Path, name: str) -> bytes:

@@ -43,7 +43,7 @@ def move_to_disk(model: ir.Model) -> None:
         return
     new = {
         value: array
-        for value, array in _weights(model.graphs())
+        for value, array in large_weights(model.graphs())
         if _mapping_of(array) is None or not array.flags.c_contiguous
     }
     if not new:
@@ -67,10 +67,10 @@ def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
     """The serialized model without its large weights, and those weights, for a runtime to join."""
     model, detached = model.clone(), []
     # A runtime takes only the main graph's weights from memory.
-    own = sum(array.nbytes for _, array in _weights([model.graph]))
+    own = sum(array.nbytes for _, array in large_weights([model.graph]))
     if weight_bytes(model) - own >= MOST_PROTO_BYTES:
         LiftSubgraphInitializersToMainGraphPass()(model)
-    for value, array in _weights([model.graph]):
+    for value, array in large_weights([model.graph]):
         weight = Detached(name_of(value), uuid.uuid4().hex, np.require(array, None, ["C", "A"]))
         detached.append(weight)
         value.const_value = ir.ExternalTensor(
@@ -83,12 +83,13 @@ def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
 
 def page_out(model: ir.Model) -> None:
     """Give back the memory of the mapped weights, until they are next read."""
-    for mapping in {_mapping_of(array) for _, array in _weights(model.graphs())}:
+    for mapping in {_mapping_of(array) for _, array in large_weights(model.graphs())}:
         if mapping is not None:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def _weights(graphs: Iterable[ir.Graph]) -> Iterator[tuple[ir.Value, Array]]:
+def large_weights(graphs: Iterable[ir.Graph]) -> Iterator[tuple[ir.Value, Array]]:
+    """Yield the initializers that may be kept outside the graph, each with its array."""
     for value in (value for graph in graphs for value in graph.initializers.values()):
         tensor = value.const_value
         is_plain = tensor and tensor.dtype != ir.DataType.STRING and tensor.dtype.bitwidth >= 8

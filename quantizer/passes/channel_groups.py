@@ -114,10 +114,8 @@ def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> None:
             editor.set_parameter(op.node, 1, op.weight() * _by_input_channel(op, divisors))
 
 
-EQUALIZE = Pass(
-    "equalize", 1, "if_better", lambda model, step: rescale_channels(model, step.arrays)
-)
+EQUALIZE = Pass("equalize", "if_better", lambda model, step: rescale_channels(model, step.arrays))
 
 
 def equalization_step(factors: dict[str, Array]) -> Step:
-    return Step(EQUALIZE.name, EQUALIZE.version, arrays=factors)
+    return Step(EQUALIZE.name, arrays=factors)

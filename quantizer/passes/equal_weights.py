@@ -41,4 +41,4 @@ def _share(model: ir.Model, step: Step) -> None:
         del constants[copy]
 
 
-SHARE_WEIGHTS = Pass("share_weights", 1, "always", _share, _find)
+SHARE_WEIGHTS = Pass("share_weights", "always", _share, _find)

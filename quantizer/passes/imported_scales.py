@@ -47,7 +47,7 @@ def _import_constants(model: ir.Model, step: Step) -> None:
     remove_dead_code(model)
 
 
-IMPORT_SCALES = Pass("import_scales", 1, "always", _import_constants)
+IMPORT_SCALES = Pass("import_scales", "always", _import_constants)
 
 
 def _make_constant(editor: Editor, value: ir.Value, array: Array) -> ir.Value:

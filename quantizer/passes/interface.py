@@ -27,7 +27,7 @@ def defaults_step(model: ir.Model, fed: Collection[str]) -> Step:
         if is_constant(value) and model.ir_version >= _FIRST_IR_WITH_DEFAULTS
         if value.name in fed or not lists_weights
     ]
-    return Step(DETACH_DEFAULTS.name, DETACH_DEFAULTS.version, {"inputs": inputs})
+    return Step(DETACH_DEFAULTS.name, {"inputs": inputs})
 
 
 def _is_weight(value: ir.Value) -> bool:
@@ -91,5 +91,5 @@ def _corrected(
     return ir.Shape(dims) if any(stale) else declared
 
 
-DETACH_DEFAULTS = Pass("detach_defaults", 1, "always", _detach_defaults)
-INFER_OUTPUT_SHAPES = Pass("infer_output_shapes", 1, "always", _infer_output_shapes)
+DETACH_DEFAULTS = Pass("detach_defaults", "always", _detach_defaults)
+INFER_OUTPUT_SHAPES = Pass("infer_output_shapes", "always", _infer_output_shapes)

@@ -1,7 +1,6 @@
-"""Every pass, in running order. Older versions are found too, for the plans that name them."""
+"""The table of every pass, in running order."""
 
 from ..core.errors import ConfigError
-from ..migrations.released_passes import RELEASED_PASSES
 from .channel_groups import EQUALIZE
 from .equal_weights import SHARE_WEIGHTS
 from .imported_scales import IMPORT_SCALES
@@ -19,22 +18,18 @@ PASSES: list[Pass] = [
     ZERO_PADDING,
     INFER_OUTPUT_SHAPES,
     SHARE_WEIGHTS,
-    IMPORT_SCALES,  # after all folding, which must not change a weight whose grid is fixed
+    IMPORT_SCALES,  # after all folding, which must not change a weight whose scale is fixed
     *(each.row for each in SPEED_PASSES),
     EQUALIZE,
 ]
 
 
-def current_passes() -> list[Pass]:
-    """The last row of each name."""
-    return list({each.name: each for each in PASSES}.values())
-
-
 def pass_of(step: Step) -> Pass:
-    for each in (*PASSES, *RELEASED_PASSES):
-        if (each.name, each.version) == (step.name, step.version):
+    """Return the pass that a step names. Raises ConfigError if this release has none."""
+    for each in PASSES:
+        if each.name == step.name:
             return each
     raise ConfigError(
-        f"The plan or calibration needs version {step.version} of the pass {step.name!r}, which "
-        "this release lacks. Upgrade onnx-int8-quantizer."
+        f"The calibration needs the pass {step.name!r}, which this release lacks. "
+        "Upgrade onnx-int8-quantizer."
     )

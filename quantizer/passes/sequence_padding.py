@@ -56,4 +56,4 @@ def _mask_input(node: ir.Node, editor: Editor) -> None:
     node.replace_input_with(0, op("Where", real, x, zero))
 
 
-ZERO_PADDING = Pass("zero_padding", 1, "always", _zero_padding)
+ZERO_PADDING = Pass("zero_padding", "always", _zero_padding)

@@ -14,7 +14,7 @@ from ..graph.op_ids import SourceOp, tag_ops
 from ..io.loading import ModelSource, fingerprint, load_model, model_size
 from .interface import defaults_step
 from .opset_check import must_keep_opset
-from .pass_table import current_passes, pass_of
+from .pass_table import PASSES, pass_of
 from .prepare import PREPARE
 from .rewrite import warn_of_refused_rules
 from .step import Pass, Step
@@ -45,7 +45,7 @@ def prepare_source(source: Source, config: QuantizerConfig, feed: Feed) -> Sourc
     """The passes that all others rely on. `feed` is empty if there is no data."""
     source = apply_steps(source, [defaults_step(source.model, feed)])
     args = {"keep_opset": True} if feed and must_keep_opset(source.model, config, feed) else {}
-    return apply_steps(source, [Step(PREPARE.name, PREPARE.version, args)])
+    return apply_steps(source, [Step(PREPARE.name, args)])
 
 
 def load_source(model: ModelSource) -> Source:
@@ -59,7 +59,7 @@ def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
         if not step.refusal:
             each = pass_of(step)
             model = model if each.keep == "always" else model.clone()
-            each.apply(model, step)
+            step.apply(each, model)
         source = replace(source, model=model, steps=(*source.steps, step))
     return source
 
@@ -67,7 +67,7 @@ def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
 def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
     """Take a prepared model through the passes that come before calibration."""
     checker = Checker(source.model, config, feeds)
-    for each in (each for each in current_passes() if each.keep in ("always", "if_equal")):
+    for each in (each for each in PASSES if each.keep in ("always", "if_equal")):
         if each.keep == "always":
             source = _run_pass(source, each, config, None)
         else:
@@ -85,7 +85,7 @@ def _run_pass(
         tried = [step for step in source.steps if step.name == each.name]
         if (args := each.find(source.model, config, tried)) is None:
             return source
-        step = Step(each.name, each.version, args)
+        step = Step(each.name, args)
         source = apply_steps(source, [step]) if checker is None else _attempt(source, step, checker)
 
 

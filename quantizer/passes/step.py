@@ -12,13 +12,19 @@ from ..graph.basics import Array
 
 @dataclass(frozen=True)
 class Step:
-    """`args` holds JSON's types. With a `refusal`, the step was tried and undone."""
+    """A Step records one use of the pass called `name`, so that it can be repeated without data.
+
+    `args` holds JSON's types. With a `refusal`, the step was tried and undone.
+    """
 
     name: str
-    version: int
     args: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)
     refusal: str = ""
+
+    def apply(self, named: "Pass", model: ir.Model) -> None:
+        """Edit the model with the pass that this step names."""
+        named.apply(model, self)
 
 
 Finder = Callable[[ir.Model, QuantizerConfig, Sequence[Step]], dict[str, Any] | None]
@@ -30,7 +36,7 @@ def once(model: ir.Model, config: QuantizerConfig, tried: Sequence[Step]) -> dic
 
 @dataclass(frozen=True)
 class Pass:
-    """`apply` edits a model, and needs no data. What a released version does must never change.
+    """A Pass is an edit of a float model that keeps its function. `apply` needs no data.
 
     `find` gives the arguments of the pass's next step, after those `tried`, or None. `keep` says
     when a step stays: "if_equal" if the first feeds give the same outputs; a pass that is kept
@@ -38,24 +44,14 @@ class Pass:
     """
 
     name: str
-    version: int
     keep: Literal["always", "if_equal", "if_faster", "if_better"]
     apply: Callable[[ir.Model, Step], object]
     find: Finder = once
 
 
 def pack_steps(steps: Sequence[Step]) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-    """For a file: entries in JSON's types, and the arrays that they refer to."""
-    entries = [
-        {
-            "pass": step.name,
-            "version": step.version,
-            "args": step.args,
-            "arrays": list(step.arrays),
-            "refusal": step.refusal,
-        }
-        for step in steps
-    ]
+    """Return the steps as entries in JSON's types, and the arrays that those refer to."""
+    entries = [vars(step) | {"arrays": list(step.arrays)} for step in steps]
     arrays = {
         f"step.{i}.{k}": array
         for i, step in enumerate(steps)
@@ -65,25 +61,13 @@ def pack_steps(steps: Sequence[Step]) -> tuple[list[dict[str, Any]], dict[str, A
 
 
 def unpack_steps(entries: list[dict[str, Any]], arrays: Mapping[str, Array]) -> tuple[Step, ...]:
+    """Return the steps that `pack_steps` was given."""
     return tuple(
         Step(
-            entry["pass"],
-            entry["version"],
+            entry["name"],
             dict(entry["args"]),
             {name: arrays[f"step.{i}.{k}"] for k, name in enumerate(entry["arrays"])},
             entry["refusal"],
         )
         for i, entry in enumerate(entries)
     )
-
-
-def steps_of_format_1(
-    rewrites: list[dict[str, Any]], factors: dict[str, Array]
-) -> tuple[Step, ...]:
-    """Plans and calibrations of format 1 name no passes: these are the ones that made them."""
-    rules = (
-        Step("rewrite", 1, {key: r[key] for key in ("name", "text", "matches")}, {}, r["reason"])
-        for r in rewrites
-    )
-    equalized = [Step("equalize", 1, arrays=factors)] if factors else []
-    return (Step("prepare", 1), *rules, Step("import_scales", 1), *equalized)

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.choices import Form
 from ..forms import offer_forms, spec_of
-from ..graph.basics import Array, name_of, weight_bytes
+from ..graph.basics import name_of, weight_bytes
 from ..ops.layers.any_op import make_layer, worth_storing
 from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
@@ -25,8 +24,6 @@ from .constraints import Constraints, OpFinder, float_ops, resolve_constraints
 from .fixed_scales import fix_scales
 from .integer_region import find_integer_region
 from .tied_tables import find_tied_tables
-
-_MARKED_VALUES = 1024
 
 
 @dataclass(frozen=True)
@@ -67,14 +64,6 @@ class FloatGraph:
             if not self.constraints.has_fixed_weight(self.ops[table])
         }
 
-    @cached_property
-    def weight_marks(self) -> dict[str, float]:
-        """A number for each layer that changes with its weights, but hardly with their rounding.
-
-        A digest would not do: another CPU may fold constants to other last bits.
-        """
-        return {op.name: sum(_mark(op.weight(c)) for c in op.weights) for op in self.layers}
-
     @property
     def target(self) -> TargetSpec:
         return self.constraints.target
@@ -108,11 +97,6 @@ class FloatGraph:
         readers = (use.node for value in op.weights.values() for use in value.uses())
         others = [node for node in readers if node is not op.node]
         return any(self.tied_tables.get(node.name or "") != op.name for node in others)
-
-
-def _mark(weight: Array) -> float:
-    values = weight.flat[:: weight.size // _MARKED_VALUES | 1].astype(float)
-    return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))
 
 
 def read_graph(source: Source, config: QuantizerConfig) -> FloatGraph:

@@ -145,7 +145,6 @@ def plan_model(
         config.custom_ops,
         source.steps,
         source.fingerprint,
-        graph.weight_marks,
     )
 
 

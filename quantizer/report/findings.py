@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.fidelity import Fidelity
@@ -28,6 +29,15 @@ class Check:
 
 
 @dataclass(frozen=True)
+class StoredFacts:
+    """StoredFacts are what a plan says of the optimized float graph, which a replay lacks."""
+
+    layers: list[str]  # the names of the ops with weights
+    float_weights: list[dict[str, Any]]  # the fields of each `FloatWeights`
+    no_gain: str  # the warning that no op was quantized, or ""
+
+
+@dataclass(frozen=True)
 class Findings:
     """Without data there is no `check`. `scores` are the user's metric, for float and for INT8."""
 
@@ -41,6 +51,7 @@ class Findings:
     notes: tuple[str, ...] = ()
     float_speedup: float | None = None  # of the float model after the passes
     plans_seen: tuple[Seen, ...] = ()
+    stored: StoredFacts | None = None  # after a replay, whose `graph` has no ops
 
     @cached_property
     def noise_by_op(self) -> dict[str, float]:

@@ -27,6 +27,8 @@ class FloatWeights:
 
 def float_weights(findings: Findings) -> list[FloatWeights]:
     """Empty unless they are over a tenth in all."""
+    if findings.stored:
+        return [FloatWeights(**each) for each in findings.stored.float_weights]
     graph, plans = findings.graph, {op.name: op for op in findings.plan.ops}
     sizes = {
         value: tensor.nbytes

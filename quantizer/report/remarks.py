@@ -19,7 +19,7 @@ _LITTLE_GAIN = 1.1
 
 
 def find_warnings(findings: Findings) -> list[str]:
-    finders = (_unverified, _inaccuracy, _untrusted_ranges, _slowness, _no_gain, _still_float)
+    finders = (_unverified, _inaccuracy, _untrusted_ranges, _slowness, no_gain, _still_float)
     return [message for find in finders if (message := find(findings))]
 
 
@@ -52,6 +52,8 @@ def _inaccuracy(findings: Findings) -> str:
 
 
 def _untrusted_ranges(findings: Findings) -> str:
+    if findings.stored:
+        return ""
     graph, histograms = findings.graph, findings.statistics.ranges.histograms
     for op in (graph.ops[layer.name] for layer in findings.plan.ops if layer.form is Form.STATIC):
         names = [
@@ -82,7 +84,10 @@ def _slowness(findings: Findings) -> str:
     )
 
 
-def _no_gain(findings: Findings) -> str:
+def no_gain(findings: Findings) -> str:
+    """Return the warning that no op was quantized, or "" if one was."""
+    if findings.stored:
+        return findings.stored.no_gain
     plan, graph = findings.plan, findings.graph
     if any(op.weights for op in plan.ops) or graph.constraints.fixed:
         return ""
@@ -93,16 +98,15 @@ def _no_gain(findings: Findings) -> str:
 
 def _still_float(findings: Findings) -> str:
     groups = [each for each in float_weights(findings) if each.is_surprise]
-    return (
-        f"{describe_float_weights(groups)}." if is_much(groups) and not _no_gain(findings) else ""
-    )
+    return f"{describe_float_weights(groups)}." if is_much(groups) and not no_gain(findings) else ""
 
 
 def find_notes(findings: Findings) -> Iterator[str]:
     yield from findings.notes
     if findings.check is not None:
         yield from _on_the_check(findings, findings.check)
-    yield from _broken_rules(findings)
+    if not findings.stored:
+        yield from _broken_rules(findings)
     if findings.timing is not None and findings.timing.doubt:
         yield findings.timing.doubt
     if _held_back_by_the_cpu(findings):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import onnx
 
@@ -19,9 +19,9 @@ from ..plan import OpPlan
 from ..runtime.clock import KindTiming
 from ..runtime.cpu import describe_cpu
 from ..runtime.releases import oldest_onnxruntime
-from .findings import Findings
+from .findings import Findings, StoredFacts
 from .leftover_weights import FloatWeights, float_weights
-from .remarks import find_notes, find_warnings
+from .remarks import find_notes, find_warnings, no_gain
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,15 @@ def _output(score: Score) -> OutputVerdict:
 
 def layers_of(findings: Findings) -> list[OpPlan]:
     """The ops that have weights, whether or not those were quantized, in running order."""
-    names = {op.name for op in findings.graph.layers}
+    stored = findings.stored
+    names = set(stored.layers) if stored else {op.name for op in findings.graph.layers}
     return [op for op in findings.plan.ops if op.weights or op.name in names]
+
+
+def facts_to_store(findings: Findings) -> StoredFacts:
+    """Return what the report of a replay needs to know of the optimized float graph."""
+    layers = [op.name for op in layers_of(findings)]
+    return StoredFacts(layers, list(map(asdict, float_weights(findings))), no_gain(findings))
 
 
 def _number(value: float | None) -> float | None:

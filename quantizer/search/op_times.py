@@ -137,7 +137,7 @@ def _plan(graph: FloatGraph, alone: ir.Model, ops: Sequence[Op], layers: Sequenc
     scales = {name_of(v): _ANY_GRID for op in ops for v in (*op.data, *op.outputs)}
     is_shared = layers[0].form is Form.STATIC and layers[0].input is None
     listed = tuple(decided[name_of(node)] for node in alone.graph)
-    return Plan(listed, scales if is_shared else {}, graph.config.target, (), (), "", {})
+    return Plan(listed, scales if is_shared else {}, graph.config.target, (), (), "")
 
 
 def _feed(op: Op, shapes: Shapes) -> Feed:

@@ -26,9 +26,9 @@ from quantizer import (
     calibrate,
     quantize,
 )
-from quantizer.statistics import workers
 from quantizer.passes.source import load_source
 from quantizer.runtime.segments import find_cuts, tensor_sizes
+from quantizer.statistics import workers
 
 TEXT = """g (float[n,8,h,w] x) => (float[n,10] y) {
     [conv1] a = Conv<pads=[1,1,1,1]>(x, w1)  [relu1] r = Relu(a)

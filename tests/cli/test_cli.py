@@ -117,7 +117,7 @@ def test_never_overwrites_an_input(cli, no_work, flag, path):
     ("outputs", "cause"),
     [
         ("-o weights", "overwrite"),
-        ("-o q.onnx --save-plan data/a", "overwrite"),
+        ("-o q.onnx --save-plan data/a.npz", "overwrite"),
         ("-o q.onnx --report ./q.onnx", "same place"),
         ("-o q --report q/r.html", "same place"),
         ("-o data", "Cannot write"),
@@ -165,8 +165,3 @@ def test_a_config_file_alone_loads_no_native_code(cli, name, text):
     assert "onnxruntime cannot load" in cli(f"{line} --allow-libraries")[2]
     with pytest.raises(ConfigError, match=r"ops\.so.*allow_libraries=True"):
         QuantizerConfig.load(name)
-
-
-def test_a_plans_side_file_is_checked_before_the_work(cli, no_work):
-    Path("run.npz").write_text("mine")
-    assert "run.npz" in cli(f"{QUANTIZE} -o q.onnx --save-plan run")[2]

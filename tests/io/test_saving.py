@@ -1,7 +1,6 @@
 """Saving is atomic, and wrong arguments get a clear error."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -115,7 +114,7 @@ def test_a_file_and_its_side_file_are_whole_wherever_saving_stops(kind, tmp_path
     monkeypatch.setattr(os, "replace", replace)
     save[1](file)
     assert (seen[0], saved()) == (0, 1)
-    assert len(files) == 2
+    assert len(files) == (2 if kind == "model" else 1)
     assert set(tmp_path.iterdir()) == files
 
 
@@ -128,26 +127,15 @@ def tuned():
 
 
 @pytest.mark.parametrize("earlier", [False, True])
-@pytest.mark.parametrize("suffix", ["data", "npz"])
-def test_a_side_file_replaces_no_file_of_the_users(tuned, tmp_path, monkeypatch, suffix, earlier):
+def test_a_side_file_replaces_no_file_of_the_users(tuned, tmp_path, monkeypatch, earlier):
     monkeypatch.setattr(atomic, "MOST_PROTO_BYTES", 0)
-    (side := tmp_path / f"run.{suffix}").write_text("mine")
+    (side := tmp_path / "run.data").write_text("mine")
     if earlier:
         onnx.save(WIDE, tmp_path / "run")
-    with pytest.raises(QuantizerError, match=rf"run\.{suffix}"):
-        (tuned if suffix == "data" else tuned.plan).save(tmp_path / "run")
+    with pytest.raises(QuantizerError, match=r"run\.data"):
+        tuned.save(tmp_path / "run")
     assert side.read_text() == "mine"
     assert len(list(tmp_path.iterdir())) == 1 + earlier
-
-
-def test_plans_with_and_without_arrays_replace_each_other(tuned, tmp_path):
-    bare = replace(tuned.plan, ops=())
-    for plan in (tuned.plan, bare, tuned.plan, bare):
-        plan.save(tmp_path / "run")
-        assert (tmp_path / "run.npz").exists() == (plan is not bare)
-    (tmp_path / "run.npz").write_text("mine")
-    bare.save(tmp_path / "run")
-    assert (tmp_path / "run.npz").read_text() == "mine"
 
 
 def test_no_save_replaces_what_its_run_read(tmp_path, monkeypatch):

@@ -1,15 +1,19 @@
 """What users stored with a release opens whole, and makes the same model."""
 
 import json
-from contextlib import chdir
+import shutil
+from contextlib import chdir, nullcontext
 from pathlib import Path
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 from helpers import sqnr
 from released import cases
 from released.cases import CALIBRATIONS, OPTIONS, PLANS, digests
 
-from quantizer import Calibration, Form, Plan, QuantizerConfig, calibrate, quantize
+from quantizer import Calibration, ConfigError, Form, Plan, QuantizerConfig, calibrate, quantize
+from quantizer.migrations import released_passes
 
 QUIET = QuantizerConfig(progress=False)
 FOLDERS = sorted(file.parent for file in Path(__file__).parents[1].glob("released/*/models.json"))
@@ -30,9 +34,54 @@ def test_a_plan_replays_to_the_same_model(file, tmp_path):
     make_model, feeds, _ = (PLANS | cases.SINCE_FORMAT_2)[file.stem]
     Plan.load(file).save(tmp_path / "saved again")
     for path in (file, tmp_path / "saved again"):
-        model = quantize(make_model(), Plan.load(path)).model
-        assert digests(model) == made_from(file)
-    assert sqnr(make_model(), model, feeds) > 18
+        result = quantize(make_model(), Plan.load(path))
+        assert digests(result.model) == made_from(file)
+    assert sqnr(make_model(), result.model, feeds) > 18
+    assert len(list(tmp_path.iterdir())) == 1
+    result.plan.save(tmp_path / "upgraded")
+    again = quantize(make_model(), Plan.load(tmp_path / "upgraded"))
+    assert (again.model, again.scales) == (result.model, result.scales)
+    assert again.report.html == result.report.html
+
+
+@pytest.fixture
+def copied(tmp_path):
+    shutil.copy(FOLDERS[1] / "static.plan.npz", tmp_path)
+    return Path(shutil.copy(FOLDERS[1] / "static.plan", tmp_path))
+
+
+def test_white_space_and_byte_order_mark_do_not_matter(copied):
+    text = json.dumps(json.loads(copied.read_text()), indent=2)
+    copied.write_text(text, "utf-8-sig", newline="\r\n")
+    model = quantize(cases.products(), Plan.load(copied)).model
+    assert digests(model) == made_from(FOLDERS[1] / copied.name)
+
+
+def test_an_old_plan_is_refused_after_an_edit_or_without_its_arrays(copied):
+    side = copied.with_suffix(".plan.npz")
+    for spoil, message in (
+        (lambda: side.write_bytes(b"other"), "another plan"),
+        (side.unlink, r"Cannot read .*npz"),
+        (lambda: copied.write_text(copied.read_text().replace("static", "float")), "edited"),
+    ):
+        spoil()
+        with pytest.raises(ConfigError, match=message):
+            Plan.load(copied)
+
+
+@pytest.mark.parametrize(
+    ("change", "noticed"),
+    [(np.transpose, True), (np.negative, True), (lambda w: np.nextafter(w, np.inf), False)],
+)
+def test_a_pass_that_gives_other_weights_is_noticed(copied, monkeypatch, change, noticed):
+    def changed(model, fold=released_passes.fold):
+        fold(model)
+        weight = model.graph.initializers["w"]
+        weight.const_value = ir.Tensor(change(weight.const_value.numpy()).copy(), name="w")
+
+    monkeypatch.setattr(released_passes, "fold", changed)
+    with pytest.raises(ConfigError, match="'first' the weights") if noticed else nullcontext():
+        assert quantize(cases.products(), Plan.load(copied)).plan.ops[0].weights
 
 
 @in_each_folder

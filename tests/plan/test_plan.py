@@ -1,16 +1,19 @@
 """A saved plan makes the same file again without data, or is refused."""
 
 import json
-from contextlib import nullcontext
-from dataclasses import replace
+import pickle
+import zipfile
+from contextlib import suppress
 
-import numpy as np
-import onnx_ir as ir
 import pytest
-from helpers import batches, build, normal, op_types, weights
+from helpers import batches, build, normal, op_types, untimed, weights
 
 from quantizer import ConfigError, OpSpec, Plan, QuantizerConfig, quantize
-from quantizer.passes import prepare
+from quantizer.forms.builder import Builder
+from quantizer.graph.protos import to_proto
+from quantizer.io.loading import load_model
+from quantizer.passes.step import Step
+from quantizer.plan.stored_model import pack_model, unpack_model
 
 DATA = batches(4, 2, 16, count=2)
 LAYERS = "[a] m = MatMul(x, w) h = Add(m, b) n = Neg(h) p = Neg(n) [z] y = MatMul(p, v)"
@@ -73,16 +76,71 @@ def test_plan_carries_the_users_rewrite_rules(tmp_path):
     assert_replays(model_of(), result, tmp_path / "plan.json")
 
 
-def test_file_describes_each_scale(file):
-    assert {"scale", "zero_point", "signed", "origin"} <= set(
-        json.loads(file.read_text())["scales"]["x"]
-    )
+def members_of(file):
+    with zipfile.ZipFile(file) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
-def test_white_space_and_byte_order_mark_do_not_matter(file):
+def rezip(file, members):
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
+def test_one_file_describes_each_scale(file):
+    assert list(file.parent.iterdir()) == [file]
+    scale = json.loads(members_of(file)["plan.json"])["scales"]["x"]
+    assert {"scale", "zero_point", "signed", "origin"} <= set(scale)
+
+
+def test_order_and_compression_do_not_matter(file):
     expected = quantize(model_of(), Plan.load(file)).model
-    file.write_text(json.dumps(json.loads(file.read_text()), indent=2), "utf-8-sig", newline="\r\n")
+    rezip(file, dict(reversed(members_of(file).items())))
     assert quantize(model_of(), Plan.load(file)).model == expected
+
+
+def test_a_replay_runs_no_pass_and_no_writer(file, monkeypatch):
+    expected = quantize(model_of(), Plan.load(file)).model
+    for owner, method in ((Step, "apply"), (Builder, "__init__")):
+        monkeypatch.setattr(owner, method, lambda *_: pytest.fail("it ran"))
+    again = quantize(model_of(), Plan.load(file))
+    assert again.model == expected
+    assert "saved plan" in again.report.html
+
+
+def wide():
+    text = "g (float[n,128] x) => (float[n,128] y) { [a] h = MatMul(x, w) [z] y = MatMul(h, v) }"
+    return build(text, w=weights(128, 128), v=weights(128, 128, seed=1))
+
+
+@pytest.mark.parametrize("excluded", [[], ["a"], ["a", "z"]])
+@pytest.mark.filterwarnings("ignore:No op was quantized")
+def test_a_tuned_result_keeps_its_ops_and_its_report(excluded, tmp_path):
+    result = untimed(wide(), batches(64, 128), excluded_op_ids=excluded)
+    assert_replays(wide(), result, tmp_path / "plan")
+    assert "weights/0" in members_of(tmp_path / "plan")
+    again = quantize(wide(), Plan.load(tmp_path / "plan"))
+    first, second = result.report.to_dict(), again.report.to_dict()
+    for key in ("ops", "layers", "float_weights", "float_bytes", "int8_bytes", "warnings"):
+        assert first[key] == second[key]
+    assert [list(op.arrays) for op in again.plan.ops] == [list(op.arrays) for op in result.plan.ops]
+    again.plan.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "plan").read_bytes()
+    assert quantize(wide(), pickle.loads(pickle.dumps(again)).plan).model == result.model
+
+
+def test_an_edit_to_the_result_does_not_reach_its_plan():
+    result = run(model_of())
+    expected = result.model.SerializeToString()
+    result.model.doc_string = "edited"
+    assert quantize(model_of(), result.plan).model.SerializeToString() == expected
+
+
+@pytest.mark.parametrize("body", [LAYERS, BRANCHES, RECURRENT])
+def test_packing_changes_no_byte(body):
+    model = load_model(model_of(body))
+    expected = to_proto(model).SerializeToString()
+    assert unpack_model(pack_model(model)).SerializeToString() == expected
 
 
 @pytest.mark.parametrize("other", [model_of(seed=1), model_of(BRANCHES)], ids=["weights", "graph"])
@@ -98,7 +156,6 @@ def test_wrong_model(file, other):
         (lambda plan: plan.update(version="1"), "damaged"),
         (lambda plan: plan.update(version=0), "damaged"),
         (lambda plan: plan.pop("version"), "damaged"),
-        (lambda plan: plan.pop("checksum"), "damaged"),
         (lambda plan: plan["scales"].pop("x"), "edited"),
         (lambda plan: plan["ops"][0].update(form="float"), "edited"),
         (lambda plan: plan["ops"][2].update(form="dynamic"), "edited"),
@@ -106,9 +163,10 @@ def test_wrong_model(file, other):
     ],
 )
 def test_edited_or_newer_plan(file, edit, message):
-    plan = json.loads(file.read_text())
+    members = members_of(file)
+    plan = json.loads(members["plan.json"])
     edit(plan)
-    file.write_text(json.dumps(plan))
+    rezip(file, members | {"plan.json": json.dumps(plan)})
     with pytest.raises(ConfigError, match=message):
         quantize(model_of(), Plan.load(file))
 
@@ -123,28 +181,18 @@ def test_damaged_or_missing_file(file):
             Plan.load(path)
 
 
-def test_plan_names_its_passes(file):
-    steps = json.loads(file.read_text())["steps"]
-    assert {"prepare", "import_scales"} <= {step["pass"] for step in steps}
-    assert all(step["version"] >= 1 for step in steps)
+@pytest.mark.parametrize("name", ["plan.json", "model.onnx", "checksum"])
+def test_a_changed_or_missing_member(file, name):
+    members = members_of(file)
+    for changed in (members | {name: members[name] + b" "}, members.keys() - {name}):
+        rezip(file, changed if isinstance(changed, dict) else {k: members[k] for k in changed})
+        with pytest.raises(ConfigError, match=r"damaged|no plan"):
+            Plan.load(file)
 
 
-def test_a_pass_that_this_release_lacks(file):
-    plan = Plan.load(file)
-    replace(plan, steps=(replace(plan.steps[1], version=99),)).save(file)
-    with pytest.raises(ConfigError, match=r"version 99 of the pass 'prepare'.*Upgrade"):
-        quantize(model_of(), Plan.load(file))
-
-
-@pytest.mark.parametrize(
-    ("change", "noticed"),
-    [(np.transpose, True), (np.negative, True), (lambda w: np.nextafter(w, np.inf), False)],
-)
-def test_a_pass_that_gives_other_weights_is_noticed(file, monkeypatch, change, noticed):
-    def changed(model):
-        weight = model.graph.initializers["w"]
-        weight.const_value = ir.Tensor(change(weight.const_value.numpy()).copy(), name="w")
-
-    monkeypatch.setattr(prepare, "fold_affine", changed)
-    with pytest.raises(ConfigError, match="'a' the weights") if noticed else nullcontext():
-        assert quantize(model_of(), Plan.load(file)).plan.ops[0].weights
+def test_a_flipped_bit_is_noticed_or_harmless(file):
+    content, expected = file.read_bytes(), quantize(model_of(), Plan.load(file)).model
+    for at in [*range(0, len(content), 37), *range(len(content) - 200, len(content))]:
+        file.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        with suppress(ConfigError):
+            assert unpack_model(Plan.load(file)._files) == expected

@@ -1,7 +1,5 @@
 """Brings any float model into one plain form that computes the same function. Needs no data."""
 
-from collections.abc import Sequence
-
 import onnx_ir as ir
 
 from ...graph.dead_code import remove_dead_code
@@ -18,28 +16,38 @@ from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = ["NARROW_FLOATS", "PREPARE", "WIDENED_FROM", "fold", "normalize", "prepare", "runnable"]
+__all__ = [
+    "NARROW_FLOATS",
+    "PREPARE",
+    "WIDENED_FROM",
+    "flatten",
+    "fold",
+    "normalize",
+    "prepare",
+    "runnable",
+]
 
 
-def prepare(
-    model: ir.Model,
-    keep_opset: bool = False,
-    respell: bool = True,
-    widened: Sequence[ir.DataType] = NARROW_FLOATS,
-) -> ir.Model:
+def prepare(model: ir.Model, keep_opset: bool = False) -> ir.Model:
     """Normalize, then fold. Edits `model` in place."""
-    normalize(model, keep_opset, respell)
-    for dtype in widened:
+    normalize(model, keep_opset)
+    for dtype in NARROW_FLOATS:
         widen(model, dtype)
     fold(model)
     return model
 
 
-PREPARE = Pass("prepare", 3, "always", lambda model, step: prepare(model, **step.args))
+PREPARE = Pass("prepare", "always", lambda model, step: prepare(model, **step.args))
 
 
-def normalize(model: ir.Model, keep_opset: bool = False, respell: bool = True) -> None:
-    """No functions, sorted nodes, unique names, constants in the main graph, a usable opset."""
+def normalize(model: ir.Model, keep_opset: bool = False) -> None:
+    """Flatten the model, and give it a usable opset."""
+    flatten(model)
+    settle_versions(model, keep_opset or not respell_changed_ops(model))
+
+
+def flatten(model: ir.Model) -> None:
+    """Inline the functions, sort the nodes, make names unique, and lift the constants."""
     make_names_unique(model)
     inline_functions(model)
     model.graph.sort()
@@ -47,9 +55,6 @@ def normalize(model: ir.Model, keep_opset: bool = False, respell: bool = True) -
     remove_dead_code(model)
     clean_imports(model)
     infer_shapes(model)
-    if respell and not keep_opset:
-        keep_opset = not respell_changed_ops(model)
-    settle_versions(model, keep_opset)
 
 
 def fold(model: ir.Model) -> None:

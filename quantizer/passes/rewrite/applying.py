@@ -79,4 +79,4 @@ def _check_ops_exist(rule: Rule, opset: int) -> None:
             raise ModelError(f"{op_type} does not exist at the model's opset, {opset}")
 
 
-REWRITE = Pass("rewrite", 1, "if_equal", _apply_rule, _next_rule)
+REWRITE = Pass("rewrite", "if_equal", _apply_rule, _next_rule)

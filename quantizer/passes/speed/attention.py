@@ -161,6 +161,4 @@ def _as_bias(site: Site, mask: ir.Value, queries: ir.Value, keys: ir.Value) -> i
     return site.op("Expand", mask, site.op("Concat", [1, 1], *lengths, axis=0))
 
 
-FUSE_ATTENTION = SpeedPass(
-    "fuse_attention", 2, "Attention as one kernel", [_fuse], domain=MICROSOFT
-)
+FUSE_ATTENTION = SpeedPass("fuse_attention", "Attention as one kernel", [_fuse], domain=MICROSOFT)

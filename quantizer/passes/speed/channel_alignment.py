@@ -84,4 +84,4 @@ def _grow(conv: Site, index: int, axis: int, extra: int) -> None:
         conv.set_parameter(index, np.pad(array, widths))
 
 
-ALIGN_CHANNELS = SpeedPass("align_channels", 2, "Channels padded to the kernels' width", [_align])
+ALIGN_CHANNELS = SpeedPass("align_channels", "Channels padded to the kernels' width", [_align])

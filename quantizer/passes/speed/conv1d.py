@@ -108,7 +108,6 @@ def _frames_of_any_length(
 
 CONV1D_AS_MATMUL = SpeedPass(
     "conv1d_as_matmul",
-    2,
     "1-D Convs as one MatMul over all frames",
     [_as_product],
     retypes=True,

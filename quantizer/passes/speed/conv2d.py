@@ -76,5 +76,5 @@ def _add_axis(conv: Site) -> None:
 
 
 CONV1D_AS_CONV2D = SpeedPass(
-    "conv1d_as_conv2d", 2, "1-D Convs on the 2-D kernels", [_lift], helps_float=True
+    "conv1d_as_conv2d", "1-D Convs on the 2-D kernels", [_lift], helps_float=True
 )

@@ -107,6 +107,4 @@ def _hoist(selector: Site) -> Edit | None:
     return Edit([*region, selector.node], make)
 
 
-DEAD_ROWS = SpeedPass(
-    "dead_rows", 2, "Rows that nothing reads left out", [_hoist], always_pays=True
-)
+DEAD_ROWS = SpeedPass("dead_rows", "Rows that nothing reads left out", [_hoist], always_pays=True)

@@ -47,5 +47,5 @@ def _fold(conv: Site) -> Edit | None:
 
 
 FOLD_INPUT_AFFINE = SpeedPass(
-    "fold_input_affine", 1, "Factors and offsets folded into the Convs after them", [_fold]
+    "fold_input_affine", "Factors and offsets folded into the Convs after them", [_fold]
 )

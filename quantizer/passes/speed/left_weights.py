@@ -52,7 +52,6 @@ def _turn_gemm(site: Site) -> Edit | None:
 
 LEFT_WEIGHTS = SpeedPass(
     "left_weights",
-    2,
     "Products turned so that the weight is on the right",
     [_turn_mat_mul, _turn_gemm],
     retypes=True,

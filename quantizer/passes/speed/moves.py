@@ -103,4 +103,4 @@ def _picked(site: Site, source: ir.Value, places: Array) -> ir.Value:
     return picked if row.shape == places.shape else site.op("Reshape", picked, list(places.shape))
 
 
-MERGE_MOVES = SpeedPass("merge_moves", 2, "Small Slices, Concats and Reshapes merged", [_merge])
+MERGE_MOVES = SpeedPass("merge_moves", "Small Slices, Concats and Reshapes merged", [_merge])

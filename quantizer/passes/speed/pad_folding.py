@@ -39,4 +39,4 @@ def _zero_widths(pad: Site, rank: int) -> np.ndarray | None:
     return widths
 
 
-FOLD_PADS = SpeedPass("fold_pads", 1, "Pads folded into Convs", [_fold], always_pays=True)
+FOLD_PADS = SpeedPass("fold_pads", "Pads folded into Convs", [_fold], always_pays=True)

@@ -29,7 +29,6 @@ class SpeedPass:
     """
 
     name: str
-    version: int
     meaning: str
     rules: Sequence[Rule]
     always_pays: bool = False
@@ -41,7 +40,7 @@ class SpeedPass:
 
     @property
     def row(self) -> Pass:
-        return Pass(self.name, self.version, "if_faster", self._replay)
+        return Pass(self.name, "if_faster", self._replay)
 
     def propose(self, model: ir.Model, held: Container[int]) -> tuple[ir.Model, Step] | None:
         """A copy with every edit made that leaves the user's ops at `held` alone."""
@@ -54,7 +53,7 @@ class SpeedPass:
         model, rounds = model.clone(), list[list[str]]()
         while len(rounds) < _MOST_ROUNDS and (done := self._round(model, None, is_free)):
             rounds.append(done)
-        return (model, Step(self.name, self.version, {"edits": rounds})) if rounds else None
+        return (model, Step(self.name, {"edits": rounds})) if rounds else None
 
     def anchors(self, model: ir.Model) -> dict[ir.Node, Sequence[ir.Node]]:
         """The nodes at which a rule matches, each with those that its edit would change."""

@@ -65,4 +65,4 @@ def _in_whole_blocks(conv: Site, sizes: tuple[int | str, ...], stride: int) -> i
     return conv.op("Pad", x, conv.op("Concat", [0] * 4, amounts, axis=0))
 
 
-STEM = SpeedPass("stem", 2, "A picture's first Conv on blocks of pixels", [_fold_stride])
+STEM = SpeedPass("stem", "A picture's first Conv on blocks of pixels", [_fold_stride])

@@ -70,5 +70,5 @@ def _interleaved(site: Site, y: ir.Value, channels: int, stride: int, crops: Arr
 
 
 TRANSPOSED_CONVS = SpeedPass(
-    "transposed_convs", 2, "ConvTransposes as plain Convs", [_as_conv], retypes=True
+    "transposed_convs", "ConvTransposes as plain Convs", [_as_conv], retypes=True
 )

@@ -144,14 +144,12 @@ def _attention(site: Site) -> Edit | None:
 
 UNFUSE_LAYERS = SpeedPass(
     "unfuse_layers",
-    2,
     "Fused layers and Einsums as plain Convs and products",
     [_layer_and_activation, _scaled_product, _einsum],
     always_pays=True,
 )
 UNFUSE_ATTENTION = SpeedPass(
     "unfuse_attention",
-    1,
     "The weights of fused attention as a plain product",
     [_attention],
     always_pays=True,

@@ -52,6 +52,4 @@ def _repeat_pixels(site: Site) -> Edit | None:
     return Edit([node], make)
 
 
-UPSAMPLING = SpeedPass(
-    "upsampling", 2, "Nearest Resizes as copies of whole pixels", [_repeat_pixels]
-)
+UPSAMPLING = SpeedPass("upsampling", "Nearest Resizes as copies of whole pixels", [_repeat_pixels])

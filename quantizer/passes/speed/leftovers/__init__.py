@@ -15,7 +15,6 @@ from .shape_ops import (
 
 LEFTOVERS = SpeedPass(
     "leftovers",
-    2,
     "Exporters' idle ops and computed shapes removed",
     [
         *(repeat_heads, keep_heads_apart, divide_by_root),

@@ -1,0 +1,72 @@
+"""The decisions of a quantization: each op's form, and the scales of weights and activations."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.choices import Form, Target
+from ..graph.basics import Array
+from ..ops.op_spec import OpSpec
+from ..passes.channel_groups import EQUALIZE
+from ..passes.rewrite import Rewrite, rewrites_of
+from ..passes.step import Step
+from ..propagation import QuantParams
+
+# The keys of OpPlan.arrays.
+SMOOTHING = "smoothing"  # SmoothQuant's factors, which the input channels are divided by
+BIAS = "bias"  # the corrected bias
+
+
+def codes_key(connection: str) -> str:
+    """Return the key of a weight's quantized values, where GPTQ chose them."""
+    return f"codes.{connection}"
+
+
+@dataclass(frozen=True, eq=False)
+class OpPlan:
+    """An OpPlan is the decision on one op: its `form`, and the `reason` for it.
+
+    `ids` are the positions of the user's nodes that the op stands for. It is `batch_dependent` if
+    one scale spans the whole batch.
+
+    Internal: `weights`, `input`, `writes_codes`, `arrays` and the constructor.
+    """
+
+    name: str
+    op_type: str
+    ids: tuple[int, ...]
+    form: Form
+    reason: str
+    batch_dependent: bool = field(default=False, repr=False)
+    weights: dict[str, QuantParams] = field(default_factory=dict, repr=False)
+    # A matrix product's own parameters for its smoothed input, which no other op shares.
+    input: QuantParams | None = field(default=None, repr=False)
+    writes_codes: bool = field(default=False, repr=False)
+    arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A Plan holds all that the writer needs to turn the optimized float graph into the INT8 one.
+
+    `ops` is in running order. `scales` holds each activation's quantization parameters, by name.
+    The public class of this name, in `api/saved_plan.py`, adds the INT8 graph and the file.
+    """
+
+    ops: tuple[OpPlan, ...]
+    scales: dict[str, QuantParams] = field(repr=False)
+    target: Target
+    custom_ops: tuple[OpSpec, ...] = field(repr=False)
+    steps: tuple[Step, ...] = field(repr=False)  # from the user's model to the one with these ops
+    fingerprint: str = field(repr=False)  # of the user's model
+    _inputs: tuple[Path, ...] = field(default=(), repr=False)  # the files that its run read
+
+    @property
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        """The rewrite rules that matched, with the outcome of each."""
+        return rewrites_of(self.steps)
+
+    @property
+    def equalization(self) -> dict[str, Array]:
+        """What the channels of a group of tensors are divided by, under the first tensor's name."""
+        kept = (step for step in self.steps if step.name == EQUALIZE.name and not step.refusal)
+        return {name: factors for step in kept for name, factors in step.arrays.items()}
