@@ -76,7 +76,7 @@ def equalize(
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
     new_ranges = Ranges(kept | fresh, graph.config.percentile)
     before, after = _noises(
-        [(graph, ranges), (equalized, new_ranges)], evaluator, sample.spread(_JUDGED_FEEDS)
+        [(graph, ranges), (equalized, new_ranges)], evaluator.spread(_JUDGED_FEEDS)
     )
     change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
     logger.debug("equalization: %s", change)
@@ -123,9 +123,7 @@ def _after(graph: FloatGraph, step: Step) -> FloatGraph:
     return read_graph(apply_steps(graph.source, [step]), graph.config)
 
 
-def _noises(
-    rivals: Sequence[tuple[FloatGraph, Ranges]], evaluator: Evaluator, sample: Sample
-) -> list[float]:
+def _noises(rivals: Sequence[tuple[FloatGraph, Ranges]], evaluator: Evaluator) -> list[float]:
     """Of the rules' plans. Where they are close, once the weights are rounded with feedback."""
 
     def noise(graph: FloatGraph, ranges: Ranges, weights_only: bool) -> float:
@@ -134,7 +132,7 @@ def _noises(
             for name, layer in first_forms(graph).items()
         }
         plan = plan_model(graph, ranges.preferring(ScaleAlgo.MSE), layers)
-        return evaluator.fidelity(evaluator.session(emit(graph.model, plan)), sample).noise
+        return evaluator.evaluate(emit(graph.model, plan)).noise
 
     wholes = [noise(*rival, weights_only=False) for rival in rivals]
     if wholes[0] > _CLEAR * wholes[1]:

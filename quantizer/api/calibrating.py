@@ -26,7 +26,8 @@ from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
 from ..runtime.workers import check_executor
 from ..search import apply_sure_passes
-from ..statistics.collecting import Statistics, observer_of, with_doubts
+from ..statistics.collecting import Statistics, with_doubts
+from ..statistics.observing import observer_of
 from ..statistics.sampling import Reader
 from ..statistics.workers import collect_on
 from .inputs import files_read, preprocessor_of

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
-from ..evaluation.evaluator import Evaluator
-from ..evaluation.target_runtime import opener_for
+from ..evaluation.evaluator import Task, make_evaluator
+from ..evaluation.subjects import LEARNING_FEEDS
 from ..graph.basics import Feed
 from ..io.loading import ModelSource
 from ..io.mapped_weights import move_to_disk
@@ -23,7 +23,10 @@ from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
 from ..runtime.workers import check_executor
-from ..search import by_rules, equalize, try_speed_passes, tune
+from ..search import affordable_feeds, by_rules, equalize, layer_sensitivity, try_speed_passes, tune
+from ..search.costs import float_time
+from ..statistics.collecting import Statistics, with_layer_inputs
+from ..statistics.work import measure_work
 from .baseline import Baseline
 from .dump import dump, dump_files
 from .gathering import Gathered, gather, is_timed
@@ -131,39 +134,42 @@ def _finish(
         graph, statistics = try_speed_passes(graph, statistics, data.sample, timed, proof)
         dump(graph.model, "2-rewritten", config)
         move_to_disk(graph.model)
-    layers, sample = {op.name for op in graph.choosers}, data.sample or data.check.sample
-    evaluator = Evaluator(
-        graph.model,
-        opener_for(config),
-        layers,
-        config.outputs,
-        sample,
-        statistics.masks,
-        statistics.links,
-    )
+    sample, layers = data.sample or data.check.sample, {op.name for op in graph.choosers}
+    is_stream = bool(statistics.links) and not sample.has_sequences
+    task = Task(graph.model, config, layers, statistics.masks, statistics.links, is_stream)
+    subjects = None
     if tunes:
-        graph, statistics = equalize(graph, statistics, evaluator, data.sample)
+        statistics = replace(statistics, work=measure_work(graph, sample, timed))
+        count = max(affordable_feeds(_run_time(graph, statistics)), LEARNING_FEEDS)
+        evaluator = make_evaluator(task, graph.model, sample.spread(count))
+        subjects = evaluator.reference.subjects
+        graph, statistics = equalize(graph, statistics, evaluator, sample)
         move_to_disk(graph.model)
-    validator = Validator(data.original, graph, evaluator, data.check.sample)
+    validator = Validator(data.original, graph, task, data.check.sample, subjects)
     baseline = Baseline(validator.reference, graph, timed) if is_timed(config) else None
     if tunes:
-        tuned = tune(
-            graph,
-            statistics,
-            evaluator,
-            data.sample,
-            timed,
-            baseline,
-            validator.float_score,
-            executor,
+        statistics = with_layer_inputs(graph, statistics, sample.feeds)
+        tuned = tune(graph, statistics, evaluator, timed, baseline, validator.float_score, executor)
+        # The search has no reason to measure the layers that the user pinned, but the report has.
+        pinned = {n for n in layers if graph.constraints[n].form or graph.constraints[n].pinned}
+        noises = layer_sensitivity(
+            graph, tuned.plan, evaluator, _run_time(graph, statistics), pinned
         )
+        tuned = replace(tuned, noises={**tuned.noises, **noises})
+        del evaluator
     else:
-        tuned = by_rules(graph, statistics, data.check.sample.feeds)
-    evaluator.prepare()
-    tuned, outcome = validator.make_pass(tuned)
+        tuned = by_rules(graph, statistics)
+    outcome = validator.check(tuned.model, tuned.score)
+    if not outcome.passed:
+        if not tunes:
+            calls = data.check.sample.spread(1)
+            statistics = replace(statistics, work=measure_work(graph, calls, calls))
+            statistics = with_layer_inputs(graph, statistics, data.check.sample.feeds)
+            tuned = by_rules(graph, statistics)
+        tuned, outcome = validator.make_pass(tuned, outcome, _run_time(graph, statistics))
     timing = tuned.timing or (baseline.time(tuned.model) if baseline else None)
     check = Check(
-        evaluator,
+        task,
         data.check,
         outcome.fidelity,
         outcome.passed,
@@ -173,7 +179,7 @@ def _finish(
     return tuned.model, Findings(
         graph,
         tuned.plan,
-        statistics,
+        replace(statistics, layer_inputs={}),  # which are large
         check,
         timing,
         None if outcome.score is None else (validator.float_score, outcome.score),
@@ -181,4 +187,9 @@ def _finish(
         (*notes, *filter(None, [validator.note])),
         baseline.float_speedup if baseline else None,
         tuned.seen,
+        noise_by_op=tuned.noises,
     )
+
+
+def _run_time(graph: FloatGraph, statistics: Statistics) -> float:
+    return float_time(graph, statistics.work)

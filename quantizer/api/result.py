@@ -1,7 +1,7 @@
 """What `quantize` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +10,20 @@ import onnxruntime as ort
 
 from ..config import QuantizerConfig
 from ..core.cpu_quota import cpu_quota
+from ..evaluation.target_runtime import kernels_of, memory_of
 from ..graph.basics import weight_bytes
 from ..graph.protos import MOST_PROTO_BYTES, from_proto
 from ..io.atomic import PathLike, save_model
 from ..propagation import QuantParams
 from ..report import Report
 from ..report.findings import Findings
+from ..report.speed_section import may_be_slow
+from ..report.verdict import reach_verdict
+from ..report.wording import headline
 from ..runtime.sessions import Session, load_session, open_session, register_libraries
 from .saved_plan import Plan
+
+_WORTH_WEIGHING = 8 << 20  # bytes of the float model; below it, the runtime's own memory is all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,8 +40,23 @@ class QuantizedModel:
 
     @cached_property
     def report(self) -> Report:
-        """What was done and what it cost. Print it, save its page, or show it in a notebook."""
-        return Report(self.model, self._findings)
+        """What was done and what it cost. Print it, save its page, or show it in a notebook.
+
+        The first use measures the memory of a large model, and profiles a slow one.
+        """
+        findings, model = self._findings, from_proto(self.model)
+        config, source = findings.graph.config, findings.graph.source
+        if source.size >= _WORTH_WEIGHING:
+            memory = memory_of(config, {"float": source.model, "int8": model})
+            findings = replace(findings, memory=memory)
+        if findings.check is not None and may_be_slow(findings):
+            kernels = kernels_of(config, model, findings.check.data.timed)
+            findings = replace(findings, kernels=kernels)
+        return Report(self.model, findings)
+
+    @cached_property
+    def _headline(self) -> str:
+        return headline(reach_verdict(self.model, self._findings))
 
     @cached_property
     def _runs_with(self) -> QuantizerConfig:
@@ -44,12 +65,12 @@ class QuantizedModel:
         return QuantizerConfig(**{name: self._findings.graph.config.get(name) for name in names})
 
     def __getstate__(self) -> dict[str, Any]:
-        """The findings hold the float model and its sessions, so the report is finished first."""
-        kept = ("model", "plan", "scales", "report", "_runs_with")
+        """The findings hold the float model and its data, so the report is finished first."""
+        kept = ("model", "plan", "scales", "report", "_headline", "_runs_with")
         return {name: getattr(self, name) for name in kept}
 
     def __repr__(self) -> str:
-        return f"<QuantizedModel: {self.report.headline()}>"
+        return f"<QuantizedModel: {self._headline}>"
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()

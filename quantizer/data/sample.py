@@ -47,6 +47,10 @@ class Sample:
 
     def spread(self, count: int) -> "Sample":
         """So many feeds, evenly spaced, and one more for each kind that those miss."""
+        return self.take(self.spread_indices(count))
+
+    def spread_indices(self, count: int) -> list[int]:
+        """Return the positions of the feeds that `spread` keeps."""
         chains = chains_of(self.feeds)
         if len(chains) < len(self) and count < len(self):  # the starts of sequences
             length = min(max(count // _FEWEST_CHAINS, _SHORTEST_CHAIN), max(map(len, chains)))
@@ -57,7 +61,7 @@ class Sample:
             chosen = spread(range(len(self)), count)
         covered = {self.kinds[i] for i in chosen}
         missed = (own[len(own) // 2] for kind, own in self._by_kind() if kind not in covered)
-        return self.take([*chosen, *missed])
+        return sorted({*chosen, *missed})
 
     def distinct(self) -> "Sample":
         """One feed for each set of shapes in a kind."""

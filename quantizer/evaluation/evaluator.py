@@ -1,157 +1,158 @@
-"""Judges versions of a model by their outputs, against the float model on the same feeds."""
+"""Scores versions of a model by their outputs, against the float model on the same feeds."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from ..config import QuantizerConfig
 from ..data.padding import Mask, Run
 from ..data.sample import Sample
 from ..graph.basics import Feed, name_of
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
-from ..runtime.sessions import Opener, Session
+from ..runtime.sessions import Session
 from ..runtime.state_links import results_of
-from .decisions import find_decisions, with_decisions_given, with_decisions_shown
+from .decisions import Decision, find_decisions, with_decisions_given, with_decisions_shown
 from .fidelity import Fidelity, FidelityScorer, Subject
+from .scorers import SessionMetric
 from .scoring import Call, score
 from .subjects import LEARNING_FEEDS, learn_subjects
+from .target_runtime import opener_for
 from .values import thinned
 
 
 @dataclass(frozen=True)
-class Exam:
-    """Calls with the float model's answers. It can be pickled, to be taken in another process."""
+class Task:
+    """Says how every version of one float model is run, and which of its outputs count.
+
+    `layers` names the ops that may be quantized. `states` maps a state's input to its output, and
+    with `is_stream` all the calls form one stream, since error builds up in a state.
+    """
+
+    model: ir.Model
+    config: QuantizerConfig
+    layers: Collection[str]
+    masks: Sequence[Mask]
+    states: Mapping[str, str]
+    is_stream: bool
+
+    @cached_property
+    def decisions(self) -> Sequence[Decision]:
+        return find_decisions(self.model, self.layers)
+
+    @cached_property
+    def draws(self) -> bool:
+        return draws_numbers(self.model)
+
+    @property
+    def outputs(self) -> Collection[str]:
+        """Those that the config names, or else all but the states."""
+        return self.config.outputs or results_of(self.model.graph, self.states)
+
+    def driver(self, results: Sequence[str] = ()) -> Driver:
+        """Returns a driver that gives the outputs, the decisions' scores, and these `results`."""
+        counted = self.outputs
+        shown = [name_of(value) for value in self.model.graph.outputs if value.name in counted]
+        shown += [d.score_name(i) for d in self.decisions for i in d.scores]
+        links = self.states if self.is_stream else {}
+        stream = Stream([*shown, *results], links, partial(thinned, whole=results))
+        return stream if self.is_stream else Parallel(stream)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Holds calls with the float model's outputs. It can be pickled, to score on a worker."""
 
     calls: list[Call]
-    wanted: list[Outputs]
+    outputs: list[Outputs]
     driver: Driver
     subjects: Mapping[str, Subject]
     masks: Sequence[Mask]
 
     def fidelity(self, session: Session, extra: Feed | None = None) -> Fidelity:
-        """`extra` holds inputs that only `session` has."""
+        """Runs the calls on `session`, and scores them. `extra` holds inputs that only it has."""
         got = self.driver.run(session, [call.feed | (extra or {}) for call in self.calls])
         scorer = FidelityScorer(self.subjects, self.masks)
-        score([scorer], zip(self.calls, self.wanted, got, strict=True))
+        score([scorer], zip(self.calls, self.outputs, got, strict=True))
         return scorer.fidelity()
 
 
+@dataclass(frozen=True)
 class Evaluator:
-    """It learns the outputs' parts from `sample`. Without `outputs`, all but the states matter.
+    """Scores versions of a model against the outputs that `float_model` gave on `sample`.
 
-    A streaming model runs on its own state, since error builds up there. The float model runs
-    when its outputs are first needed, so that its session is not held through other stages.
+    It holds no session, and never changes.
     """
 
-    def __init__(
-        self,
-        model: ir.Model,
-        open_model: Opener,
-        layers: Collection[str],
-        outputs: Collection[str],
-        sample: Sample,
-        masks: Sequence[Mask],
-        states: Mapping[str, str],
-    ) -> None:
-        self.open = open_model
-        self.links = {} if sample.has_sequences else states  # the sample is then one stream
-        self.decisions, self.draws = find_decisions(model, layers), draws_numbers(model)
-        self._model, self._masks = model, masks
-        # Tuning judges the same few samples many times.
-        self._wanted: dict[Sample, list[Outputs]] = {}
-        # And samples share feeds. Each stays beside its outputs, so that its ID stays its own.
-        self._answers: dict[int, tuple[Feed, Outputs]] = {}
-        self._sample = sample
-        own = [name_of(value) for value in model.graph.outputs]
-        self._results = outputs or results_of(model.graph, states)
-        scores = [d.score_name(i) for d in self.decisions for i in d.scores]
-        self._shown = [name for name in own if name in self._results] + scores
+    task: Task
+    float_model: ir.Model
+    sample: Sample
+    reference: Reference
 
-    @cached_property
-    def _learned(self) -> tuple[dict[str, Subject], Feed]:
-        """What to judge, and an example of each decision."""
-        first = self._sample.spread(LEARNING_FEEDS)
-        runs = zip(first.feeds, self._run_float(first), strict=True)
-        graph = self._model.graph
-        subjects = learn_subjects(graph, self._results, self.decisions, self._masks, runs)
-        return subjects, self._decided(next(self._run_float(first.take([0]))))
+    def evaluate(self, model: ir.Model) -> Fidelity:
+        return self.reference.fidelity(self.session(model))
 
     def session(self, model: ir.Model) -> Session:
-        """For `fidelity`."""
-        return self.open(self.aligned(model), 1)
+        """Opens a version for `reference.fidelity`, here or on a part of the sample."""
+        return opener_for(self.task.config)(self.aligned(model), 1)
 
     def aligned(self, model: ir.Model) -> ir.Model:
-        """A version that takes the float model's draws and decisions."""
-        return with_fixed_draws(with_decisions_given(model, self.decisions, self._learned[1]))
+        """Returns a version that takes the float model's draws and decisions."""
+        example = self.reference.outputs[0]
+        return with_fixed_draws(with_decisions_given(model, self.task.decisions, example))
 
-    def fidelity(self, session: Session, sample: Sample) -> Fidelity:
-        return self.exam(sample).fidelity(session)
+    def metric(self, model: ir.Model) -> float:
+        """Returns the user's metric of a version, or 0 if there is none."""
+        config = self.task.config
+        if config.metric is None:
+            return 0.0
+        return SessionMetric(config.metric).of(opener_for(config)(model, config.threads))
 
-    def exam(self, sample: Sample) -> Exam:
-        wanted = self.expect(sample)
-        calls = [
-            Call(feed | self._decided(results), kind=kind)
-            for feed, results, kind in zip(self._feeds(sample), wanted, sample.kinds, strict=True)
-        ]
-        return Exam(calls, wanted, self._driver(), self._learned[0], self._masks)
+    def spread(self, count: int) -> "Evaluator":
+        """Returns an evaluator for about so many of the calls, evenly spaced."""
+        kept = self.sample.spread_indices(count)
+        part, reference = self.sample.take(kept), self.reference
+        if len(part) == len(self.sample):
+            return self
+        if self.task.is_stream or any(
+            f is not self.sample.feeds[i] for i, f in zip(kept, part.feeds, strict=True)
+        ):
+            # A call that follows another one than before has other outputs.
+            return make_evaluator(self.task, self.float_model, part, reference.subjects)
+        calls, outputs = [reference.calls[i] for i in kept], [reference.outputs[i] for i in kept]
+        return replace(
+            self, sample=part, reference=replace(reference, calls=calls, outputs=outputs)
+        )
 
-    def exam_against(self, reference: ir.Model, sample: Sample) -> Exam:
-        """With the answers of another float version, which has the same decisions and draws."""
-        self.prepare(*self._wanted)
-        other = copy(self)
-        other._model, other._wanted, other._answers = reference, {}, {}
-        return other.exam(sample)
 
-    def expect(self, sample: Sample) -> list[Outputs]:
-        if sample not in self._wanted:
-            self._wanted[sample] = list(self._run_float(sample))
-        return self._wanted[sample]
+def make_evaluator(
+    task: Task, float_model: ir.Model, sample: Sample, subjects: Mapping[str, Subject] | None = None
+) -> Evaluator:
+    """Runs a float version of the task's model once on the sample, and keeps its outputs.
 
-    def prepare(self, *samples: Sample) -> None:
-        """Keep the float model's outputs for these alone, and free its session."""
-        _ = self._learned
-        self._wanted = {sample: self.expect(sample) for sample in samples}
-        self._answers.clear()
-        vars(self).pop("_float_session", None)
-
-    @cached_property
-    def _float_session(self) -> Session:
-        return self.open(with_fixed_draws(with_decisions_shown(self._model, self.decisions)), 1)
-
-    def _run_float(self, sample: Sample) -> Iterator[Outputs]:
-        if self.links or self.draws or sample.has_sequences:
-            yield from self._run_anew(self._feeds(sample))  # a call depends on its position
-            return
-        new = {id(feed): feed for feed in sample.feeds if id(feed) not in self._answers}
-        runs = self._run_anew(list(new.values()))
-        for feed in sample.feeds:
-            if id(feed) not in self._answers:
-                self._answers[id(feed)] = feed, next(runs)
-            yield self._answers[id(feed)][1]
-
-    def _run_anew(self, feeds: Sequence[Feed]) -> Iterator[Outputs]:
-        driver = self._driver([decision.result_name for decision in self.decisions])
-        return driver.run(self._float_session, feeds) if feeds else iter(())
-
-    def _driver(self, results: Sequence[str] = ()) -> Driver:
-        """It gives the decisions' `results` too."""
-        stream = Stream([*self._shown, *results], self.links, partial(thinned, whole=results))
-        return stream if self.links else Parallel(stream)
-
-    def _feeds(self, sample: Sample) -> list[Feed]:
-        return [feed | draw_for(i) if self.draws else feed for i, feed in enumerate(sample.feeds)]
-
-    def _decided(self, results: Outputs) -> Feed:
-        return {decision.result_name: results[decision.result_name] for decision in self.decisions}
+    Without `subjects`, the parts of each output are learned from those runs.
+    """
+    results = [decision.result_name for decision in task.decisions]
+    feeds = [feed | draw_for(i) if task.draws else feed for i, feed in enumerate(sample.feeds)]
+    shown = with_fixed_draws(with_decisions_shown(float_model, task.decisions))
+    outputs = list(task.driver(results).run(opener_for(task.config)(shown, 1), feeds))
+    calls = [
+        Call(feed | {name: own[name] for name in results}, kind=kind)
+        for feed, own, kind in zip(feeds, outputs, sample.kinds, strict=True)
+    ]
+    if subjects is None:
+        runs = [(sample.feeds[i], outputs[i]) for i in sample.spread_indices(LEARNING_FEEDS)]
+        subjects = learn_subjects(task.model.graph, task.outputs, task.decisions, task.masks, runs)
+    reference = Reference(calls, outputs, task.driver(), subjects, task.masks)
+    return Evaluator(task, float_model, sample, reference)
 
 
 def finite_feeds(sample: Sample, run: Run, or_all: bool = True) -> Sample:
-    """Those that bring no NaN or infinity through to the outputs; `or_all`, if all do.
+    """Returns the feeds that bring no NaN or infinity to the outputs; `or_all`, if all do.
 
     No integer form can repeat a NaN, so one such feed would count against them all.
     """

@@ -5,7 +5,7 @@ from itertools import islice, pairwise
 
 import onnx_ir as ir
 
-from ..core.choices import Form
+from ..core.choices import Effort, Form
 from ..evaluation.sqnr import to_decibels
 from ..graph.basics import name_of
 from ..plan import SMOOTHING, OpPlan
@@ -33,6 +33,8 @@ def _why_no_ranking(findings: Findings) -> str:
         return "No layer was quantized."
     if findings.check is None:
         return "Layers are measured on warm-up batches, and this result was made without any."
+    if not findings.noise_by_op and findings.graph.config.effort is Effort.FAST:
+        return 'Layers are measured one by one in tuning. Use effort="balanced" to rank them.'
     return "No layer, quantized alone, changes the outputs on the batches that were tried."
 
 

@@ -37,7 +37,7 @@ def free_random_op(findings: Findings) -> str:
     """After a failed check, the type of an op whose draws the two models could not share."""
     if findings.check is None or findings.check.passed:
         return ""
-    decided = {decision.node for decision in findings.check.evaluator.decisions}
+    decided = {decision.node for decision in findings.check.task.decisions}
     nodes = all_nodes(with_fixed_draws(findings.graph.model))
     types = (node.op_type for node in nodes if name_of(node) not in decided)
     return next((each for each in types if each.startswith(_RANDOM_OPS)), "")

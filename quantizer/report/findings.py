@@ -1,17 +1,18 @@
-"""What was learned about the finished model."""
+"""Holds all that was measured about a result, for the warnings and the report to format."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
-from ..evaluation.evaluator import Evaluator
+from ..evaluation.evaluator import Task
 from ..evaluation.fidelity import Fidelity
 from ..graph.op_ids import positions
 from ..ops.op_table import LAYERS
 from ..plan import Plan
 from ..planning import FloatGraph, Ranges
 from ..runtime.clock import Timing
-from ..search import Seen, layer_sensitivity
+from ..runtime.kernels import Kernel
+from ..search import Seen
 from ..statistics.collecting import Statistics
 from ..statistics.sampling import CheckSample
 
@@ -20,7 +21,7 @@ from ..statistics.sampling import CheckSample
 class Check:
     """With `passes_differ`, the float model fails it too, once it has been through the passes."""
 
-    evaluator: Evaluator
+    task: Task
     data: CheckSample
     fidelity: Fidelity
     passed: bool
@@ -52,15 +53,9 @@ class Findings:
     float_speedup: float | None = None  # of the float model after the passes
     plans_seen: tuple[Seen, ...] = ()
     stored: StoredFacts | None = None  # after a replay, whose `graph` has no ops
-
-    @cached_property
-    def noise_by_op(self) -> dict[str, float]:
-        """What each quantized layer alone adds at the outputs. Measured when first asked for."""
-        if self.check is None:
-            return {}
-        return layer_sensitivity(
-            self.graph, self.plan, self.check.evaluator, self.check.data.sample
-        )
+    noise_by_op: Mapping[str, float] = field(default_factory=dict)  # of each measured layer alone
+    memory: dict[str, int] | None = None  # bytes that the float and the INT8 session take
+    kernels: tuple[Kernel, ...] = ()  # of the INT8 model, if it is slow
 
     def op_id(self, name: str) -> int | str:
         """The ID by which a config reaches the op that the plan calls `name`."""

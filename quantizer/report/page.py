@@ -1,7 +1,5 @@
 """Puts the sections together into one page."""
 
-import onnx
-
 from .error_sections import accuracy_sections
 from .findings import Findings
 from .markup import Markup, fold, join, tag
@@ -21,7 +19,7 @@ _HEAD = Markup(
 )
 
 
-def render_page(model: onnx.ModelProto, verdict: Verdict, findings: Findings) -> str:
+def render_page(verdict: Verdict, findings: Findings) -> str:
     body = tag(
         "body",
         tag("h1", _TITLE),
@@ -29,7 +27,7 @@ def render_page(model: onnx.ModelProto, verdict: Verdict, findings: Findings) ->
         *(tag("p", tag("b", "Warning: "), text, class_="warning") for text in verdict.warnings),
         *(tag("p", text, class_="note") for text in verdict.notes),
         _facts(verdict),
-        speed_section(model, verdict, findings),
+        speed_section(verdict, findings),
         passes_section(verdict),
         trade_section(findings),
         forms_section(findings),

@@ -150,7 +150,7 @@ def _held_back_by_the_cpu(findings: Findings) -> bool:
 
 
 def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
-    graph, evaluator = findings.graph, check.evaluator
+    graph, task = findings.graph, check.task
     for mask in findings.statistics.masks:
         yield (
             f"Positions that `{mask.name}` marks as padding were ignored, since no other result "
@@ -159,11 +159,11 @@ def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
     outputs = [name_of(value) for value in graph.model.graph.outputs]
     if graph.config.outputs and (others := [n for n in outputs if n not in graph.config.outputs]):
         yield f"The option outputs leaves {_listed(others)} unjudged."
-    if evaluator.draws:
+    if task.draws:
         yield "Both models got the same random draws."
-    if evaluator.decisions:
+    if task.decisions:
         yield (
-            f"The decisions of {_listed(each.node for each in evaluator.decisions)} were judged by "
+            f"The decisions of {_listed(each.node for each in task.decisions)} were judged by "
             "the scores behind them. Past them, both models took the float model's."
         )
     if findings.statistics.one_sided_ifs:

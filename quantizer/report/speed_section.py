@@ -3,11 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import onnx
-
 from ..core.choices import Effort
-from ..evaluation.target_runtime import kernels_of
-from ..graph.protos import from_proto
 from ..ops.op_table import LAYERS
 from ..plan import OpPlan
 from ..runtime.cpu import find_cpu
@@ -22,24 +18,30 @@ _NAMED_KERNELS, _NAMED_REASONS = 4, 5
 _WORTH_LISTING = 0.02  # of the run time
 
 
-def speed_section(model: onnx.ModelProto, verdict: Verdict, findings: Findings) -> Markup:
-    """Empty if the model is clearly faster, or is untimed and has only integer layers."""
+def may_be_slow(findings: Findings) -> bool:
+    """Tells whether a result is not clearly faster, or is untimed and has a float layer."""
+    if findings.timing is not None:
+        return findings.timing.speedup < _FAST_ENOUGH
+    layers = layers_of(findings)
+    return not (layers and all(op.form.is_integer for op in layers))
+
+
+def speed_section(verdict: Verdict, findings: Findings) -> Markup:
     layers = layers_of(findings)
     slow = [op for op in layers if not op.form.is_integer]
-    if (layers and not slow) if verdict.speedup is None else verdict.speedup >= _FAST_ENOUGH:
+    if not may_be_slow(findings):
         return Markup()
     title = "What may limit its speed" if verdict.speedup is None else "Why it is not faster"
-    parts = [_time_shares(model, findings), _float_layers(slow, len(layers))]
+    parts = [_time_shares(findings), _float_layers(slow, len(layers))]
     if find_cpu().vnni is False and len(slow) < len(layers):
         parts.append(tag("p", "This CPU has no VNNI, the instructions that speed up INT8 on x86."))
     return section(title, *parts)
 
 
-def _time_shares(model: onnx.ModelProto, findings: Findings) -> Markup:
+def _time_shares(findings: Findings) -> Markup:
     if findings.check is None:
         return aside("compare() shows the kernels that run, and the time still spent in float.")
-    config = findings.graph.config
-    kernels = kernels_of(findings.graph.config, from_proto(model), findings.check.data.timed)
+    config, kernels = findings.graph.config, findings.kernels
     # The runtime's fused kernels keep the layer's op type in their names.
     names = [*(layer.row.op_type for layer in LAYERS), "FullyConnected", "RNNSeq"]
     floats = [kernel for kernel in kernels if kernel.kind == "float"]

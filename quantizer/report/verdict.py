@@ -89,7 +89,7 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
     return Verdict(
         float_bytes=findings.graph.source.size,
         int8_bytes=model_size(model),
-        memory=None,
+        memory=findings.memory,
         speedup=_number(findings.timing.speedup) if findings.timing else None,
         float_speedup=_number(findings.float_speedup),
         calls=list(findings.timing.kinds) if findings.timing else [],

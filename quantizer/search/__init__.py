@@ -5,11 +5,12 @@ from ..algorithms.equalization import equalize
 from .fallback import fall_back, safest_model
 from .sensitivity import layer_sensitivity
 from .speed_passes import apply_sure_passes, try_speed_passes
-from .tuning import Seen, Tuned, by_rules, tune
+from .tuning import Seen, Tuned, affordable_feeds, by_rules, tune
 
 __all__ = [
     "Seen",
     "Tuned",
+    "affordable_feeds",
     "algorithms_of",
     "apply_sure_passes",
     "by_rules",

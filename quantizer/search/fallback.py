@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.progress import track
-from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
 from ..forms import emit, spec_of
 from ..graph.basics import name_of
@@ -40,14 +39,14 @@ def fall_back(
     excess: float,
     check: Callable[[ir.Model], float],
     evaluator: Evaluator,
-    sample: Sample,
+    run_time: float,
 ) -> Tuned:
     """The first safer result that passes, or else the safest. It is the last one `check` saw.
 
     `check` gives a model's noise over the most that is allowed, and `excess` is that of `tuned`.
-    The layers are measured on `sample`, where the result failed.
+    `evaluator` has the batches on which the result failed.
     """
-    noises = layer_sensitivity(graph, tuned.plan, evaluator, sample)
+    noises = layer_sensitivity(graph, tuned.plan, evaluator, run_time)
     tried = tuple(each._replace(chosen=False) for each in tuned.seen)
     for number in track(count(), "safer forms", graph.config.progress):
         layers = _layers(graph, tuned)
@@ -60,11 +59,11 @@ def fall_back(
         tuned = replace(tuned, plan=plan, model=emit(graph.model, plan), timing=None, seen=tried)
         excess = check(tuned.model)
         logger.debug("%d layers in safer forms leave %.2f times the noise", len(worst), excess)
+        moved = dict.fromkeys((op.name for op in worst), 0.0)
+        noises |= moved | layer_sensitivity(graph, plan, evaluator, run_time, only=moved)
         if excess <= 1:
             break
-        moved = dict.fromkeys((op.name for op in worst), 0.0)
-        noises |= moved | layer_sensitivity(graph, plan, evaluator, sample, only=moved)
-    return tuned
+    return replace(tuned, noises=noises)
 
 
 def _layers(graph: FloatGraph, tuned: Tuned) -> dict[str, OpPlan]:

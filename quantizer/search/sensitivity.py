@@ -1,23 +1,22 @@
 """Measures what single layers, quantized alone, do to the model's outputs."""
 
 from collections.abc import Container, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
 from ..algorithms.applying import AlgorithmRunner
 from ..core.choices import Form
 from ..core.progress import track
-from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
+from ..evaluation.sensitivity import sweep
+from ..forms import emit_switchboard
 from ..plan import OpPlan, Plan
 from ..planning import FloatGraph, share_grid
-from ..statistics.work import measure_work
 from .candidates import Option, Unit
-from .costs import float_time
-from .probing import Prober
 
 _MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
-_MOST_RELAY_PARTS, _PART_TIME = 12, 1e6  # a shorter part is not worth its call
+_MOST_SEGMENTS, _SEGMENT_TIME = 12, 1e6  # a shorter segment is not worth its call
 _BUDGET = 9e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
 # A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
@@ -29,38 +28,50 @@ def _in_parts(count: int) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _parts_for(run_time: float) -> int:
-    return int(np.clip(run_time / _PART_TIME, 1, _MOST_RELAY_PARTS))
+def _noises(
+    graph: FloatGraph,
+    plan: Plan,
+    probes: Sequence[Sequence[OpPlan]],
+    evaluator: Evaluator,
+    feeds: int,
+    run_time: float,
+    executor: Executor | None = None,
+) -> list[float]:
+    """Returns the noise of each probe, which is a few layers in their forms, on so many feeds."""
+    if not probes:
+        return []
+    model, switches = emit_switchboard(graph.model, plan, probes)
+    segments = int(np.clip(run_time / _SEGMENT_TIME, 1, _MOST_SEGMENTS))
+    return sweep(evaluator.spread(max(feeds, _FEWEST_FEEDS)), model, switches, segments, executor)
 
 
 def measure_options(
-    prober: Prober,
+    graph: FloatGraph,
+    plan: Plan,
     units: Sequence[Unit],
-    repair: AlgorithmRunner,
-    feeds: Sample,
+    apply: AlgorithmRunner,
+    evaluator: Evaluator,
     run_time: float,
-    later: Sequence[Sample],
+    executor: Executor | None,
 ) -> None:
     """Set the noise of every option.
 
     Where measuring each form would take too long, a unit's roughest is measured, and the others
-    follow from it by their local errors. The judge gets ready for the samples in `later` too, so
-    that its float session is gone by then.
+    follow from it by their local errors. `plan` has the scales of the static layers.
     """
-    graph, plan, evaluator = prober.graph, prober.plan, prober.evaluator
     units = [unit for unit in units if not unit.settled]
     parts = [[units[i] for i in part] for part in _in_parts(len(units))]
     runs = int(_BUDGET / (run_time + _SWITCH_TIME * sum(len(unit.options) for unit in units)))
     groups = _group(parts, every_form=True)
-    if len(groups) * min(len(feeds), _ENOUGH_FEEDS) > runs:
+    if len(groups) * min(len(evaluator.sample), _ENOUGH_FEEDS) > runs:
         groups = _group(parts, every_form=False)
-    feeds = feeds.spread(max(runs // max(len(groups), 1), _FEWEST_FEEDS))
     probes = [
-        _with_tied_tables(graph, plan, [repair(x) for option in group for x in option.layers])
+        _with_tied_tables(graph, plan, [apply(x) for option in group for x in option.layers])
         for group in track(groups, "round weights", graph.config.progress)
     ]
-    evaluator.prepare(feeds, *later)
-    noises = prober.noises(probes, feeds, _parts_for(run_time))
+    noises = _noises(
+        graph, plan, probes, evaluator, runs // max(len(groups), 1), run_time, executor
+    )
     for group, noise in zip(groups, noises, strict=True):
         for option in group:
             option.noise = noise / len(group)
@@ -107,21 +118,18 @@ def layer_sensitivity(
     graph: FloatGraph,
     plan: Plan,
     evaluator: Evaluator,
-    feeds: Sample,
+    run_time: float,
     only: Container[str] | None = None,
 ) -> dict[str, float]:
-    """The noise that each quantized layer of a finished plan adds by itself, by op name."""
+    """Returns the noise that each quantized layer of a finished plan adds alone, by op name."""
     choosers = {op.name for op in graph.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
     if not layers:
         return {}
-    calls = feeds.spread(1)
-    run_time = float_time(graph, measure_work(graph, calls, calls)) + _SWITCH_TIME * len(layers)
-    runs = int(_BUDGET / run_time / len(_in_parts(len(layers))))
-    feeds = feeds.spread(max(runs, _FEWEST_FEEDS))
+    run_time += _SWITCH_TIME * len(layers)
+    feeds = int(_BUDGET / run_time / len(_in_parts(len(layers))))
     layers = [layer for layer in layers if only is None or layer.name in only]
     probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
-    evaluator.prepare(feeds)
-    noises = Prober(graph, plan, evaluator).noises(probes, feeds, _parts_for(run_time))
+    noises = _noises(graph, plan, probes, evaluator, feeds, run_time)
     pairs = zip(probes, noises, strict=True)
     return {layer.name: noise / len(probe) for probe, noise in pairs for layer in probe}

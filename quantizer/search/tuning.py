@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import NamedTuple, Protocol
 
@@ -15,10 +15,9 @@ from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.progress import track
 from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
-from ..evaluation.scorers import SessionMetric
 from ..evaluation.sqnr import to_decibels
+from ..evaluation.target_runtime import opener_for
 from ..forms import emit
-from ..graph.basics import Feed
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..plan import OpPlan, Plan
@@ -26,13 +25,10 @@ from ..planning import FloatGraph, first_forms, plan_model
 from ..runtime.clock import Clock, Timing
 from ..runtime.memory import release_freed_memory
 from ..statistics.collecting import Statistics
-from ..statistics.layer_inputs import sample_inputs
-from ..statistics.work import measure_work
 from .candidates import CandidateLister
 from .choosing import Choice, Chooser, best_gain, noise_of
 from .costs import BORDER
 from .option_times import drop_slow_forms, time_options
-from .probing import Prober
 from .sensitivity import measure_options
 from .shared_weights import join_shared_weights
 
@@ -79,6 +75,7 @@ class Tuned:
     score: float | None = None
     skipped: tuple[str, ...] = ()
     seen: tuple[Seen, ...] = ()
+    noises: Mapping[str, float] = field(default_factory=dict)  # of each measured layer alone
 
 
 @dataclass(frozen=True)
@@ -105,13 +102,16 @@ class SpeedBaseline(Protocol):
         """What the speed passes gain without any quantization, if any of them stayed."""
 
 
-def by_rules(graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed] = ()) -> Tuned:
-    """What the rules alone give. The `feeds` are run only if a layer needs another form later."""
+def affordable_feeds(run_time: float) -> int:
+    """Returns on how many feeds a plan is evaluated, if a float call takes so many nanoseconds."""
+    return max(int(_JUDGING_BUDGET / (run_time + 1)), _FEWEST_FEEDS)
+
+
+def by_rules(graph: FloatGraph, statistics: Statistics) -> Tuned:
+    """What the rules alone give."""
     replan = partial(plan_model, graph, statistics.ranges)
     plan = replan(first_forms(graph))
-    lister = cache(
-        lambda: CandidateLister(graph, plan, {}, sample_inputs(graph, statistics, feeds))
-    )
+    lister = cache(lambda: CandidateLister(graph, plan, {}, statistics.layer_inputs))
     return Tuned(plan, emit(graph.model, plan), lambda op, form: lister().variant(op, form), replan)
 
 
@@ -119,19 +119,18 @@ def tune(
     graph: FloatGraph,
     statistics: Statistics,
     evaluator: Evaluator,
-    sample: Sample,
     timed: Sample,
     baseline: SpeedBaseline | None,
     float_score: float,
     executor: Executor | None = None,
 ) -> Tuned:
-    """It searches on `sample`. With a `baseline`, it times the calls of `timed`.
+    """It searches on the evaluator's batches. With a `baseline`, it times the calls of `timed`.
 
     `float_score` is what the user's metric, if there is one, gives the float model.
     """
-    search = _Search(graph, statistics, evaluator, sample, timed, float_score, executor)
+    search = _Search(graph, statistics, evaluator, float_score, executor)
     if baseline is not None:
-        search.check_regions(Clock(evaluator.open, timed, graph.config.threads))
+        search.check_regions(Clock(opener_for(graph.config), timed, graph.config.threads))
     while True:
         trial, score = search.climb()
         search.repair.forget()  # to make room for the user's file
@@ -141,8 +140,22 @@ def tune(
         if timing is None or not is_free or timing.speedup >= least:
             skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
             replan = partial(plan_model, graph, search.ranges, glue=trial.glue)
+            noises = {
+                layer.name: option.noise / len(option.layers)
+                for unit, option in trial.choice.items()
+                if not unit.settled and option.form is not Form.FLOAT
+                for layer in option.layers
+            }
             return Tuned(
-                trial.plan, trial.model, search.variant, replan, timing, score, skipped, seen
+                trial.plan,
+                trial.model,
+                search.variant,
+                replan,
+                timing,
+                score,
+                skipped,
+                seen,
+                noises,
             )
         logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
         search.chooser.integers = False
@@ -154,17 +167,14 @@ class _Search:
         graph: FloatGraph,
         statistics: Statistics,
         evaluator: Evaluator,
-        feeds: Sample,
-        timed: Sample,
         float_score: float,
         executor: Executor | None,
     ) -> None:
-        self.graph, self.ranges, self.evaluator = graph, statistics.ranges, evaluator
-        self.metric = SessionMetric(graph.config.metric) if graph.config.metric else None
+        self.graph, self.ranges = graph, statistics.ranges
+        self.metric = graph.config.metric
         self.float_score = float_score
         ruled = plan_model(graph, self.ranges, first_forms(graph))
-        work = measure_work(graph, feeds, timed)
-        seen = sample_inputs(graph, statistics, feeds.feeds)
+        work, seen = statistics.work, statistics.layer_inputs
         self.repair = AlgorithmRunner(graph, seen)
         self._lister = CandidateLister(graph, ruled, work, seen)
         units = self._lister.units()
@@ -175,13 +185,12 @@ class _Search:
             drop_slow_forms(unit)
         self._units = {op.name: unit for unit in units for op in unit.ops}
         self.chooser = Chooser(graph, units, work, border, hoped_gain)
-        float_time = self.chooser.float_time
-        self.feeds = feeds.spread(max(int(_JUDGING_BUDGET / float_time), _FEWEST_FEEDS))
-        few = len(self.feeds) // _GLANCE
-        self.few = self.feeds.spread(few) if few >= _FEWEST_FEEDS else self.feeds
+        run_time = self.chooser.float_time
+        self.evaluator = evaluator.spread(affordable_feeds(run_time))
+        few = len(self.evaluator.sample) // _GLANCE
+        self.few = self.evaluator.spread(few) if few >= _FEWEST_FEEDS else self.evaluator
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
-        later, prober = (self.feeds, self.few), Prober(graph, ruled, evaluator, executor)
-        measure_options(prober, units, self.repair, feeds, float_time, later)
+        measure_options(graph, ruled, units, self.repair, evaluator, run_time, executor)
         logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help
@@ -235,7 +244,7 @@ class _Search:
             trial = self._try_float_glue(trial, price)
             logger.debug("noise price %g gives %.1f dB", price, trial.sqnr_db)
             if self.metric is not None:
-                score = self._score(trial.model)
+                score = self.evaluator.metric(trial.model)
                 if self.float_score - score <= (config.max_drop or 0):
                     return trial, score
                 best = trial
@@ -244,7 +253,7 @@ class _Search:
             elif best is None or self._rank(trial) < self._rank(best):
                 best = trial
         assert best is not None
-        return best, self._score(best.model) if self.metric else None
+        return best, self.evaluator.metric(best.model) if self.metric else None
 
     def plans_seen(self, chosen: _Trial, timing: Timing | None) -> tuple[Seen, ...]:
         """With a timing, the speeds are scaled so that the chosen plan has its measured one."""
@@ -254,11 +263,6 @@ class _Search:
             Seen(unit / time, decibels, number == chosen.number)
             for number, (time, decibels) in enumerate(self._seen)
         )
-
-    def _score(self, model: ir.Model) -> float:
-        """By the user's metric, if there is one."""
-        threads = self.graph.config.threads
-        return self.metric.of(self.evaluator.open(model, threads)) if self.metric else 0.0
 
     def _reaches_aim(self, trial: _Trial) -> bool:
         aim = self.graph.config.min_sqnr_db + _THIN_MARGIN_DB
@@ -278,12 +282,14 @@ class _Search:
         plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.graph.model, plan)
         session = self.evaluator.session(model)
-        glance = self.evaluator.fidelity(session, self.few).noise
+        glance = self.few.reference.fidelity(session).noise
         if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
             noise = rival.noise * glance / rival.glance
             return _Trial(choice, plan, model, noise, glance, -1, self.glue)
         noise = (
-            glance if self.few is self.feeds else self.evaluator.fidelity(session, self.feeds).noise
+            glance
+            if self.few is self.evaluator
+            else self.evaluator.reference.fidelity(session).noise
         )
         time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
         self._seen.append((time, to_decibels(noise)))

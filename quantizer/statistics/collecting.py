@@ -10,9 +10,11 @@ from ..data.padding import Mask
 from ..graph.basics import Feed
 from ..planning import FloatGraph, Ranges
 from ..planning.bounds import past_unseen_branches, sizing_inputs
-from ..runtime.observer import Observer
 from ..runtime.sessions import core_count
+from .layer_inputs import LayerInput, Slot, sample_inputs
+from .observing import observer_of
 from .range_probes import probe_ranges
+from .work import Work
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,9 @@ class Statistics:
     masks: tuple[Mask, ...] = ()  # the inputs that mark padding
     links: Mapping[str, str] = field(default_factory=dict)  # from a state's input to its output
     one_sided_ifs: tuple[str, ...] = ()  # the Ifs at which every batch went the same way
-
-
-def observer_of(graph: FloatGraph, tensors: Sequence[str], masks: Sequence[Mask] = ()) -> Observer:
-    """Returns a function that runs a feed, and yields the `tensors` without their padding."""
-    config = graph.config
-    return Observer(
-        graph.model, tensors, config.memory_budget_mb, config.custom_op_libraries, masks
-    )
+    # Only tuning and a failed check need these, so they are empty until then.
+    work: Mapping[str, Work] = field(default_factory=dict)
+    layer_inputs: Mapping[Slot, LayerInput] = field(default_factory=dict)
 
 
 def collect_histograms(
@@ -53,3 +50,12 @@ def with_doubts(
         doubt = f"its range depends on a branch of {unseen[name]!r} that no warm-up batch takes"
         own[name] = replace(own[name], doubt=doubt)
     return replace(statistics, ranges=Ranges({**histograms, **own}, graph.config.percentile))
+
+
+def with_layer_inputs(
+    graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed]
+) -> Statistics:
+    """Adds samples of what each layer multiplies its weight by."""
+    return replace(
+        statistics, layer_inputs=sample_inputs(graph, statistics.ranges, statistics.masks, feeds)
+    )

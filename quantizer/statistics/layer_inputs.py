@@ -17,9 +17,9 @@ from ..data.sample import spread
 from ..graph.basics import Array, Feed, name_of
 from ..io.spill_file import Shelved, SpillFile
 from ..ops.op import Family, Op
-from ..planning import FloatGraph
+from ..planning import FloatGraph, Ranges
 from ..runtime.sessions import core_count
-from .collecting import Statistics, observer_of
+from .observing import observer_of
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 6144, 256, 2
 _DEPTHWISE_ROWS = 512  # their rows are the widest, yet only a kernel is rounded together
@@ -29,7 +29,7 @@ _FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
 # Rows for each weight that is rounded together. Below the first, feedback gains nearly nothing.
 _HOPELESS, _AMPLE = 0.25, 3
 LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
-_SHELF_SHARE = 1 / 32  # of the memory budget
+_SPILL_SHARE = 1 / 32  # of the memory budget
 
 
 class _Part(NamedTuple):
@@ -77,7 +77,7 @@ Slot = tuple[str, str]  # an op's name and the connection of a weight
 
 
 def sample_inputs(
-    graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed]
+    graph: FloatGraph, ranges: Ranges, masks: Sequence[Mask], feeds: Sequence[Feed]
 ) -> dict[Slot, LayerInput]:
     """For the weights whose inputs can be fetched, and are finite and not empty."""
     slots = {
@@ -93,10 +93,7 @@ def sample_inputs(
         for slot, tensor in slots.items()
     }
     leaders = {key: slot for slot, key in keys.items()}
-    ranges = statistics.ranges
-    found = _sample_slots(
-        graph, feeds, statistics.masks, {slot: slots[slot] for slot in leaders.values()}
-    )
+    found = _sample_slots(graph, feeds, masks, {slot: slots[slot] for slot in leaders.values()})
     for slot, seen in found.items():
         if keys[slot] != slot:
             seen.calibrated = ranges.channel_ends(slots[slot], -1, _width(graph.ops[slot[0]]))
@@ -110,7 +107,7 @@ def _sample_slots(
     """From evenly spaced feeds, and from more of them if a layer's rounding would gain by that."""
     if not tensors:
         return {}
-    spill = SpillFile(int(_SHELF_SHARE * (graph.config.memory_budget_mb << 20)))
+    spill = SpillFile(int(_SPILL_SHARE * (graph.config.memory_budget_mb << 20)))
     found, readers = {slot: LayerInput(spill) for slot in tensors}, defaultdict(list)
     for slot, tensor in tensors.items():
         readers[tensor].append(slot)

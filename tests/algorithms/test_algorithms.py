@@ -15,7 +15,6 @@ from quantizer.passes.channel_groups import equalization_step, find_channel_grou
 from quantizer.passes.source import apply_steps, load_source
 from quantizer.planning import Ranges, read_graph
 from quantizer.propagation import is_pair_safe, to_rows
-from quantizer.statistics.collecting import Statistics
 from quantizer.statistics.layer_inputs import sample_inputs
 
 
@@ -90,7 +89,7 @@ def test_patches_times_weight_rows_are_the_conv_outputs(attributes, x_shape, w_s
             {{ [conv] y = Conv<{attributes}>(x, w) }}""",
         w=w,
     )
-    patches = sample_inputs(graph_of(model), Statistics(Ranges({}, 100)), feeds)["conv", "W"].rows()
+    patches = sample_inputs(graph_of(model), Ranges({}, 100), (), feeds)["conv", "W"].rows()
     rows = to_rows(w, 0).reshape(patches.shape[1], -1, patches.shape[2])
     got = np.einsum("pgv,gov->pgo", patches, rows).reshape(-1, len(w))
     want = np.moveaxis(session(model).run(None, feeds[0])[0], 1, -1).reshape(-1, len(w))

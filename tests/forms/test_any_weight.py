@@ -157,7 +157,7 @@ def test_maps_go_in_and_come_out(effort, tmp_path):
     assert (saved.graph.input, saved.graph.output) == (graph.input, graph.output)
     assert saved.ByteSize() < model.ByteSize() / 2
     assert compare(model, saved, feeds, progress=False).outputs["y"].sqnr_db > 25
-    assert "<svg" in result.report.html
+    assert ("<svg" in result.report.html) == (effort == "balanced")
 
 
 @EFFORTS

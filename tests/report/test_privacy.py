@@ -49,7 +49,7 @@ def test_only_a_tensor_behind_a_layer_is_plotted_with_figures():
               { r = Abs(x)  h = MatMul(r, a)  y = MatMul(h, b) }"""
     model = build(text, a=weights(64, 64) / 9000, b=weights(64, 64))
     feeds = [9000 * normal(32, 64, seed=i) for i in range(8)]
-    page = untimed(model, feeds, effort="fast", rules={"MatMul": {"A": "MAX"}}).report.html
+    page = untimed(model, feeds, rules={"MatMul": {"A": "MAX"}}).report.html
     figures = re.findall(r"<figure>.*?</figure>", page, re.DOTALL)
     assert sorted("The range, " in figure for figure in figures) == [False, True]
     assert not any(re.search(r"\d{5}|e\+0", figure) for figure in figures)

@@ -64,6 +64,20 @@ def fast(model, **options):
     return quantize(model, QuantizerConfig(**options), DATA)
 
 
+def pinned(model, **options):
+    """Tuning measures the layers, and the rule keeps them static."""
+    return fast(model, effort="balanced", timing=False, rules={"MatMul": {"A": "MAX"}}, **options)
+
+
+def test_the_search_ranks_the_layers_that_it_chose_for():
+    model = build(
+        "g (float[N, 32] x) => (float[N, 512] y) { [wide] y = MatMul(x, w) }", w=weights(32, 512)
+    )
+    report = fast(model, effort="balanced", timing=False).report
+    alone = re.search(r"<td>([\d.]+) dB</td>", report.html)[1]
+    assert float(alone) == pytest.approx(report.to_dict()["sqnr_db"], abs=3)
+
+
 def test_the_verdict_needs_no_measurement_of_layers():
     model = chain(3)
     result = fast(model)
@@ -78,7 +92,7 @@ def test_the_verdict_needs_no_measurement_of_layers():
     assert re.search(r"not timed; compare\(", str(result.report))
     assert re.fullmatch(r"<QuantizedModel: .* kB, not timed, SQNR .* dB>", repr(result))
     assert result.report is result.report
-    assert "noise_by_op" not in vars(result._findings)
+    assert 'Use effort="balanced" to rank them' in Page(result.report.html).text
 
 
 def test_logits_with_a_shared_offset_show_both_figures():
@@ -107,7 +121,7 @@ def test_runtime_only_ops_and_batch_dependence_are_named():
 
 
 def test_only_a_fixed_range_is_drawn():
-    page = Page(fast(chain(2), overrides={0: {"form": "dynamic"}}).report.html)
+    page = Page(pinned(chain(2), overrides={0: {"form": "dynamic"}}).report.html)
     assert [tag for tag, _ in page.tags].count("figure") == 2
     assert page.count("range") == 1
 
@@ -115,7 +129,7 @@ def test_only_a_fixed_range_is_drawn():
 @pytest.mark.parametrize("names", [(), *([name] for name in ODD_NAMES)], ids=range(5))
 def test_the_config_line_excludes_the_worst_op(names):
     model = chain(1, names)
-    line = html.unescape(re.search("<pre>(.*)</pre>", fast(model).report.html)[1])
+    line = html.unescape(re.search("<pre>(.*)</pre>", pinned(model).report.html)[1])
     config = QuantizerConfig(effort="fast", progress=False)
     exec(line, {"config": config})
     with pytest.warns(QuantizerWarning, match="No op was quantized"):
@@ -209,7 +223,7 @@ def test_a_browser_lays_the_page_out_within_its_window(tmp_path):
         const drawn = plots.filter(plot => plot.getBBox().height > 50).length;
         document.title = `overflow ${root.scrollWidth - root.clientWidth}, plots ${drawn}`;
     }</script>"""
-    page = fast(chain(4, ODD_NAMES)).report.html
+    page = pinned(chain(4, ODD_NAMES)).report.html
     # Ahead of the page's own policy, which lets no script run.
     (tmp_path / "page.html").write_text(page.replace("<head>", f"<head>{probe}"), "utf-8")
     command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]

@@ -13,8 +13,8 @@ from quantizer import (
     QuantParams,
     quantize,
 )
+from quantizer.evaluation.sensitivity import sweep
 from quantizer.runtime.clock import Clock, Timing
-from quantizer.search.probing import Prober
 
 pytestmark = pytest.mark.filterwarnings(
     "error::quantizer.QuantizerWarning", "ignore:.*bytes stay float"
@@ -104,12 +104,12 @@ def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
 
 
 def test_a_slow_model_has_its_worst_op_named_from_two_batches(monkeypatch):
-    def counted(prober, probes, feeds, parts):
-        sizes.append(len(feeds))
-        return noises(prober, probes, feeds, parts)
+    def counted(evaluator, *rest):
+        sizes.append(len(evaluator.sample))
+        return sweep(evaluator, *rest)
 
-    sizes, noises = [], Prober.noises
-    monkeypatch.setattr(Prober, "noises", counted)
+    sizes = []
+    monkeypatch.setattr("quantizer.search.sensitivity.sweep", counted)
     for budget in (1e12, 0):
         monkeypatch.setattr("quantizer.search.sensitivity._BUDGET", budget)
         with pytest.raises(AccuracyError, match=r"'touchy'.*dB alone"):
