@@ -1,20 +1,21 @@
-"""Readers for option values: each checks a value and returns a copy in its stored type."""
+"""The types of the options. pydantic checks a value against one, and returns a copy to store."""
 
-import math
 import os
 import reprlib
-import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
-from numbers import Integral, Real
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, Required, TypeVar, get_args
 
 import numpy as np
+from pydantic import AfterValidator as After
+from pydantic import BeforeValidator as Before
+from pydantic import Field, Strict, TypeAdapter, ValidationError, WrapValidator
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from ..core.choices import Form, ScaleAlgo
+from ..core.choices import Choice, Form, ScaleAlgo
 from ..core.errors import ConfigError, suggest
-from ..graph.op_ids import OpId
 from ..io.paths import user_path
 from ..ops.op_spec import OpSpec, Role
 from ..propagation import QuantParams
@@ -24,14 +25,41 @@ from .connections import PER_CHANNEL, spelled, spelled_spec
 K = TypeVar("K")
 T = TypeVar("T")
 
-_MOST_THREADS = 1024  # the runtime starts every one, and aborts if it cannot
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def _wrong(value: object, expected: str) -> ConfigError:
-    return ConfigError(f"expected {expected}, not {reprlib.repr(value)}.")
+def read(kind: Any, value: object) -> Any:
+    """Return a copy of `value` as a type of this module or a `Choice`, or raise `ConfigError`."""
+    if isinstance(kind, type) and issubclass(kind, Choice):
+        return kind(value)  # type: ignore[arg-type]
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        keys = [key for key in first["loc"] if isinstance(key, str) and key != "[key]"]
+        cause = first.get("ctx", {}).get("error", first["msg"].lower())
+        cause = "this key is missing" if first["type"] == "missing" else cause
+        raise ConfigError("".join(f"{key!r:.80}: " for key in keys) + f"{cause}.") from None
+
+
+def _wrong(value: object, expected: str) -> str:
+    return f"expected {expected}, not {reprlib.repr(value)}"
+
+
+def _expected(words: str) -> WrapValidator:
+    """Replace pydantic's messages for a type with one of ours."""
+
+    def validate(value: object, inner: Callable[[object], object]) -> object:
+        try:
+            return inner(value.item() if isinstance(value, np.generic) else value)
+        except ValidationError:
+            raise ValueError(_wrong(value, words)) from None
+
+    return WrapValidator(validate)
 
 
 def unique(pairs: Iterable[tuple[K, T]]) -> dict[K, T]:
+    """Return the pairs as a dict, and refuse a key that comes twice."""
     table: dict[K, T] = {}
     for key, value in pairs:
         if key in table:
@@ -41,256 +69,155 @@ def unique(pairs: Iterable[tuple[K, T]]) -> dict[K, T]:
 
 
 def field_name(name: object, known: Collection[str], kind: str) -> str:
-    """Letter case does not count, and a hyphen stands for an underscore."""
-    found = spelled(text(name).strip().replace("-", "_"), known)
+    """Return the known name that is meant, in any letter case and with - standing for _."""
+    found = spelled(read(Text, name).strip().replace("-", "_"), known)
     if found not in known:
         raise ConfigError(f"There is no {kind} {name!r:.80}. {suggest(found[:80], known)}")
     return found
 
 
 def by_field(table: Mapping[Any, T], known: Collection[str], kind: str) -> dict[str, T]:
+    """Return the table with each key spelled as its known name."""
     return unique((field_name(key, known, kind), value) for key, value in table.items())
 
 
-def optional(read: Callable[[Any], T]) -> Callable[[Any], T | None]:
-    return lambda value: None if value is None else read(value)
-
-
-def _whole(value: object) -> int:
-    if isinstance(value, float) and value.is_integer():  # as some JSON writers spell it
-        return int(value)
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise _wrong(value, "a whole number")
-    return int(value)
-
-
-def count(value: object) -> int:
-    if _whole(value) < 1:
-        raise _wrong(value, "a whole number of 1 or more")
-    return _whole(value)
-
-
-def threads(value: object) -> int:
-    if not 1 <= _whole(value) <= _MOST_THREADS:
-        raise _wrong(value, f"a whole number of 1 or more, and at most {_MOST_THREADS}")
-    return _whole(value)
-
-
-def number(above: float = -math.inf, at_most: float = math.inf) -> Callable[[Any], float]:
-    def read(value: object) -> float:
-        if isinstance(value, bool) or not isinstance(value, Real):
-            raise _wrong(value, "a number")
-        if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
-            raise _wrong(value, "a finite number")
-        if not above < float(value) <= at_most:
-            raise _wrong(value, f"a number above {above} and at most {at_most}")
-        return float(value)
-
-    return read
-
-
-def text(value: object) -> str:
-    if not isinstance(value, str):
-        raise _wrong(value, "a name")
-    return str(value)
-
-
-def _items(value: object) -> list[Any]:
-    """A lone value counts as a collection of one."""
-    if value is None:
-        return []
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    return list(value) if several and isinstance(value, Iterable) else [value]
-
-
-def _table(value: object, expected: str) -> Mapping[Any, Any]:
-    if value is None or (isinstance(value, tuple) and not value):
-        return {}
-    if not isinstance(value, Mapping):
-        raise _wrong(value, expected)
-    return value
-
-
-def names(value: object) -> set[str]:
-    return set(map(text, _items(value)))
-
-
-def op_id(value: object) -> OpId:
-    if isinstance(value, bool) or not isinstance(value, str | Integral):
-        raise _wrong(value, "an op's name or position")
-    return value if isinstance(value, str) else int(value)
-
-
-def op_ids(value: object) -> set[OpId]:
-    return set(map(op_id, _items(value)))
-
-
-def activation_algo(value: Any) -> ScaleAlgo:
-    if ScaleAlgo(value) in PER_CHANNEL:
-        raise ConfigError(f"{value} is for weights. Use NONE, MAX, KL, PERCENTILE or MSE.")
-    return ScaleAlgo(value)
-
-
-def rules(value: object) -> dict[str, dict[str, ScaleAlgo]]:
-    expected = "{op type: {connection: algorithm}}"
-    return {
-        text(op_type): {text(c): ScaleAlgo(algo) for c, algo in _table(algos, expected).items()}
-        for op_type, algos in _table(value, expected).items()
-    }
-
-
-def overrides(value: object) -> dict[OpId, dict[str, ScaleAlgo | Form]]:
-    expected = "{op ID: {connection: algorithm, 'form': form}}"
-    return {
-        op_id(key): unique(_override(*item) for item in _table(entry, expected).items())
-        for key, entry in _table(value, expected).items()
-    }
-
-
-def _override(name: object, choice: Any) -> tuple[str, ScaleAlgo | Form]:
-    if text(name).lower() == "form":
-        return "form", Form(choice)
-    return text(name), ScaleAlgo(choice)
-
-
-def table_of(read: Callable[[Any], T], expected: str) -> Callable[[Any], dict[str, T]]:
-    """A reader for `{name: value}`."""
-
-    def read_entry(name: object, entry: object) -> T:
-        try:
-            return read(entry)
-        except ConfigError as error:
-            raise ConfigError(f"{name!r}: {error}") from None
-
-    return lambda value: {text(k): read_entry(k, v) for k, v in _table(value, expected).items()}
-
-
-def _row(
-    table: Mapping[Any, Any], readers: Mapping[str, Callable[[Any], object]], *required: str
-) -> dict[str, Any]:
-    row = by_field(table, readers, "key")
-    for key in required:
-        if key not in row:
-            raise ConfigError(f"the key {key!r} is missing.")
-    return {key: readers[key](value) for key, value in row.items()}
-
-
-def _steps(value: object) -> object:
-    steps = np.array(value, object)
-    if any(kind is bool or not issubclass(kind, Real) for kind in set(map(type, steps.ravel()))):
-        raise _wrong(value, "a scale that is a number, or a list with one for each channel")
-    return steps
-
-
-def _origin(value: object) -> str:
-    return field_name(value, get_args(Origin), "origin")
-
-
-def _quant_params(value: object) -> QuantParams:
-    if isinstance(value, Mapping):
-        readers: dict[str, Callable[[Any], object]] = {
-            "scale": _steps,
-            "zero_point": _whole,
-            "dtype": lambda name: text(name).lower(),
-            "axis": optional(_whole),
-            "origin": _origin,
-        }
-        try:
-            with np.errstate(over="ignore"):  # QuantParams refuses the infinity
-                value = QuantParams(**_row(value, readers, "scale"))
-        except (ValueError, OverflowError) as error:
-            raise ConfigError(f"{error}.") from None
-    if not isinstance(value, QuantParams):
-        raise ConfigError(
-            f"{_wrong(value, 'a QuantParams or a table')} A number alone could be a step or a "
-            "range, and says nothing of the sign. For real = scale * (code - zero_point), "
-            'write {scale = 0.02, zero_point = 128, dtype = "uint8"}.'
-        )
-    if np.size(value.scale) > 1 and value.axis is None:
-        raise ConfigError("a scale for each channel needs the `axis` of the channels.")
-    return value
-
-
-scales = table_of(_quant_params, "{tensor name: QuantParams}")
-
-
-def flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise _wrong(value, "True or False")
-    return value
-
-
-switches = table_of(flag, "{name: True or False}")
-
-
 def path(value: object, folder: Path = Path()) -> Path:
-    """Paths are stored absolute, so that they mean the same file from any folder."""
+    """Return an absolute path, which means the same file from any folder."""
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
-        raise _wrong(value, "a path")
+        raise ConfigError(f"{_wrong(value, 'a path')}.")
     full = (folder / user_path(value)).absolute()
     # The file itself stays unresolved: the target of a link may lack the suffix.
     return Path(os.path.realpath(full.parent), full.name) if ".." in full.parts else full
 
 
-def paths(value: object) -> tuple[Path, ...]:
-    return tuple(map(path, _items(value)))
-
-
 def is_paths(value: object) -> bool:
-    """Whether this is a path or a list of them. An iterator is left unread."""
+    """Return whether this is a path or a list of them. An iterator is left unread."""
     items = value if isinstance(value, list | tuple) and value else [value]
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def data(value: object) -> object:
+def _data(value: object) -> object:
     if not is_paths(value):
         return value
-    return list(paths(value)) if isinstance(value, list | tuple) else path(value)
+    return list(map(path, value)) if isinstance(value, list | tuple) else path(value)
 
 
-def _texts(value: object) -> tuple[str, ...]:
-    return tuple(map(text, _items(value)))
+def _items(value: object) -> list[Any]:
+    """A lone value counts as a collection of one."""
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        return list(value)
+    return [] if value is None else [value]
 
 
-def _range(value: object) -> tuple[float, ...]:
-    ends = tuple(map(number(), _items(value)))
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        raise _wrong(value, "a range [low, high]")
-    return ends
+def _table(value: object) -> object:
+    if value is None or (isinstance(value, tuple) and not value):
+        return {}
+    if not isinstance(value, Mapping):
+        raise ValueError(_wrong(value, "a table, as in {key: value}"))
+    return value
+
+
+def _activation_algo(value: Any) -> ScaleAlgo:
+    if ScaleAlgo(value) in PER_CHANNEL:
+        raise ValueError(f"{value} is for weights. Use NONE, MAX, KL, PERCENTILE or MSE")
+    return ScaleAlgo(value)
+
+
+def _override(entry: dict[str, Any]) -> dict[str, ScaleAlgo | Form]:
+    return unique(
+        ("form", Form(choice)) if name.lower() == "form" else (name, ScaleAlgo(choice))
+        for name, choice in entry.items()
+    )
+
+
+Set = Annotated[set[T], Before(_items)]
+Tuple = Annotated[tuple[T, ...], Before(_items)]
+Table = Annotated[dict[K, T], Before(_table)]
+
+# Some JSON writers spell 4 as 4.0.
+_Int = Annotated[int, Strict(), Before(lambda v: int(v) if type(v) is float and v % 1 == 0 else v)]
+Whole = Annotated[_Int, _expected("a whole number")]
+Count = Annotated[_Int, Field(ge=1), _expected("a whole number of 1 or more")]
+# The runtime starts every thread, and aborts if it cannot.
+Threads = Annotated[
+    _Int, Field(ge=1, le=1024), _expected("a whole number of 1 or more, and at most 1024")
+]
+_Float = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Number = Annotated[_Float, _expected("a finite number")]
+Percentile = Annotated[_Float, Field(gt=50, le=100), _expected("a number above 50 and at most 100")]
+Flag = Annotated[bool, Strict(), _expected("True or False")]
+Text = Annotated[str, Strict(), After(str), _expected("a name")]
+OpId = Annotated[Text | Annotated[int, Strict()], _expected("an op's name or position")]
+FilePath = Annotated[Any, After(path)]
+Data = Annotated[Any, After(_data)]
+Function = Annotated[Callable[..., Any], _expected("a function")]
+Progress = Annotated[Flag | Function, _expected("True, False or a callback (stage, done, total)")]
+ActivationAlgo = Annotated[Any, After(_activation_algo)]
+Rules = Table[Text, Table[Text, Annotated[Any, After(ScaleAlgo)]]]
+Overrides = Table[OpId, Annotated[Table[Text, Any], After(_override)]]
+
+
+class _ParamsRow(TypedDict, total=False):
+    scale: Required[Any]
+    zero_point: Whole
+    dtype: Annotated[Text, After(str.lower)]
+    axis: Whole | None
+    origin: Annotated[Any, After(lambda name: field_name(name, get_args(Origin), "origin"))]
+
+
+class _OpRow(TypedDict, total=False):
+    op_type: Required[Text]
+    role: Required[Annotated[Any, After(Role)]]
+    data: Tuple[Text]
+    weights: Tuple[Text]
+    bias: Text | None
+    weight_axis: Whole
+    kernel: Text | None
+    output_range: Annotated[tuple[Number, Number], _expected("a range [low, high]")] | None
+    domain: Text
+
+
+_Scale = Annotated[
+    Annotated[list[_Float], Before(lambda scale: np.array(scale, object).ravel().tolist())],
+    _expected("a scale that is a finite number, or a list with one for each channel"),
+]
+
+
+def _row(kind: type, table: Mapping[Any, Any]) -> Any:
+    try:
+        return read(kind, by_field(table, kind.__annotations__, "key"))
+    except ConfigError as error:  # pydantic adds the entry's name only to a ValueError
+        raise ValueError(str(error).removesuffix(".")) from None
+
+
+def _quant_params(value: object) -> QuantParams:
+    if isinstance(value, Mapping):
+        row = _row(_ParamsRow, value)
+        _adapter(_Scale).validate_python(row["scale"])
+        with np.errstate(over="ignore"):  # QuantParams refuses the infinity
+            value = QuantParams(**row)
+    if not isinstance(value, QuantParams):
+        raise ValueError(
+            f"{_wrong(value, 'a QuantParams or a table')}. A number alone could be a scale or a "
+            "range, and says nothing of the sign. For real = scale * (quantized - zero_point), "
+            'write {scale = 0.02, zero_point = 128, dtype = "uint8"}'
+        )
+    if np.size(value.scale) > 1 and value.axis is None:
+        raise ValueError("a scale for each channel needs the `axis` of the channels")
+    return value
 
 
 def _op_spec(value: object) -> OpSpec:
-    readers: dict[str, Callable[[Any], object]] = {
-        "op_type": text,
-        "role": Role,
-        "data": _texts,
-        "weights": _texts,
-        "bias": optional(text),
-        "weight_axis": _whole,
-        "kernel": optional(text),
-        "output_range": optional(_range),
-        "domain": text,
-    }
     table = asdict(value) if isinstance(value, OpSpec) else value
     if not isinstance(table, Mapping):
-        raise _wrong(value, "an OpSpec, or a table with its op_type and role")
-    spec = OpSpec(**_row(table, readers, "op_type", "role"))
+        raise ValueError(_wrong(value, "an OpSpec, or a table with its op_type and role"))
+    spec = OpSpec(**_row(_OpRow, table))
     if spec.role not in (Role.IMMUTABLE, Role.RESCALING):
-        raise _wrong(str(spec.role), "the role 'immutable' or 'rescaling'")
+        raise ValueError(_wrong(str(spec.role), "the role 'immutable' or 'rescaling'"))
+    if spec.output_range and spec.output_range[0] >= spec.output_range[1]:
+        raise ValueError(_wrong(spec.output_range, "a range [low, high]"))
     return spelled_spec(spec)
 
 
-def custom_ops(value: object) -> tuple[OpSpec, ...]:
-    return tuple(map(_op_spec, _items(value)))
-
-
-def function(value: object) -> object:
-    if not callable(value):
-        raise _wrong(value, "a function")
-    return value
-
-
-def progress(value: object) -> object:
-    if not isinstance(value, bool) and not callable(value):
-        raise _wrong(value, "True, False or a callback (stage, done, total)")
-    return value
+Scales = Table[Text, Annotated[Any, After(_quant_params)]]
+CustomOps = Tuple[Annotated[Any, After(_op_spec)]]

@@ -30,9 +30,9 @@ class Option(NamedTuple):
     doc: str
 
 
-def _option(default: object, read: Callable[[Any], object], doc: str, shown: bool = True) -> Any:
-    """`read` checks a value and returns a copy of it in its stored type."""
-    return field(default=default, repr=shown, metadata={"read": read, "doc": doc})
+def _option(default: object, kind: object, doc: str, shown: bool = True) -> Any:
+    """Define an option. `kind`, a `Choice` or a type from `option_types`, checks its values."""
+    return field(default=default, repr=shown, metadata={"kind": kind, "doc": doc})
 
 
 @dataclass(kw_only=True)
@@ -41,48 +41,48 @@ class QuantizerConfig:
 
     # First, because the rules may name these ops.
     custom_ops: tuple[OpSpec, ...] = _option(
-        (), types.custom_ops, "Your own op-table rows, such as one that declares an op immutable."
+        (), types.CustomOps, "Your own op-table rows, such as one that declares an op immutable."
     )
     rules: dict[str, dict[str, ScaleAlgo]] = _option(
-        (), types.rules, "`{op type: {connection: algorithm}}`, laid over the default rules."
+        (), types.Rules, "`{op type: {connection: algorithm}}`, laid over the default rules."
     )
     rules_pin_form: bool = _option(
         True,
-        types.flag,
+        types.Flag,
         "Whether a rule on an op's activations also keeps the op `static`, as long as the result "
         "passes its check. If not, the rule picks the range and tuning picks the form.",
     )
     default_scale_algo: ScaleAlgo = _option(
         ScaleAlgo.MAX,
-        types.activation_algo,
+        types.ActivationAlgo,
         "The algorithm for the activations of ops without a weight, where you set no rule.",
     )
     percentile: float = _option(
         99.99,
-        types.number(above=50, at_most=100),
+        types.Percentile,
         "The percentage of non-zero values that PERCENTILE keeps.",
     )
     enabled_op_types: set[str] = _option(
-        (), types.names, "The op types that may be quantized. Empty means all."
+        (), types.Set[types.Text], "The op types that may be quantized. Empty means all."
     )
     excluded_op_ids: set[OpId] = _option(
-        (), types.op_ids, "Ops that stay float, by name, glob or position."
+        (), types.Set[types.OpId], "Ops that stay float, by name, glob or position."
     )
     overrides: dict[OpId, dict[str, ScaleAlgo | Form]] = _option(
         (),
-        types.overrides,
+        types.Overrides,
         "`{op ID or glob: {connection: algorithm, 'form': form}}` for single ops. A later entry "
         "beats an earlier one, and a name or position beats a glob.",
     )
     scales: dict[str, QuantParams] = _option(
-        (), types.scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
+        (), types.Scales, "`{tensor name: QuantParams}`: scales to keep as they are given."
     )
     warmup_data: Any = _option(
-        None, types.data, "The warm-up data, if the call does not pass it.", shown=False
+        None, types.Data, "The warm-up data, if the call does not pass it.", shown=False
     )
     warmup_batch_size: int | None = _option(
         None,
-        types.optional(types.count),
+        types.Count | None,
         "Rows in each batch that a whole array is cut into. By default the model's fixed batch "
         "size; else a large array is cut if the model names its batch axis, and any other is one "
         "batch.",
@@ -106,66 +106,74 @@ class QuantizerConfig:
         "`openvino` writes static Q/DQ, and tunes on OpenVINO.",
     )
     outputs: set[str] = _option(
-        (), types.names, "The outputs whose fidelity matters. Empty means all that are not state."
+        (),
+        types.Set[types.Text],
+        "The outputs whose fidelity matters. Empty means all that are not state.",
     )
     min_sqnr_db: float = _option(
-        20.0, types.number(), "The fidelity that a result must reach to pass its check."
+        20.0, types.Number, "The fidelity that a result must reach to pass its check."
     )
     metric: Callable[[Any], float] | None = _option(
         None,
-        types.optional(types.function),
+        types.Function | None,
         "Your own score of an onnxruntime session, higher being better. With `max_drop`, it "
         "decides what is accurate enough.",
     )
     max_drop: float | None = _option(
-        None, types.optional(types.number()), "How far `metric` may fall, in its own units."
+        None, types.Number | None, "How far `metric` may fall, in its own units."
     )
-    threads: int = _option(1, types.threads, "The threads that the model is timed on.")
+    threads: int = _option(1, types.Threads, "The threads that the model is timed on.")
     timing: bool = _option(
         True,
-        types.flag,
+        types.Flag,
         "Whether tuning times the model on this machine. Without it, every run here gives the same "
         "bytes.",
     )
     batch_independent: bool = _option(
         True,
-        types.flag,
+        types.Flag,
         "Whether a sample's result must be the same in any batch. If not, one run-time scale may "
         "span the batch, and a loud sample then drowns the others.",
     )
     state_links: dict[str, str] | None = _option(
         None,
-        types.optional(types.table_of(types.text, "{input name: output name}")),
+        types.Table[types.Text, types.Text] | None,
         "`{input: output}` for a streaming model's state. By default they are found by running "
         "the float model; `{}` means none.",
     )
     memory_budget_mb: int = _option(
         1024,
-        types.count,
+        types.Count,
         "The most room for activations and samples, in every stage. Past it, the model runs in "
         "consecutive parts, and samples thin out or go to disk. Weights come on top.",
     )
     rewrite_files: tuple[Path, ...] = _option(
-        (), types.paths, "Files with your own rewrite rules, which run after the built-in ones."
+        (),
+        types.Tuple[types.FilePath],
+        "Files with your own rewrite rules, which run after the built-in ones.",
     )
     rewrites: dict[str, bool] = _option(
-        (), types.switches, "`{rule name: on or off}`. Every rule is on by default."
+        (),
+        types.Table[types.Text, types.Flag],
+        "`{rule name: on or off}`. Every rule is on by default.",
     )
     custom_op_libraries: tuple[Path, ...] = _option(
-        (), types.paths, "Shared libraries with the model's custom ops, for onnxruntime."
+        (),
+        types.Tuple[types.FilePath],
+        "Shared libraries with the model's custom ops, for onnxruntime.",
     )
     dump_dir: Path | None = _option(
-        None, types.optional(types.path), "A folder that gets the graph after each stage."
+        None, types.FilePath | None, "A folder that gets the graph after each stage."
     )
     progress: bool | Progress = _option(
         True,
-        types.progress,
+        types.Progress,
         "Whether to show progress bars, or a callback `(stage, done, total)` in their place.",
     )
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
         for name in options:
-            _reader(name)
+            _kind_of(name)
         return super().__new__(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -190,7 +198,7 @@ class QuantizerConfig:
 
     def set(self, name: str, value: object) -> None:
         """Set an option. A dotted name, such as `rules.Conv.X`, sets one entry of a table."""
-        head, dot, keys = types.text(name).partition(".")
+        head, dot, keys = types.read(types.Text, name).partition(".")
         option = find_option(head)
         if dot:
             try:
@@ -240,9 +248,9 @@ class QuantizerConfig:
             raise ConfigError(f"{path}: {error}") from None
 
     def _read(self, name: str, value: object) -> Any:
-        read = _reader(name)
+        kind = _kind_of(name)
         try:
-            return self._against_op_table(name, read(value))
+            return self._against_op_table(name, types.read(kind, value))
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
 
@@ -267,7 +275,7 @@ class QuantizerConfig:
         return spec.op_type, types.unique((check_rule(spec, c, a), a) for c, a in algos.items())
 
     def _spec(self, op_type: str) -> OpSpec:
-        return find_spec(types.text(op_type), op_table(self.custom_ops).values())
+        return find_spec(types.read(types.Text, op_type), op_table(self.custom_ops).values())
 
     def set_scale_algo(self, op_type: str, connection: str, algo: ScaleAlgo | str) -> None:
         """Set the rule for one connection, named as in the op's ONNX schema."""
@@ -276,7 +284,10 @@ class QuantizerConfig:
     def scale_algo(self, op_type: str, connection: str) -> ScaleAlgo:
         """The algorithm in force for one connection: your rule, or else the default."""
         spec = self._spec(op_type)
-        op_type, connection = spec.op_type, check_rule(spec, types.text(connection), ScaleAlgo.NONE)
+        op_type, connection = (
+            spec.op_type,
+            check_rule(spec, types.read(types.Text, connection), ScaleAlgo.NONE),
+        )
         if connection in self.rules.get(op_type, {}):
             return ScaleAlgo(self.rules[op_type][connection])
         if connection in spec.weights:
@@ -307,10 +318,10 @@ def parse_setting(setting: str) -> tuple[str, object]:
     return name, config_files.setting_value(text, annotation)
 
 
-def _reader(name: str) -> Any:
+def _kind_of(name: str) -> Any:
     if name not in _FIELDS:
         raise ConfigError(f"There is no option {name!r}. {suggest(name, _FIELDS)}")
-    return _FIELDS[name].metadata["read"]
+    return _FIELDS[name].metadata["kind"]
 
 
 def _type_name(annotation: object) -> str:
