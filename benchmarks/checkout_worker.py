@@ -3,42 +3,27 @@
 import sys
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from .apps import APPS, App
-from .feeds import Feed, read_feeds
+from .feeds import read_feeds
 from .judge import open_session
 from .worker import measure_process, record_cost
 
 
 def cost_at(checkout: Path, folder: Path) -> dict[str, float]:
-    """Of the default call, for the workload or application in `folder`."""
+    """Return the cost of the default call, for the workload or application in `folder`."""
     paths = [str(path.absolute()) for path in (checkout, folder)]
     return measure_process("benchmarks.checkout_worker", *paths)
 
 
-def _listening(model: Path, feeds: list[Feed]) -> Any:
-    """A session that keeps every feed."""
-    session = open_session(model)
-
-    def run(outputs: Any, feed: Feed) -> Any:
-        feeds.append(feed)
-        return session.run(outputs, feed)
-
-    return SimpleNamespace(run=run, get_inputs=session.get_inputs, get_outputs=session.get_outputs)
-
-
 def _calls(package: ModuleType, app: App, folder: Path) -> dict[Path, Any]:
-    """For each model. A package without `record` gets them as a list."""
+    """Record the application's warm-up, and return the recording for each of its models."""
     models = [folder / name for name in app.models]
-    if hasattr(package, "record"):
-        with package.record() as calls:
-            app.warm_up(list(map(open_session, models)), folder)
-        return dict.fromkeys(models, calls)
-    feeds: dict[Path, list[Feed]] = {model: [] for model in models}
-    app.warm_up([_listening(*pair) for pair in feeds.items()], folder)
-    return feeds
+    with package.record() as calls:
+        app.warm_up(list(map(open_session, models)), folder)
+    return dict.fromkeys(models, calls)
 
 
 def _work(checkout: str, folder: Path) -> None:
