@@ -39,7 +39,8 @@ def read(kind: Any, value: object) -> Any:
         keys = [key for key in first["loc"] if isinstance(key, str) and key != "[key]"]
         cause = first.get("ctx", {}).get("error", first["msg"].lower())
         cause = "this key is missing" if first["type"] == "missing" else cause
-        raise ConfigError("".join(f"{key!r:.80}: " for key in keys) + f"{cause}.") from None
+        sentence = str(cause) if str(cause).endswith((".", "?")) else f"{cause}."
+        raise ConfigError("".join(f"{key!r:.80}: " for key in keys) + sentence) from None
 
 
 def _wrong(value: object, expected: str) -> str:
@@ -187,7 +188,7 @@ def _row(kind: type, table: Mapping[Any, Any]) -> Any:
     try:
         return read(kind, by_field(table, kind.__annotations__, "key"))
     except ConfigError as error:  # pydantic adds the entry's name only to a ValueError
-        raise ValueError(str(error).removesuffix(".")) from None
+        raise ValueError(str(error)) from None
 
 
 def _quant_params(value: object) -> QuantParams:
