@@ -30,8 +30,13 @@ def check(model, feeds, effort="fast", *, integer=True, reference=None, source=N
     assert list(result.model.graph.output) == list(model.graph.output)
     assert sqnr(reference or model, result.model, feeds) > 22
     assert all(op.reason for op in result.plan.ops)
-    if integer and effort == "fast":
-        assert FLOAT_PRODUCTS.isdisjoint(kernels(result.model))
+    if integer:
+        # The search may leave a layer this small in float arithmetic, but the plan must say so.
+        products = [op for op in result.plan.ops if op.op_type in FLOAT_PRODUCTS]
+        planned = sum(not op.form.is_integer for op in products)
+        running = sum(n for kernel, n in kernels(result.model).items() if kernel in FLOAT_PRODUCTS)
+        assert running == planned
+        assert effort != "fast" or not running
     return result
 
 
@@ -238,8 +243,8 @@ def test_external_data_from_a_path(tmp_path, effort):
     onnx.save(classifier(17), path, save_as_external_data=True, location="data", size_threshold=0)
     result = check(classifier(17), IMAGES, effort, source=path)
     (tmp_path / "data").unlink()
-    result.save(path)
-    assert sqnr(classifier(17), onnx.load(path), IMAGES) > 22
+    result.save(tmp_path / "int8.onnx")
+    assert sqnr(classifier(17), onnx.load(tmp_path / "int8.onnx"), IMAGES) > 22
 
 
 def test_dynamic_shapes_and_an_empty_batch(effort):

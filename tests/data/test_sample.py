@@ -146,7 +146,9 @@ def test_a_file_with_its_nodes_out_of_order_is_timed_and_its_plan_replays(opset)
     )
     model = build(text, opset, w=weights(64, 64), v=weights(64, 64, seed=1))
     result = quantize(model, CONFIG, batches(64, 64))
-    assert result.report.to_dict()["speedup"] > 0
+    verdict = result.report.to_dict()
+    (call,) = verdict["calls"]
+    assert (call["share"], call["speedup"]) == pytest.approx((1, verdict["speedup"]), rel=0.01)
     assert quantize(model, result.plan).model == result.model
     assert compare(model, result, batches(4, 64), progress=False).outputs["y"].sqnr_db > 20
 

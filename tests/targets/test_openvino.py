@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from helpers import batches, build, normal, op_types, session, sqnr, untimed, we
 from quantizer import ConfigError, Plan, QuantParams, cli, compare, quantize
 from quantizer.io.loading import load_model
 from quantizer.runtime import on_openvino
+from quantizer.runtime.on_openvino import Compiled
 
 pytest.importorskip("openvino")
 
@@ -73,9 +75,16 @@ def test_a_form_that_would_run_in_float_is_refused():
         untimed(mlp(), TOKENS, target="openvino", overrides={"up": {"form": "dynamic"}})
 
 
-def test_it_is_timed_there_and_writes_a_page():
+def test_it_is_timed_there_and_writes_a_page(monkeypatch):
+    def slowed(self, *arguments):
+        time.sleep(0.002)  # far longer than the model takes
+        return run(self, *arguments)
+
+    run = Compiled.run
+    monkeypatch.setattr(Compiled, "run", slowed)
     result = untimed(cnn(), PICTURES, target="openvino", timing=True)
-    assert result.report.to_dict()["speedup"] > 0
+    (call,) = result.report.to_dict()["calls"]
+    assert call["float_ms"] >= 2
     assert "judged on OpenVINO" in result.report.html
 
 
