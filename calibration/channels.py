@@ -1,4 +1,4 @@
-"""Each channel's extremes, from which the range of a rescaled tensor follows without the data."""
+"""Keeps each channel's extremes, from which the range of a rescaled tensor follows."""
 
 import math
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ _EXTREMES = (np.minimum, np.maximum)
 
 @dataclass(frozen=True, eq=False)
 class ChannelRanges:
-    """`ends` is [(lowest, highest), channel] of the finite values, and reaches to zero.
+    """Channel ranges hold the extremes of each channel of a tensor.
 
-    It has no channels if their number changed between batches.
+    `ends` is [(lowest, highest), channel] of the finite values, and reaches to zero. It has no
+    channels if their number changed between batches.
     """
 
     axis: int

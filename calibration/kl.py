@@ -1,13 +1,13 @@
-"""The range whose quantized distribution is closest to the real one in KL divergence.
+"""Finds the range whose quantized distribution is closest to the real one in KL divergence.
 
-For each candidate, P is the histogram with the outliers added to its outermost non-empty bins,
-and Q is the clipped histogram, merged to the levels and spread back over its non-empty bins.
-The plain search clips too much in three cases, and each has a remedy here:
+For each candidate, P is the histogram with the outliers added to its outermost non-empty bins, and
+Q is the clipped histogram, merged to the levels and spread back over its non-empty bins. The plain
+search clips too much in three cases, and each has a remedy here:
 
 - A spike (zero after a ReLU, a constant background, a pixel value) is one value, which a level
-  holds without spreading it. It is the same in P and Q unless it is clipped.
-- Sampling noise looks like detail that only narrow levels keep. Its expected part is subtracted.
-- The divergence counts outliers but ignores how far out they are. Their energy is bounded.
+holds without spreading it. It is the same in P and Q unless it is clipped. - Sampling noise looks
+like detail that only narrow levels keep. Its expected part is subtracted. - The divergence counts
+outliers but ignores how far out they are. Their energy is bounded.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""How far a later batch may reach past the calibrated range, going by the batches so far."""
+"""Estimates how far a later batch may reach past the calibrated range."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Peaks:
 
     @classmethod
     def of(cls, magnitudes: ArrayLike) -> "Peaks":
-        """Zeros are left out, since a blank batch says nothing about the others."""
+        """Return the peaks of these magnitudes, less zeros: a blank batch says nothing."""
         values = np.ravel(magnitudes)
         values = np.sort(values[(values > 0) & np.isfinite(values)])[::-1]
         return cls(tuple(values[:_KEPT].tolist()), len(values))
@@ -43,7 +43,10 @@ class Peaks:
 
 
 def safety_margin(batches: Peaks, samples: Peaks) -> float:
-    """By how much to widen a range. Loudness may differ between batches, or within them."""
+    """Return the factor by which to widen a range.
+
+    Loudness may differ between batches, or within them.
+    """
     if max(batches.count, samples.count) == 1:
         return _BLIND_MARGIN
     return max(batches.overshoot(), samples.overshoot(), _HARMLESS) / _HARMLESS

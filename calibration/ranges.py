@@ -1,4 +1,4 @@
-"""Ranges for asymmetric uint8: `low <= 0 <= high`, and never past the data except to reach 0.
+"""Chooses ranges for 256 levels: `low <= 0 <= high`, and never past the data except to reach 0.
 
 A threshold `t` stands for the range [max(minimum, -t), min(maximum, t)]. The searches measure in
 bin widths, so that neither huge nor tiny values overflow.

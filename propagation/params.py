@@ -1,4 +1,4 @@
-"""The quantization parameters of one tensor: real = scale * (quantized - zero_point)."""
+"""Defines a tensor's quantization parameters: real = scale * (quantized - zero_point)."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args
@@ -71,7 +71,7 @@ class QuantParams:
         return self.with_sign(True).zero_point == 0
 
     def steps(self, rank: int) -> NDArray[np.float32]:
-        """The scale, shaped to broadcast over a tensor of that rank."""
+        """Return the scale, shaped to broadcast over a tensor of that rank."""
         scale = np.asarray(self.scale)
         return (
             scale
@@ -80,6 +80,7 @@ class QuantParams:
         )
 
     def quantize(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return `values` rounded to the nearest integers of `dtype`, and clipped to its range."""
         limits = np.iinfo(self.dtype)
         codes = np.asarray(values / self.steps(values.ndim))
         np.rint(codes, out=codes)  # in place, since a weight may be huge
@@ -87,6 +88,7 @@ class QuantParams:
         return np.asarray(np.clip(codes, limits.min, limits.max, out=codes).astype(self.dtype))
 
     def dequantize(self, codes: NDArray[Any]) -> NDArray[np.float32]:
+        """Return the float32 values that the quantized values `codes` stand for."""
         return (codes.astype(np.float32) - np.float32(self.zero_point)) * self.steps(codes.ndim)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The kind of quantization that a target's kernels take for a tensor."""
+"""Defines the kind of quantization that a target's kernels take for a tensor."""
 
 from dataclasses import dataclass
 from typing import Literal, cast

@@ -40,7 +40,7 @@ def _neighbours(links: Iterable[Link]) -> _Neighbours:
 def _walk(
     start: str, neighbours: _Neighbours, done: Mapping[str, object]
 ) -> Iterator[tuple[str, float]]:
-    """The tensors linked to `start`, with their factors, never crossing one that is `done`."""
+    """Yield the tensors linked to `start`, with their factors, but none past a `done` one."""
     queue, seen = deque([(start, 1.0)]), {start}
     while queue:
         name, factor = queue.popleft()
@@ -52,7 +52,7 @@ def _walk(
 
 
 def find_groups(links: Iterable[Link]) -> dict[str, str]:
-    """For each linked tensor, one name that stands for all the tensors that share its scale."""
+    """Return, for each linked tensor, one name for all the tensors that share its scale."""
     neighbours = _neighbours(links)
     groups: dict[str, str] = {}
     for name in neighbours:

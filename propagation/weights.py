@@ -23,7 +23,10 @@ _BIAS_LIMIT = 2**30  # half of int32, which leaves the other half to the product
 
 
 def _kernel_order(rank: int, axis: int) -> list[int]:
-    """The channel axis first; of the others the first (a Conv's input channel) runs fastest."""
+    """Return the axes in the order in which a kernel reads them.
+
+    The channel axis first; of the others the first (a Conv's input channel) runs fastest.
+    """
     others = [i for i in range(rank) if i != axis]
     return [axis, *others[1:], *others[:1]]
 
@@ -47,7 +50,10 @@ def _pair_sums(rows: Array) -> Array:
 
 
 def _largest_pair(rows: Array, channels: int) -> Array:
-    """With `channels`, the pairs also start afresh after each so many values, as oneDNN's do."""
+    """Return the largest sum of two neighbouring values in each row.
+
+    With `channels`, the pairs also start afresh after each so many values, as oneDNN's do.
+    """
     largest = _magnitude(_pair_sums(rows))
     if channels % 2 == 0:
         return largest

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..forms import can_saturate, layer_bias, layer_weight
 from ..graph.basics import Array, name_of
-from ..io.spill_file import Shelved
+from ..io.spill_file import Spilled
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
 from ..planning import FloatGraph
@@ -28,7 +28,7 @@ class AlgorithmRunner:
     def __init__(self, graph: FloatGraph, seen: Mapping[Slot, LayerInput]) -> None:
         self._graph, self._seen = graph, seen
         self._done: dict[object, tuple[Array | None, Array]] = {}
-        self._learned: dict[LayerInput, tuple[Shelved, Array]] = {}
+        self._learned: dict[LayerInput, tuple[Spilled, Array]] = {}
 
     def __call__(self, layer: OpPlan, skipped: Container[str] = ()) -> OpPlan:
         if ROUNDED in skipped and CORRECTED in skipped:
@@ -99,7 +99,7 @@ class AlgorithmRunner:
         shift = mean_error(targets - codes, params.scale, means)
         return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
 
-    def _learn(self, seen: LayerInput, channels: int) -> tuple[Shelved, Array]:
+    def _learn(self, seen: LayerInput, channels: int) -> tuple[Spilled, Array]:
         """The feedback, and the mean of the rows."""
         if seen not in self._learned:
             rows = seen.rows()

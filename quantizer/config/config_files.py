@@ -1,4 +1,4 @@
-"""Options as text: TOML and JSON files, and `NAME=VALUE` settings.
+"""Reads and writes options as text: TOML and JSON files, and `NAME=VALUE` settings.
 
 What an option needs here follows from its field's type, so a new option needs no code.
 """
@@ -40,7 +40,7 @@ _LONG_DOTTED_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_NESTING}}}")
 
 
 def read_options(path: PathLike, options: Mapping[str, Field[Any]]) -> dict[str, Any]:
-    """The file's values by option name, ready for the options' readers."""
+    """Return the file's values by option name, not yet checked against their types."""
     table = _parse(read_text(types.path(path), MAX_FILE_BYTES), _is_toml(path))
     if not isinstance(table, dict):
         raise ConfigError('expected a table of options, as in {"effort": "fast"}.')
@@ -88,7 +88,10 @@ def can_save(value: object, option: Field[Any]) -> bool:
 
 
 def nest(keys: str, value: object, annotation: Any) -> dict[Any, Any]:
-    """The table that a dotted name stands for. Dots beyond its depth belong to an op's name."""
+    """Return the table that a dotted name stands for.
+
+    Dots beyond its depth belong to an op's name.
+    """
     if get_origin(annotation) is not dict:
         raise ConfigError(f"it is no table, so it has no entry {keys!r}.")
     if get_origin(get_args(annotation)[1]) is dict and not isinstance(value, Mapping):
@@ -99,7 +102,7 @@ def nest(keys: str, value: object, annotation: Any) -> dict[Any, Any]:
 
 
 def setting_value(text: str, annotation: Any) -> object:
-    """The value that a command line's text stands for, in an option of that type."""
+    """Return the value that a command line's text stands for, in an option of that type."""
     parts, origin = _parts(annotation), get_origin(annotation)
     # Elsewhere `none` is a word, such as the name of a scale algorithm.
     may_be_empty = origin in (set, tuple, dict) or NoneType in parts or annotation is Any
@@ -145,7 +148,10 @@ def _parse(text: str, toml: bool) -> Any:
 
 
 def _check_nesting(text: str) -> None:
-    """Done before parsing: the parsers recurse, and TOML's is quadratic in a key's depth."""
+    """Refuse text that is nested too deeply.
+
+    Done before parsing: the parsers recurse, and TOML's is quadratic in a key's depth.
+    """
     bare = _STRING_OR_COMMENT.sub("s", text)
     depths = accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", bare))
     if any(depth > MAX_NESTING for depth in depths) or _LONG_DOTTED_KEY.search(bare):
@@ -175,7 +181,7 @@ def _check_version(version: object) -> None:
 
 
 def _parts(annotation: Any) -> set[Any]:
-    """A type and every type inside it, apart from those in a callback's signature."""
+    """Return a type and every type inside it, apart from those in a callback's signature."""
     inner = (part for part in get_args(annotation) if not isinstance(part, list))
     return {annotation}.union(*map(_parts, inner))
 
@@ -185,7 +191,10 @@ def _has_op_keys(annotation: Any) -> bool:
 
 
 def _op_key_text(op_id: OpId) -> str:
-    """Keys are strings, so position 3 is "#3", and an op that is named "#3" is "##3"."""
+    """Return an op ID as a key in a file.
+
+    Keys are strings, so position 3 is "#3", and an op that is named "#3" is "##3".
+    """
     return f"#{op_id}" if isinstance(op_id, int) or _op_key(op_id) != op_id else op_id
 
 
@@ -210,7 +219,7 @@ def _from_file(value: Any, option: Field[Any], folder: Path) -> object:
 
 
 def _plain(value: Any, folder: Path) -> Any:
-    """The value in the types that TOML and JSON share, in a fixed order."""
+    """Return the value in the types that TOML and JSON share, in a fixed order."""
     if isinstance(value, Path):
         inside = value.is_relative_to(folder)
         text = (value.relative_to(folder) if inside else value).as_posix()

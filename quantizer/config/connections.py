@@ -1,4 +1,4 @@
-"""Which scale algorithm may be set on which connection, and how each is spelled."""
+"""Checks which scale algorithm may be set on which connection, and how each is spelled."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -17,7 +17,7 @@ PER_CHANNEL = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN)
 
 
 def spelled(name: str, known: Collection[str]) -> str:
-    """The one known name that differs from `name` only in letter case, or else `name`."""
+    """Return the one known name that differs from `name` only in letter case, or else `name`."""
     if name in known:
         return name
     matches = {candidate for candidate in known if candidate.lower() == name.lower()}
@@ -41,7 +41,7 @@ def spelled_connection(connection: str, *specs: OpSpec) -> str:
 
 
 def spelled_spec(spec: OpSpec) -> OpSpec:
-    """A user's row for a standard op, with the names that its schema has."""
+    """Return a user's row for a standard op, with the names that its schema has."""
     if not spec.domain and find_schema(spec.op_type) is None:
         standard = [schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain]
         spec = replace(spec, op_type=spelled(spec.op_type, standard))

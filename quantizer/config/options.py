@@ -1,4 +1,4 @@
-"""What the user asks for. Each option is typed, checked and documented here, once."""
+"""Defines the options. Each is typed, checked and documented here, once."""
 
 import re
 import warnings
@@ -185,7 +185,7 @@ class QuantizerConfig:
 
     @classmethod
     def options(cls) -> tuple[Option, ...]:
-        """The name, type, default and description of every option."""
+        """Return the name, type, default and description of every option."""
         defaults = cls()
         return tuple(
             Option(name, _type_name(option.type), getattr(defaults, name), option.metadata["doc"])
@@ -193,11 +193,19 @@ class QuantizerConfig:
         )
 
     def get(self, name: str) -> Any:
-        """The value of an option, named in any letter case."""
+        """Return the value of an option, named in any letter case.
+
+        Raises:
+            ConfigError: There is no such option.
+        """
         return getattr(self, find_option(name).name)
 
     def set(self, name: str, value: object) -> None:
-        """Set an option. A dotted name, such as `rules.Conv.X`, sets one entry of a table."""
+        """Set an option. A dotted name, such as `rules.Conv.X`, sets one entry of a table.
+
+        Raises:
+            ConfigError: There is no such option, or the value does not fit it.
+        """
         head, dot, keys = types.read(types.Text, name).partition(".")
         option = find_option(head)
         if dot:
@@ -214,6 +222,9 @@ class QuantizerConfig:
 
         Paths inside the file's folder are written relative to it. A key of `overrides` that is
         a position is written as "#3".
+
+        Raises:
+            ConfigError: The path has another suffix, or the options do not fit in a file.
         """
         values = vars(replace(self))
         kept = {n: v for n, v in values.items() if config_files.can_save(v, _FIELDS[n])}
@@ -232,8 +243,12 @@ class QuantizerConfig:
     def load(cls, path: PathLike, allow_libraries: bool = False) -> Self:
         """Read a .toml or .json file. Relative paths in it start from the file's folder.
 
-        A file with `custom_op_libraries` is refused without `allow_libraries`, since loading a
-        library runs its code.
+        Args:
+            path: The file, in UTF-8 or UTF-16.
+            allow_libraries: Whether it may name `custom_op_libraries`, whose code would be run.
+
+        Raises:
+            ConfigError: The file cannot be read, or holds a wrong option or a refused library.
         """
         try:
             config = cls(**config_files.read_options(path, _FIELDS))
@@ -278,11 +293,15 @@ class QuantizerConfig:
         return find_spec(types.read(types.Text, op_type), op_table(self.custom_ops).values())
 
     def set_scale_algo(self, op_type: str, connection: str, algo: ScaleAlgo | str) -> None:
-        """Set the rule for one connection, named as in the op's ONNX schema."""
+        """Set the rule for one connection, named as in the op's ONNX schema.
+
+        Raises:
+            ConfigError: The op type or connection is unknown, or cannot take the algorithm.
+        """
         self.set(f"rules.{op_type}", {connection: algo})
 
     def scale_algo(self, op_type: str, connection: str) -> ScaleAlgo:
-        """The algorithm in force for one connection: your rule, or else the default."""
+        """Return the algorithm in force for one connection: your rule, or else the default."""
         spec = self._spec(op_type)
         op_type, connection = (
             spec.op_type,
@@ -336,7 +355,7 @@ def _merged(old: object, new: object) -> object:
 
 
 def own_config(config: object, **options: Any) -> QuantizerConfig:
-    """A copy with `options` laid over it. That checks the tables which were edited in place too."""
+    """Return a checked copy of the config, with `options` laid over it."""
     config = QuantizerConfig() if config is None else config
     if not isinstance(config, QuantizerConfig):
         raise ConfigError(

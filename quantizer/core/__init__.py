@@ -1,1 +1,1 @@
-"""Errors, named choices, progress and the process: what every other package may use."""
+"""Holds what every other package may use: errors, named choices, progress and the process."""

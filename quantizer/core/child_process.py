@@ -23,7 +23,10 @@ def run_command(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
 @contextmanager
 def _caught_signals() -> Iterator[SimpleQueue[int]]:
-    """One that we were told to ignore, as by nohup, stays ignored in the command too."""
+    """Catch the signals to forward, and yield the queue that they arrive in.
+
+    One that we were told to ignore, as by nohup, stays ignored in the command too.
+    """
     caught = SimpleQueue[int]()
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as undo:

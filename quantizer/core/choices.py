@@ -1,4 +1,4 @@
-"""The named choices that a config and a plan hold."""
+"""Defines the named choices that a config and a plan hold."""
 
 from enum import StrEnum
 from typing import Self
@@ -7,7 +7,7 @@ from .errors import ConfigError, suggest
 
 
 class Choice(StrEnum):
-    """A member is also found by its name in any letter case."""
+    """A choice is an enum whose members are also found by name, in any letter case."""
 
     @classmethod
     def _missing_(cls, value: object) -> Self:
@@ -18,7 +18,7 @@ class Choice(StrEnum):
 
 
 class ScaleAlgo(Choice):
-    """How the scale of a tensor is chosen."""
+    """A scale algorithm says how the scale of a tensor is chosen."""
 
     NONE = "NONE"
     MAX = "MAX"
@@ -30,7 +30,7 @@ class ScaleAlgo(Choice):
 
 
 class Form(Choice):
-    """How an op runs, from the fastest to the most exact."""
+    """A form says how an op runs. The members go from the fastest to the most exact."""
 
     STATIC = "static"
     DYNAMIC = "dynamic"

@@ -1,4 +1,4 @@
-"""The share of the CPU that a container allows, which the count of cores does not show."""
+"""Finds the share of the CPU that a container allows, which the count of cores does not show."""
 
 import math
 import os
@@ -13,7 +13,7 @@ _LIMIT_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))  # of c
 
 @cache
 def cpu_quota() -> int | None:
-    """In cores, rounded up; or None unless it is less than the cores that the process may use."""
+    """Return the container's CPU quota in whole cores, or None if it limits nothing."""
     quotas = []
     for folder in _own_groups():
         for names in _LIMIT_FILES:
@@ -25,12 +25,15 @@ def cpu_quota() -> int | None:
 
 
 def allowed_cores() -> int:
-    """The cores that the process may run on, for however little of their time."""
+    """Return how many cores the process may run on, for however little of their time."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _own_groups() -> Iterator[Path]:
-    """Each group above ours limits us too. A container may see its own as the topmost."""
+    """Yield the folders of the control groups that limit this process.
+
+    Each group above ours limits us too. A container may see its own as the topmost.
+    """
     with suppress(OSError, ValueError):
         for line in _GROUPS.read_text("utf-8", "surrogateescape").splitlines():
             _, controllers, name = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""The environment of our own processes. The runtimes read it once, as they are imported."""
+"""Sets the environment of our own processes, which the runtimes read as they are imported."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,10 @@ _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
 def own_settings() -> dict[str, str]:
-    """The variables to add: no telemetry, and threads within the quota. The user's own stay."""
+    """Return the variables to add: no telemetry, and threads within the quota.
+
+    The user's own stay.
+    """
     quota = cpu_quota()
     threads = {} if quota is None else {"OMP_NUM_THREADS": str(quota)}  # NumPy's BLAS reads it
     settings = _NO_TELEMETRY | threads

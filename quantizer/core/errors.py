@@ -1,4 +1,4 @@
-"""The errors and the warning that the library raises."""
+"""Defines the errors and the warning that the library raises."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class QuantizerError(Exception):
-    """A graph that the caller can fix; the message says how."""
+    """The caller can fix this problem, and the message says how."""
 
 
 class ConfigError(QuantizerError):
@@ -38,7 +38,7 @@ class QuantizerWarning(UserWarning):
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a mistyped one, or else a few of them."""
+    """Return a sentence that offers the known name nearest to a mistyped one, or else a few."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     if nearest:

@@ -28,5 +28,8 @@ def track(
 
 
 def is_open(stream: object) -> bool:
-    """A program without a console has None for its streams, and a daemon may close them."""
+    """Return whether a standard stream can be written to.
+
+    A program without a console has None for its streams, and a daemon may close them.
+    """
     return stream is not None and not getattr(stream, "closed", False)

@@ -19,7 +19,10 @@ _GENTLE = 1.25  # for an input that sets sizes, as a voice's durations do throug
 
 @dataclass(frozen=True)
 class Alteration:
-    """One change, in words, and calls that make it. The model may refuse all but one of them."""
+    """An alteration is one way in which later calls may differ from the warm-up.
+
+    One change, in words, and calls that make it. The model may refuse all but one of them.
+    """
 
     change: str
     attempts: Sequence[Feed]
@@ -28,7 +31,7 @@ class Alteration:
 def alterations(
     feeds: Sequence[Feed], specs: Sequence[InputSpec], sizing: Container[str]
 ) -> Iterator[Alteration]:
-    """Each free axis longer and shorter, and each input that never varied made to vary.
+    """Yield calls with each free axis longer and shorter, and each idle input made to vary.
 
     The values of the `sizing` inputs decide how large tensors get, so they vary only a little.
     """
@@ -64,7 +67,7 @@ def _size(arrays: Mapping[str, Array], at: tuple[str, int]) -> int:
 
 
 def _free_axes(arrays: Mapping[str, Array], specs: Sequence[InputSpec]) -> list[Axes]:
-    """Those with one name and one size belong together."""
+    """Return the free axes, grouped where they have one name and one size."""
     groups: dict[tuple[str, int], set[tuple[str, int]]] = {}
     for spec in (spec for spec in specs if spec.name in arrays):
         shape = arrays[spec.name].shape
@@ -75,7 +78,10 @@ def _free_axes(arrays: Mapping[str, Array], specs: Sequence[InputSpec]) -> list[
 
 
 def _resized(arrays: Mapping[str, Array], axes: Axes, factor: float) -> Feed:
-    """The values repeat, so they stay valid. An input that holds a length follows its axis."""
+    """Return the feed with these axes resized by a factor.
+
+    The values repeat, so they stay valid. An input that holds a length follows its axis.
+    """
     resized = dict(arrays)
     lengths = {_size(arrays, at): max(round(factor * _size(arrays, at)), 1) for at in axes}
     for name, axis in axes:
@@ -91,7 +97,10 @@ def _resized(arrays: Mapping[str, Array], axes: Axes, factor: float) -> Feed:
 def _idle_inputs(
     feeds: Sequence[Feed], arrays: Mapping[str, Array], specs: Sequence[InputSpec]
 ) -> list[str]:
-    """Where nothing varies, as in a single batch, the largest input is taken for the data."""
+    """Return the inputs that never varied.
+
+    Where nothing varies, as in a single batch, the largest input is taken for the data.
+    """
     numeric = {name: a for name, a in arrays.items() if a.size and a.dtype != object}
     idle = [
         name for name, array in numeric.items() if all(_same(f.get(name), array) for f in feeds)
@@ -103,7 +112,7 @@ def _idle_inputs(
 
 
 def _same(value: object, array: Array) -> bool:
-    """A mask of ones is the same at any length."""
+    """Return whether an input is unchanged. A mask of ones is the same at any length."""
     if not isinstance(value, np.ndarray):
         return True
     is_uniform = (array == array.flat[0]).all() and (value == array.flat[0]).all()

@@ -28,7 +28,10 @@ class HoldOut:
         self._room = 0  # for calls in the current window
 
     def offer(self, feed: Feed, kind: int) -> Feed | None:
-        """None if it takes the feed. After a held call, a sequence starts afresh."""
+        """Hold the feed out and return None, or else return it.
+
+        After a held call, a sequence starts afresh.
+        """
         continues, was_held = isinstance(feed, Continued), self._window is not None
         if not (continues and self._room):
             self._room = _LATER_WINDOWS if continues else _FIRST_WINDOW
@@ -46,7 +49,7 @@ class HoldOut:
         return None
 
     def surplus(self) -> Iterator[Feed]:
-        """Halves the kind that holds the most, while there is too much. Call it after `offer`."""
+        """Yield back held feeds while there are too many. Call it after `offer`."""
         while self._window is None and self._is_full():
             kind = max(self._held, key=lambda kind: len(self._held[kind]))
             if len(self._held[kind]) <= _FEWEST_WINDOWS:

@@ -15,7 +15,10 @@ _FORMS = "Pass one array with a row for each sample, or a list with an entry for
 
 
 class Labels:
-    """`batch_count` is None where it is not known in advance."""
+    """This hands out the user's labels, batch by batch.
+
+    `batch_count` is None where it is not known in advance.
+    """
 
     def __init__(self, labels: Any, batch_count: int | None) -> None:
         self._batch_count = batch_count
@@ -33,7 +36,7 @@ class Labels:
             self._by_batch = iter(labels)
 
     def take(self, output: Any) -> Any:
-        """The next batch's labels. Its first output tells how many samples it has."""
+        """Return the next batch's labels. Its first output tells how many samples it has."""
         shape = output.shape if isinstance(output, np.ndarray) else (len(output or ()),)
         if self._rows is not None and not self._used and self._is_stacked(self._rows, shape):
             self._by_batch, self._rows = iter(self._rows), None

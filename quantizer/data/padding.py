@@ -27,14 +27,17 @@ class Mask:
     outputs: tuple[str, ...]
 
     def real(self, feed: Feed) -> Array | None:
-        """[batch, position], or None if the feed has no padding."""
+        """Return which of [batch, position] are no padding, or None if all are."""
         marks = _marks(feed.get(self.name))
         real = None if marks is None else (marks != 0) == self.zero_is_padding
         return None if real is None or real.all() else real
 
 
 def find_masks(feeds: Sequence[Feed], run: Run) -> tuple[Mask, ...]:
-    """`run` is called only if some input could be a mask."""
+    """Return the inputs that mark padding.
+
+    `run` is called only if some input could be a mask.
+    """
     masks: dict[str, Mask] = {}
     for feed in feeds:
         for name, zero_is_padding in ((name, zero) for name in feed for zero in (True, False)):
@@ -44,7 +47,10 @@ def find_masks(feeds: Sequence[Feed], run: Run) -> tuple[Mask, ...]:
 
 
 def real_positions(masks: Iterable[Mask], feed: Feed) -> list[Array]:
-    """Two masks of one shape cannot be told apart, so only what both call padding is."""
+    """Return, for each shape of mask, the positions that are no padding.
+
+    Two masks of one shape cannot be told apart, so only what both call padding is.
+    """
     by_shape: dict[tuple[int, ...], Array] = {}
     for mask in masks:
         if (marks := _marks(feed.get(mask.name))) is not None:
@@ -54,7 +60,10 @@ def real_positions(masks: Iterable[Mask], feed: Feed) -> list[Array]:
 
 
 def drop_padding(tensor: Array, reals: Sequence[Array]) -> Array:
-    """Only the real positions of a [batch, position, ...] tensor. Others pass as they are."""
+    """Return only the real positions of a [batch, position, ...] tensor.
+
+    Others pass as they are.
+    """
     for real in reals:
         if tensor.ndim > 2 and tensor.shape[:2] == real.shape:
             return np.asarray(tensor[real])
@@ -62,7 +71,7 @@ def drop_padding(tensor: Array, reals: Sequence[Array]) -> Array:
 
 
 def _marks(array: object) -> Array | None:
-    """As [batch, position], if it holds zeros and at most one other value."""
+    """Return the array as a [batch, position] mask, if it has zeros and at most one other value."""
     if not isinstance(array, np.ndarray) or array.ndim < 2 or array.dtype.kind not in "biuf":
         return None
     long_axes = [size for size in array.shape[1:] if size != 1]
@@ -115,7 +124,10 @@ def _is_positional(array: object, padded: Array) -> bool:
 
 
 def _with_other_values(array: Array, padded: Array, shift: int) -> Array:
-    """The input's own values from elsewhere, which are sure to be valid ones."""
+    """Return the input with other values at its padded positions.
+
+    The input's own values from elsewhere, which are sure to be valid ones.
+    """
     changed = array.copy()
     changed[padded] = np.roll(array, shift, axis=1)[padded]
     return changed

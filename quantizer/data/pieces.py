@@ -33,7 +33,7 @@ class Cutter:
         return pieces if self._works and count > 1 else [feed]
 
     def split_off(self, feed: Feed) -> tuple[Feed, Feed] | None:
-        """Three quarters of the samples, and the rest; or None if they do not run apart."""
+        """Return three quarters of the samples, and the rest; or None if they do not run apart."""
         axes = self._batch_axes(feed)
         if (length := next((feed[name].shape[axis] for name, axis in axes.items()), 0)) < 2:
             return None

@@ -34,7 +34,10 @@ def key_of(array: Array) -> str:
 
 @dataclass(eq=False)
 class _Kind:
-    """Each sequence draws a lot, and is kept while that is below `cut`. `kept` is a heap."""
+    """This holds a random sample of the sequences of one kind of call.
+
+    Each sequence draws a lot, and is kept while that is below `cut`. `kept` is a heap.
+    """
 
     kept: list[tuple[float, "_Sequence"]] = field(default_factory=list)
     cut: float = 1.0
@@ -43,7 +46,10 @@ class _Kind:
 
 @dataclass(eq=False)
 class _Sequence:
-    """`fed`, `outputs` and `states` are keys of its last call, by name. `size` is what it added."""
+    """This tracks a sequence of calls that is being recorded.
+
+    `fed`, `outputs` and `states` are keys of its last call, by name. `size` is what it added.
+    """
 
     kind: _Kind
     is_recorded: bool
@@ -68,7 +74,7 @@ class _Tape:
 
 
 class Recorder:
-    """One thread at a time may call it."""
+    """A recorder keeps a bounded sample of an application's calls. It is not thread-safe."""
 
     def __init__(self, most_bytes: int) -> None:
         self.recording = Recording()
@@ -77,7 +83,10 @@ class Recorder:
         self._uses, self._lots = Counter[str](), random.Random(0)
 
     def add(self, model: Track, feed: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
-        """A sequence input is a list of arrays. Of an unknown model, only the name is kept."""
+        """Record one call of a model.
+
+        A sequence input is a list of arrays. Of an unknown model, only the name is kept.
+        """
         tape = self._tape_of(model)
         if model.fingerprint is None:
             return
@@ -109,7 +118,7 @@ class Recorder:
     def _continued(
         self, tape: _Tape, feed: Mapping[str, Any], keys: Mapping[str, str]
     ) -> tuple[_Sequence, Call] | None:
-        """The sequence that a call goes on with, and the places of the states that it takes."""
+        """Return the sequence that a call continues, and the places of the states it takes."""
         for sequence in reversed(tape.open):
             call = {name: at for name, key in keys.items() if (at := sequence.place_of(name, key))}
             if any(kind == "output" for kind, _ in call.values()):
@@ -153,7 +162,10 @@ class Recorder:
             track.sequences = [calls for calls in track.sequences if calls]
 
     def _greediest(self) -> _Kind | None:
-        """The kind to take from. One with a single call left comes last, among those of a model."""
+        """Return the kind to take from.
+
+        One with a single call left comes last, among those of a model.
+        """
         models = (
             [kind for kind in tape.kinds.values() if kind.kept and _is_spare(*kind.kept[0])]
             for tape in self._tapes.values()
@@ -193,7 +205,7 @@ def _arrays(feed: Mapping[str, Any], names: list[str]) -> Iterator[Array]:
 
 
 def _looks(arrays: list[Array]) -> Hashable:
-    """A call's kind: its rough shapes, its flags, and the rough peak of its largest real input."""
+    """Return a call's kind: its flags, rough shapes, and the rough peak of its largest input."""
     shapes = tuple(tuple(map(_order, array.shape)) for array in arrays)
     flags = tuple(array.item() for array in arrays if array.size == 1 and array.dtype == bool)
     data = max((a for a in arrays if a.dtype.kind == "f"), key=np.size, default=np.zeros(0))

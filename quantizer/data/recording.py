@@ -1,4 +1,4 @@
-"""The calls that an application made, for each model, and the file that holds them."""
+"""Holds the calls that an application made to each model, and reads and writes their file."""
 
 import json
 import zipfile
@@ -26,7 +26,10 @@ Call = dict[str, Place]
 
 @dataclass
 class Track:
-    """One model's calls, in sequences. `fingerprint` is None if the model is unknown."""
+    """A track holds one model's calls, in sequences.
+
+    `fingerprint` is None if the model is unknown.
+    """
 
     name: str
     fingerprint: str | None
@@ -41,8 +44,9 @@ class Track:
 
 @dataclass(eq=False, repr=False)
 class Recording:
-    """Pass it to `quantize`, `calibrate` or `compare` as the data. Each picks its model's calls.
+    """A recording holds the calls that an application made to its models.
 
+    Pass it to `quantize`, `calibrate` or `compare` as the data. Each picks its model's calls.
     Internal: `tracks`, `arrays`, `track_of` and the constructor.
     """
 
@@ -92,6 +96,7 @@ class Recording:
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":
+        """Read a file that `save` or `quantizer record` wrote, or raise `DataError`."""
         return load_archive(path, _from_arrays, Recording)
 
 
@@ -122,7 +127,10 @@ def keys_of(call: Call) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Replay:
-    """A track's feeds. No state is stored: `start` gives a function that runs the float model."""
+    """A replay gives a track's calls as feeds.
+
+    A track's feeds. No state is stored: `start` gives a function that runs the float model.
+    """
 
     track: Track
     arrays: Mapping[str, Array]

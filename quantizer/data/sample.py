@@ -1,4 +1,4 @@
-"""A bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
+"""Keeps a bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -22,9 +22,10 @@ _FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 3  # in a part of a sample of sequences
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Feeds in the data's order. A kind of call is known by the number of its first batch.
+    """A sample holds feeds in the data's order.
 
-    `counts` says how many batches of each kind the data had.
+    A kind of call is known by its first batch's number. `counts` says how many batches of each kind
+    the data had.
     """
 
     feeds: Sequence[Feed] = ()
@@ -39,14 +40,17 @@ class Sample:
         return len(chains_of(self.feeds)) < len(self)
 
     def take(self, indices: Iterable[int]) -> "Sample":
-        """A feed whose forerunner is left out starts a sequence, from its recorded state."""
+        """Return the sample of the feeds at these positions.
+
+        A feed whose forerunner is left out starts a sequence, from its recorded state.
+        """
         chosen = dict.fromkeys(sorted(set(indices)))
         starts = {i for i in chosen if i - 1 not in chosen and isinstance(self.feeds[i], Continued)}
         feeds = [dict(self.feeds[i]) if i in starts else self.feeds[i] for i in chosen]
         return Sample(feeds, [self.kinds[i] for i in chosen], self.counts)
 
     def spread(self, count: int) -> "Sample":
-        """So many feeds, evenly spaced, and one more for each kind that those miss."""
+        """Return `count` evenly spaced feeds, and one more for each kind that those miss."""
         return self.take(self.spread_indices(count))
 
     def spread_indices(self, count: int) -> list[int]:
@@ -64,7 +68,7 @@ class Sample:
         return sorted({*chosen, *missed})
 
     def distinct(self) -> "Sample":
-        """One feed for each set of shapes in a kind."""
+        """Return one feed for each set of shapes in a kind."""
         looks = [
             (kind, *(getattr(value, "shape", id(value)) for value in feed.values()))
             for feed, kind in zip(self.feeds, self.kinds, strict=True)
@@ -72,7 +76,7 @@ class Sample:
         return self.take(map(looks.index, looks))
 
     def of_kinds_beyond(self, other: "Sample") -> "Sample":
-        """The feeds of the kinds that `other` lacks."""
+        """Return the feeds of the kinds that `other` lacks."""
         return self.take(i for i, kind in enumerate(self.kinds) if kind not in other.kinds)
 
     def plus(self, other: "Sample") -> "Sample":
@@ -86,7 +90,7 @@ class Sample:
         return [self.counts[kind] / total / sizes[kind] for kind in self.kinds]
 
     def describe_kinds(self) -> dict[int, str]:
-        """By the first inputs whose shape, or whose value as a flag, differs between them.
+        """Describe each kind by the first inputs whose shape or flag value tells it apart.
 
         Reports show this, so a flag's value is told only by a batch that has it.
         """
@@ -103,7 +107,7 @@ class Sample:
         return {k: ", ".join(own[:2]) or f"inputs like batch {k}" for k, own in parts.items()}
 
     def sizes(self) -> dict[str, list[tuple[int, int]]]:
-        """For each input, the shortest and the longest that each of its axes is."""
+        """Return, for each input, the shortest and the longest that each of its axes is."""
         shapes: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         for name, value in (item for feed in self.feeds for item in feed.items()):
             shapes[name] += [value.shape] if isinstance(value, np.ndarray) else []
@@ -128,7 +132,7 @@ def _flag_value(value: object) -> Hashable:
 
 
 def outline_of(value: object) -> Hashable:
-    """A switch's value, or else which axes are empty or single."""
+    """Return a switch's value, or else which axes are empty or single."""
     if not isinstance(value, np.ndarray):
         return None
     is_switch = value.dtype == bool and value.size == 1
@@ -159,9 +163,10 @@ class _Kind:
 
 
 class Sampler:
-    """Calls differ in kind by their flags, their sizes, and the `branches` that they take.
+    """A sampler keeps evenly spaced feeds of each kind of call, within a budget.
 
-    `cut` gives the pieces of a large batch.
+    Calls differ in kind by their flags, their sizes, and the `branches` that they take. `cut` gives
+    the pieces of a large batch.
     """
 
     def __init__(
@@ -183,7 +188,7 @@ class Sampler:
         return kind
 
     def count(self, feed: Feed) -> int:
-        """Returns the feed's kind."""
+        """Count the feed, and return its kind."""
         kind = self._kind_of(feed)
         kind.batches, self.seen = kind.batches + 1, self.seen + 1
         return kind.first_batch
@@ -209,12 +214,12 @@ class Sampler:
         return Sample([feed for *_, feed in kept], [kind for _, kind, _ in kept], counts)
 
     def uncut(self) -> Sample:
-        """One whole batch for each kind whose batches were cut."""
+        """Return one whole batch for each kind whose batches were cut."""
         found = {k.first_batch: k.uncut for k in self._kinds.values() if k.uncut is not None}
         return Sample(list(found.values()), list(found), self.sample().counts)
 
     def timed(self, count: int = _TIMED_FEEDS) -> Sample:
-        """A few calls of each kind, at the size that they came in."""
+        """Return a few calls of each kind, at the size that they came in."""
         uncut = self.uncut()
         return self.sample().of_kinds_beyond(uncut).spread(count).plus(uncut)
 
@@ -232,7 +237,10 @@ class Sampler:
         return self._kinds.setdefault(key, _Kind(self.seen))
 
     def _look(self, name: str, value: object, sizes: set[int]) -> Hashable:
-        """A flag's value, or else which axes are empty or single. One of `sizes` is a length."""
+        """Return a flag's value, or else which axes are empty or single.
+
+        One of `sizes` is a length.
+        """
         if not isinstance(value, np.ndarray):
             return None
         if not _is_flag(value) or value.item() in sizes:
@@ -258,6 +266,6 @@ class Sampler:
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` of the items, evenly spaced."""
+    """Return at most `count` of the items, evenly spaced."""
     count = min(count, len(items))
     return [items[i * len(items) // count] for i in range(count)]

@@ -18,9 +18,10 @@ _GLIMPSE = 64  # values that are compared first
 
 
 class Continued(dict[str, Any]):
-    """A whole feed. `carried` has, for each state, the output of the call before that it came from.
+    """A continued feed takes its state from the call before it.
 
-    It has None for a state that is as it was in that call.
+    A whole feed. `carried` has, for each state, the output of the call before that it came from. It
+    has None for a state that is as it was in that call.
     """
 
     def __init__(self, feed: Mapping[str, Any], carried: Mapping[str, str | None]) -> None:
@@ -32,31 +33,31 @@ class Continued(dict[str, Any]):
 
 
 def like(original: object, feed: Feed) -> Feed:
-    """`feed`, as a continuation if `original` is one."""
+    """Return `feed`, as a continuation if `original` is one."""
     return Continued(feed, original.carried) if isinstance(original, Continued) else feed
 
 
 def chains_of(feeds: Sequence[Feed]) -> list[range]:
-    """The positions of each sequence. A feed that continues nothing is one by itself."""
+    """Return the positions of each sequence. A feed that continues nothing is one by itself."""
     starts = [i for i, feed in enumerate(feeds) if not (i and isinstance(feed, Continued))]
     return [range(*ends) for ends in zip(starts, [*starts[1:], len(feeds)], strict=False)]
 
 
 def links_of(feeds: Iterable[Feed]) -> dict[str, str]:
-    """The output that feeds each state."""
+    """Return the output that feeds each state."""
     carried = (feed.carried for feed in feeds if isinstance(feed, Continued))
     return {name: output for each in carried for name, output in each.items() if output}
 
 
 def may_be_state(value: object) -> bool:
-    """A blank array would equal any other."""
+    """Return whether this is a float array that is not blank, which would equal any other."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or not value.size:
         return False
     return bool(value.any() if value.size == 1 else value.min() != value.max())
 
 
 def link_feeds(feeds: Iterable[Feed], run: Run, inputs: Container[str] | None) -> Iterator[Feed]:
-    """The same feeds, as `Continued` where they are. If given, only `inputs` may be states."""
+    """Yield the feeds, as `Continued` where they are. If given, only `inputs` may be states."""
     last: Feed = {}
     links: dict[str, str] = {}
     for number, given in enumerate(feeds):
@@ -97,7 +98,7 @@ def _source(
 
 
 def is_alike(value: object, other: object) -> bool:
-    """Whether both are arrays of one shape and type."""
+    """Return whether both are arrays of one shape and type."""
     if not (isinstance(value, np.ndarray) and isinstance(other, np.ndarray)):
         return False
     return bool(value.shape == other.shape and value.dtype == other.dtype)

@@ -1,4 +1,4 @@
-"""One pass over the warm-up data, of which the first feeds are needed early."""
+"""Reads the warm-up data in one pass, of which the first feeds are needed early."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -15,10 +15,11 @@ _FIRST_FEEDS = 2
 
 
 class Warmup:
-    """`first` holds the feeds that passes are checked on. Iterating gives them again.
+    """A warm-up is the calibration data, as a stream of feeds.
 
-    Feeds fit the inputs that `graph` has when they are asked for, since preparing it changes those.
-    Data that is not for the warm-up has the `name` of its argument, for messages.
+    `first` holds the feeds that passes are checked on. Iterating gives them again. Feeds fit the
+    inputs that `graph` has when they are asked for, since preparing it changes those. Data that is
+    not for the warm-up has the `name` of its argument, for messages.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A bounded sample of whole sequences. A long one is cut into windows."""
+"""Keeps a bounded sample of whole sequences. A long one is cut into windows."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ class WindowSampler:
         self._current.append((feed if self._current else dict(feed), kind))
 
     def sample(self, others: Sample) -> Sample:
-        """With one of `others` for each kind of call that no window has."""
+        """Return the windows' calls, with one of `others` for each kind that no window has."""
         self._close()
         calls = [call for window in self._windows for call in window]
         kinds = {kind for _, kind in calls}
@@ -64,6 +64,6 @@ class WindowSampler:
 
 
 def window_bytes(window: Sequence[tuple[Feed, int]]) -> int:
-    """An array that several calls share counts once."""
+    """Return the bytes of a window's arrays, counting a shared one once."""
     values = {id(value): value for feed, _ in window for value in feed.values()}
     return sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))

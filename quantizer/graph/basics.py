@@ -1,4 +1,4 @@
-"""Small helpers on onnx-ir graphs, shared by the stages."""
+"""Holds the small helpers on onnx-ir graphs that the stages share."""
 
 import hashlib
 from collections.abc import Container, Hashable, Iterable, Iterator
@@ -17,7 +17,7 @@ DEFAULT = "default"  # the key under which an input holds its default value
 
 
 def feed_bytes(feed: Feed) -> int:
-    """A sequence input is a list of arrays."""
+    """Return the bytes of a feed's arrays, those in sequence inputs included."""
     parts = (value if isinstance(value, list) else [value] for value in feed.values())
     return sum(np.asarray(array).nbytes for arrays in parts for array in arrays)
 
@@ -35,7 +35,7 @@ def constant_of(value: ir.Value | None) -> Array | None:
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
-    """The node that reads `value`, if it reads it once and nothing else can see it."""
+    """Return the node that reads `value`, if it reads it once and nothing else can see it."""
     uses = value.uses()
     if len(uses) != 1 or value.is_graph_output():
         return None
@@ -44,7 +44,7 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 
 def all_nodes(model: ir.Model) -> list[ir.Node]:
-    """Every node: those of the main graph first, then those of each subgraph."""
+    """Return every node: those of the main graph first, then those of each subgraph."""
     return [node for graph in model.graphs() for node in graph]
 
 
@@ -57,7 +57,7 @@ def all_values(model: ir.Model) -> list[ir.Value]:
 
 
 def sort_nodes(model: ir.Model) -> None:
-    """A file may list its nodes in any order, but only sorted ones can be cloned."""
+    """Sort the nodes topologically. A file may list them in any order, which cloning refuses."""
     for root in _roots(model):
         root.sort()
 
@@ -133,14 +133,14 @@ def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
 
 
 def reads_of(node: ir.Node) -> Iterator[ir.Value]:
-    """The values of the node's own graph that it or its subgraphs read."""
+    """Yield the values of the node's own graph that it or its subgraphs read."""
     inner = (each for graph in subgraphs_of(node) for each in graph.all_nodes())
     for reader in (node, *inner):
         yield from (v for v in reader.inputs if v is not None and v.graph is node.graph)
 
 
 def upstream(values: Iterable[ir.Value], stop: Container[str] = ()) -> set[ir.Node]:
-    """The nodes that the values depend on, subgraphs included, short of the op types in `stop`."""
+    """Return the nodes that the values depend on, in subgraphs too, up to op types in `stop`."""
     pending, found = list(values), set()
     while pending:
         node = pending.pop().producer()
@@ -152,7 +152,7 @@ def upstream(values: Iterable[ir.Value], stop: Container[str] = ()) -> set[ir.No
 
 
 def default_of(value: ir.Value) -> Array | None:
-    """What an input is if no feed gives it."""
+    """Return the value that an input takes if no feed gives it, or None."""
     default: Array | None = value.meta.get(DEFAULT)
     return default
 
@@ -163,7 +163,7 @@ def is_dequantized(value: ir.Value | None) -> bool:
 
 
 def content_key(array: Array) -> Hashable:
-    """The same for equal arrays, without holding on to their data."""
+    """Return a key that equal arrays share, and that does not hold on to their data."""
     data = np.ascontiguousarray(array)
     data = data.view(np.uint8) if data.dtype.kind == "V" else data  # bfloat16 makes no buffer
     return array.dtype, array.shape, hashlib.sha256(data.data).digest()

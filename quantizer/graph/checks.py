@@ -25,7 +25,7 @@ class _Extent(NamedTuple):
 
 
 def bodies(proto: onnx.ModelProto) -> Iterator[Body]:
-    """The main graph, the functions, and all of their subgraphs."""
+    """Yield the main graph, the functions, and all of their subgraphs."""
     roots: list[Body] = [proto.graph, *proto.functions]
     return (body for root in roots for body, _ in _nested(root))
 
@@ -45,7 +45,7 @@ def check_structure(proto: onnx.ModelProto) -> None:
 
 
 def _check_names(proto: onnx.ModelProto) -> None:
-    """Protobuf gives such a name as bytes."""
+    """Refuse a name that is not UTF-8, which protobuf gives as bytes."""
     for body in bodies(proto):
         names: list[object] = [body.name]
         if isinstance(body, onnx.GraphProto):
@@ -118,7 +118,10 @@ def _extent(root: Body, functions: dict[_FunctionId, _Extent]) -> _Extent:
 
 
 def _free_names(body: Body) -> set[str]:
-    """The names that `body` takes from enclosing graphs. Raises if its nodes form a cycle."""
+    """Return the names that `body` takes from enclosing graphs.
+
+    Raises if its nodes form a cycle.
+    """
     if isinstance(body, onnx.GraphProto):
         given = {value.name for value in body.input} | {t.name for t in body.initializer}
         given |= {tensor.values.name for tensor in body.sparse_initializer}

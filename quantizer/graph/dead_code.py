@@ -1,4 +1,7 @@
-"""Removes the nodes and initializers that no output depends on."""
+"""Removes the nodes and initializers that no output depends on.
+
+onnx-ir's pass also drops unused optional outputs, which would change what old plans replay to.
+"""
 
 import onnx_ir as ir
 

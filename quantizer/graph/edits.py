@@ -1,4 +1,4 @@
-"""Graph edits that several stages share."""
+"""Holds the graph edits that several stages share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +46,7 @@ class Editor:
     def node(
         self, op_type: str, inputs: Sequence[ir.Value | None], hint: str, **attrs: Any
     ) -> ir.Node:
-        """A node that is in no graph yet."""
+        """Return a node that is in no graph yet."""
         output = ir.Value(name=self.name(hint))
         return ir.node(
             op_type, inputs, attrs, outputs=[output], name=self.name(f"{hint}_{op_type}")
@@ -55,7 +55,7 @@ class Editor:
     def before(
         self, node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], **attrs: Any
     ) -> ir.Value:
-        """The output of a new node that does a part of `node`'s work."""
+        """Insert a node that does a part of `node`'s work before it, and return its output."""
         helper = self.node(op_type, inputs, f"{name_of(node)}_{op_type.lower()}", **attrs)
         inherit_ids(helper, node)
         node.prepend(helper)
@@ -99,6 +99,6 @@ class Editor:
             take_over(self.before(producer, "Identity", [constant]), value)
 
     def name_for_constant(self, value: ir.Value) -> str:
-        """The name of the constant that replaces `value`: its own, unless an output needs it."""
+        """Return a name for the constant replacing `value`: its own, unless an output needs it."""
         name = name_of(value)
         return self.name(f"{name}_value") if value.is_graph_output() else name

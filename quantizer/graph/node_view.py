@@ -1,4 +1,4 @@
-"""One view of a node: its inputs, outputs and attributes under their ONNX schema names."""
+"""Shows a node's inputs, outputs and attributes under their ONNX schema names."""
 
 from typing import Any
 
@@ -10,9 +10,10 @@ from .schemas import find_schema
 
 
 class NodeView:
-    """Each value carries its `dtype` and `shape`, which are None where they are not known.
+    """A node view looks up a node's values and attributes by their schema names.
 
-    An op without a schema has the connections input0, input1, ... and output0, output1, ...
+    Each value carries its `dtype` and `shape`, which are None where they are not known. An op
+    without a schema has the connections input0, input1, ... and output0, output1, ...
     """
 
     def __init__(self, node: ir.Node, opsets: dict[str, int]) -> None:
@@ -29,7 +30,7 @@ class NodeView:
         return [formal.name for formal in getattr(self._schema, f"{side}s")]
 
     def values(self, connection: str) -> list[ir.Value]:
-        """All the values of an input or output: several if it is variadic, none if omitted."""
+        """Return the values of an input or output: several if variadic, none if omitted."""
         sides = (self.input_names, self.node.inputs), (self.output_names, self.node.outputs)
         for names, values in sides:
             if connection in names:
@@ -48,7 +49,7 @@ class NodeView:
         return value
 
     def attribute(self, name: str) -> Any:
-        """The attribute's value, else the schema's default, else None."""
+        """Return the attribute's value, else the schema's default, else None."""
         if name in self.node.attributes:
             return self.node.attributes[name].value
         declared = self._schema.attributes if self._schema else {}

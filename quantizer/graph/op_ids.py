@@ -1,4 +1,4 @@
-"""Op IDs: a node's name or position in the user's graph, carried through every rewrite."""
+"""Carries op IDs, a node's name or position in the user's graph, through every rewrite."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -33,7 +33,7 @@ def tag_ops(model: ir.Model) -> list[SourceOp]:
 
 
 def positions(node: ir.Node) -> tuple[int, ...]:
-    """The positions of the user's nodes that `node` stands for."""
+    """Return the positions of the user's nodes that `node` stands for."""
     return tuple(sorted(int(k[len(_KEY) :]) for k in node.metadata_props if k.startswith(_KEY)))
 
 

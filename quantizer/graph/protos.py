@@ -34,7 +34,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 
 def save_with_data(model: ir.Model, path: Path) -> None:
-    """The weights go to `<path>.data`."""
+    """Write the model to `path`, and its weights to `<path>.data`."""
     data = f"{path.name}.data"
     # Saving swaps the model's tensors for a while, which another thread must not see.
     ir.save(model.clone(), path, "protobuf", external_data=data, size_threshold_bytes=INLINE_BYTES)

@@ -12,7 +12,7 @@ NEWEST_OPSET = 27  # the last for which onnxruntime has a QuantizeLinear kernel
 
 @cache
 def find_schema(op_type: str, domain: str = "", opset: int | None = None) -> Any:
-    """The schema at that opset (the newest if None), or None for an op that ONNX lacks."""
+    """Return the schema at that opset (the newest if None), or None for an op that ONNX lacks."""
     version = onnx.defs.onnx_opset_version() if opset is None else opset
     try:
         return onnx.defs.get_schema(op_type, version, domain)

@@ -20,7 +20,10 @@ INFERENCE_ERRORS = (
 
 
 def infer_shapes(model: ir.Model) -> None:
-    """Declared shapes of inner tensors are dropped, since exporters often leave stale ones."""
+    """Infer the types and shapes of the model's tensors, in place.
+
+    Declared shapes of inner tensors are dropped, since exporters often leave stale ones.
+    """
     values = {}
     for node in all_nodes(model):
         is_known = schema_of(node, model.opset_imports.get(node.domain, 1)) is not None
@@ -44,7 +47,7 @@ def infer_shapes(model: ir.Model) -> None:
 
 
 def outline(model: ir.Model) -> onnx.ModelProto:
-    """The model as a proto whose large weights have a type and a shape, but no data."""
+    """Return the model as a proto whose large weights have a type and a shape, but no data."""
     large = {
         value: tensor
         for value in model.graph.initializers.values()

@@ -13,7 +13,7 @@ _ELEMENTWISE = ("Add", "Div", "Equal", "Mul", "Sub", "Where")
 
 
 def computed_entries(node: ir.Node, inputs: Sequence[Entries | None], count: int) -> Entries | None:
-    """The `count` entries of the node's output, from those of its inputs."""
+    """Return the `count` entries of the node's output, from those of its inputs."""
     first = inputs[0] if inputs else None
     known = [each for each in inputs if each is not None]
     if node.op_type == "ConstantOfShape":

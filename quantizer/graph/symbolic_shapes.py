@@ -29,7 +29,7 @@ _BROADCASTING = (
 
 
 class SymbolicShapes:
-    """What is known of the tensors of the main graph and of If branches.
+    """This holds the symbolic shapes of the tensors in the main graph and in If branches.
 
     `dims` holds each shape whose rank is known, and `entries` what short integer vectors hold.
     `input_axes` gives the input and the axis that a name comes from. `positive` holds, for each
@@ -106,7 +106,10 @@ class SymbolicShapes:
         return merged
 
     def by_onnx(self, node: ir.Node) -> list[_Found]:
-        """The outputs' shapes by ONNX's rule for the op. The layers of a model repeat a lot."""
+        """Return the outputs' shapes by ONNX's rule for the op.
+
+        The layers of a model repeat a lot.
+        """
         facts = [v and (v.dtype, self.dims.get(v), self._data(v)) for v in node.inputs]
         attributes = [(name, str(each.value)) for name, each in node.attributes.items()]
         key = node.op_type, len(node.outputs), *facts, *attributes
@@ -115,7 +118,7 @@ class SymbolicShapes:
         return self._by_onnx[key]
 
     def _data(self, value: ir.Value) -> tuple[object, ...] | None:
-        """The contents, if they are fixed and few."""
+        """Return the contents, if they are fixed and few."""
         if (entries := self.entries.get(value)) is not None:
             return entries if all(isinstance(entry, int) for entry in entries) else None
         tensor = value.const_value
@@ -194,7 +197,7 @@ def _first_by_onnx(known: SymbolicShapes, node: ir.Node) -> _Found:
 
 
 def _einsum(known: SymbolicShapes, node: ir.Node) -> _Found:
-    """ONNX's rule overlooks that an Einsum broadcasts."""
+    """Infer an Einsum's shape, with the broadcasting that ONNX's rule overlooks."""
     found = _first_by_onnx(known, node)
     return found and [size if isinstance(size, int) and size > 1 else None for size in found]
 
@@ -262,7 +265,7 @@ def _sliced_size(size: Size, has_rows: bool, *cut: Size | None) -> Size | None:
 
 
 def sliced_places(size: int, start: int, end: int, step: int) -> range:
-    """The places that a Slice takes. Going backwards, its bounds differ from Python's."""
+    """Return the places that a Slice takes. Going backwards, its bounds differ from Python's."""
     if step < 0:
         start = max(start, -size)
         end = -size - 1 if end in (_OPEN_END, np.iinfo(np.int64).max) else end  # as onnxruntime

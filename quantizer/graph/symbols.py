@@ -1,4 +1,4 @@
-"""Sizes that are unknown until a call, as expressions that are equal only if the sizes are."""
+"""Represents sizes unknown until a call as expressions, which are equal only if the sizes are."""
 
 import math
 from collections import Counter
@@ -27,7 +27,7 @@ def _combined(operator: str, parts: Iterable[Size], neutral: int) -> Size:
 
 
 def _split(operator: str, sizes: Iterable[Size]) -> tuple[list[int], list[str]]:
-    """The numbers and the names that the operator joins."""
+    """Return the numbers and the names that the operator joins."""
     parts: list[Size] = []
     for size in sizes:
         is_joined = isinstance(size, _Expression) and size.operator == operator
@@ -46,18 +46,18 @@ def total(*sizes: Size) -> Size:
 
 
 def broadcast(*sizes: Size) -> Size:
-    """The size that results if they can be broadcast together. Any unknown one may be 1."""
+    """Return the size that results if they can be broadcast together. Any unknown one may be 1."""
     numbers, names = _split(_BROADCAST, sizes)
     return next((n for n in numbers if n != 1), _combined(_BROADCAST, set(names), 1))
 
 
 def fits(small: Size, large: Size) -> bool:
-    """Whether broadcasting the two, if it succeeds, leaves `large` as it is."""
+    """Return whether broadcasting the two, if it succeeds, leaves `large` as it is."""
     return broadcast(large, small) == large
 
 
 def quotient(size: Size, divisor: Size) -> Size | None:
-    """None unless the divisor cancels out."""
+    """Return the size divided by the divisor, or None unless the divisor cancels out."""
     (above, names), (below, others) = _split(_PRODUCT, [size]), _split(_PRODUCT, [divisor])
     if not all(below) or math.prod(above) % math.prod(below) or Counter(others) - Counter(names):
         return None
@@ -66,12 +66,12 @@ def quotient(size: Size, divisor: Size) -> Size | None:
 
 
 def factors(size: Size) -> set[str]:
-    """The unknown sizes that it is a multiple of."""
+    """Return the unknown sizes that a size is a multiple of."""
     return set(_split(_PRODUCT, [size])[1])
 
 
 def is_positive(size: Size, positive: set[str]) -> bool:
-    """Whether it cannot be 0, given that the sizes in `positive` cannot."""
+    """Return whether a size cannot be 0, given that the sizes in `positive` cannot."""
     if isinstance(size, int):
         return size > 0
     if size in positive or not isinstance(size, _Expression):

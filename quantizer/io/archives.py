@@ -1,4 +1,4 @@
-"""Files that are a zip of .npy arrays, and hold no pickle."""
+"""Reads and writes files that are a zip of .npy arrays, and refuses pickles."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path

@@ -61,7 +61,7 @@ def replacing(
 
 
 def check_side_file(target: Path, side: Path) -> None:
-    """The caller named only `target`, so another's file at `side` must stay."""
+    """Refuse to replace a file at `side` that does not belong to `target`."""
     are_files = target.is_file() and side.is_file()
     if os.path.lexists(side) and not (are_files and _model_owns(target, side)):
         raise QuantizerError(
@@ -72,7 +72,7 @@ def check_side_file(target: Path, side: Path) -> None:
 
 @contextmanager
 def _scratch_in(parent: Path) -> Iterator[Path]:
-    """Not a private folder of `tempfile`'s, whose files stay private on Windows once moved out."""
+    """Yield a scratch folder. Files from `tempfile`'s would stay private on Windows."""
     folder = parent / f".quantizer-{secrets.token_hex(6)}"
     try:
         folder.mkdir()
@@ -90,9 +90,10 @@ def _move(file: Path, to: Path, like: Path) -> None:
 
 
 def _move_pair(draft: Path, side: Path, target: Path) -> None:
-    """No move replaces two files, and an earlier `target` must never meet the new side file.
+    """Move a file and its side file into place.
 
-    So a version that refers to a spare copy stands in while the side file is replaced.
+    No move replaces two files, and an earlier `target` must never meet the new side file. So a
+    version that refers to a spare copy stands in while the side file is replaced.
     """
     spare = target.with_name(f"{side.name}.{secrets.token_hex(4)}")
     if target.exists() and target.with_name(side.name).exists():
@@ -110,7 +111,7 @@ def _move_pair(draft: Path, side: Path, target: Path) -> None:
 
 
 def file_path(path: object) -> Path:
-    """Where writing to `path` leads."""
+    """Return the file that writing to `path` leads to."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str) or "\0" in text or text[-1:] in ("", "/", os.sep):
         raise QuantizerError(f"Cannot write {path!r}: it is not the path of a file. Name a file.")
@@ -118,7 +119,7 @@ def file_path(path: object) -> Path:
 
 
 def save_model(model: ir.Model, path: PathLike, inputs: Iterable[Path] = ()) -> None:
-    """Past protobuf's limit, the weights go to `<path>.data`."""
+    """Write a model atomically. Past protobuf's limit, the weights go to `<path>.data`."""
     with replacing(path, inputs) as draft:
         if weight_bytes(model) < MOST_PROTO_BYTES:
             draft.write_bytes(to_proto(model).SerializeToString())
@@ -127,7 +128,7 @@ def save_model(model: ir.Model, path: PathLike, inputs: Iterable[Path] = ()) -> 
 
 
 def _model_owns(model: Path, side: Path) -> bool:
-    """Whether the model keeps its weights in that file, or in a spare copy of it."""
+    """Return whether the model keeps its weights in that file, or in a spare copy of it."""
     names = rf"{re.escape(side.name)}(\.[0-9a-f]{{8}})?"
     with suppress(DecodeError):
         proto = onnx.load_model(model, format="protobuf", load_external_data=False)

@@ -28,7 +28,7 @@ class ExternalData:
         return set(map(self._locate, locations))
 
     def resolve(self, proto: onnx.ModelProto) -> dict[str, Array]:
-        """Mapped arrays for the main graph's external weights; the others are read into `proto`."""
+        """Map and return the main graph's external weights; read the others into `proto`."""
         mapped = {}
         for tensor in proto.graph.initializer:
             if tensor.data_location == tensor.EXTERNAL:

@@ -24,7 +24,7 @@ _SIZE = "size"
 
 
 def load_model(source: ModelSource) -> ir.Model:
-    """A model of our own: no edit to it reaches `source`. External weights are mapped, not read."""
+    """Return a private copy of the model. External weights are mapped, not read."""
     proto, size = _read(source)
     check_structure(proto)
     if proto is source:
@@ -49,7 +49,7 @@ def load_model(source: ModelSource) -> ir.Model:
 
 
 def model_size(model: onnx.ModelProto | ir.Model) -> int:
-    """The bytes on disk of a proto, or of the files that `load_model` made a model from."""
+    """Return the bytes on disk of a proto, or of the files that `load_model` made a model from."""
     if isinstance(model, ir.Model):
         return int(model.meta[_SIZE])
     try:
@@ -61,7 +61,7 @@ def model_size(model: onnx.ModelProto | ir.Model) -> int:
 
 
 def fingerprint(model: ir.Model) -> str:
-    """A SHA-256 of the structure and the weights, however they were stored."""
+    """Return a SHA-256 of the structure and the weights, however they were stored."""
     digest = hashlib.sha256(repr(sorted(model.opset_imports.items())).encode())
     functions = [(key, function.graph) for key, function in model.functions.items()]
     defaults = [a for function in model.functions.values() for a in function.attributes.values()]
@@ -99,12 +99,12 @@ def _describe(item: object) -> Iterator[bytes | memoryview]:
 
 
 def path_of(source: ModelSource) -> Path | None:
-    """None for a model in memory."""
+    """Return the model's file, or None for a model in memory."""
     return user_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _read(source: ModelSource) -> tuple[onnx.ModelProto, int]:
-    """The proto, and the bytes that it takes."""
+    """Return the proto, and the bytes that it takes."""
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("The ModelProto is empty: it has no graph. Load it with onnx.load.")

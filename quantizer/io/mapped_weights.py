@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 
 
 class _Mapping(mmap.mmap):
-    """One of ours, as opposed to that of a user's external data."""
+    """This subclass tells our temporary files from a user's external data."""
 
 
 class Detached(NamedTuple):
@@ -37,7 +37,7 @@ class Detached(NamedTuple):
 
 
 def move_to_disk(model: ir.Model) -> None:
-    """Move the weights of a large model that are still in memory."""
+    """Move a large model's in-memory weights to a temporary file."""
     # Windows cannot be told to give back the memory of a mapped file.
     if os.name != "posix" or weight_bytes(model) < IN_MEMORY_BYTES:
         return
@@ -64,7 +64,7 @@ def move_to_disk(model: ir.Model) -> None:
 
 
 def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
-    """The serialized model without its large weights, and those weights, for a runtime to join."""
+    """Return the serialized model without its large weights, and those weights."""
     model, detached = model.clone(), []
     # A runtime takes only the main graph's weights from memory.
     own = sum(array.nbytes for _, array in large_weights([model.graph]))
@@ -98,7 +98,7 @@ def large_weights(graphs: Iterable[ir.Graph]) -> Iterator[tuple[ir.Value, Array]
 
 
 def _append(file: IO[bytes], array: Array) -> int:
-    """Returns the array's offset."""
+    """Append an array to the file, and return its offset."""
     file.write(bytes(-file.tell() % _ALIGNMENT))
     offset = file.tell()
     file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -1,4 +1,4 @@
-"""Paths as users write them, and whether two lead to the same file."""
+"""Reads paths as users write them, and tells whether two lead to the same file."""
 
 import os
 from collections.abc import Iterable
@@ -13,7 +13,10 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def identities(path: str | os.PathLike[str]) -> set[object]:
-    """The resolved name sees through `..` and symbolic links, the inode through hard links."""
+    """Return keys that two paths share if they lead to the same file.
+
+    The resolved name sees through `..` and symbolic links, the inode through hard links.
+    """
     real = Path(os.path.realpath(path))
     try:
         status = real.stat()

@@ -9,18 +9,21 @@ import numpy as np
 
 from ..graph.basics import Array
 
-Shelved = Callable[[], Array]  # gives a new copy
+Spilled = Callable[[], Array]  # gives a new copy
 
 
 class SpillFile:
-    """For any thread. The file has no name, so it goes with the process, however that ends."""
+    """A spill file stores arrays, in memory until they grow too large.
+
+    For any thread. The file has no name, so it goes with the process, however that ends.
+    """
 
     def __init__(self, memory_bytes: int) -> None:
         self._file = tempfile.SpooledTemporaryFile(max(memory_bytes, 1))  # noqa: SIM115
         self._lock, self._end = Lock(), 0
         weakref.finalize(self, self._file.close)
 
-    def put(self, array: Array) -> Shelved:
+    def put(self, array: Array) -> Spilled:
         shape, dtype = array.shape, array.dtype
         with self._lock:
             start = self._file.seek(self._end)

@@ -15,7 +15,10 @@ _NAME_OR_NUMBER = re.compile(
 
 
 def read_text(path: Path, limit: int) -> str:
-    """A file of UTF-8 or UTF-16 and at most `limit` bytes. The caller adds its name to an error."""
+    """Return the text of a UTF-8 or UTF-16 file of at most `limit` bytes.
+
+    The caller adds its name to an error.
+    """
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
@@ -29,14 +32,14 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """A name from a model may hold codes that break lines, hide text or steer a terminal."""
+    """Escape the characters that could break lines, hide text or steer a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def without_values(message: str, texts: Iterable[str] = ()) -> str:
-    """Another library's message, less its numbers and `texts`: any may be an input's value."""
+    """Remove numbers and `texts` from another library's message: they may be input values."""
     for text in sorted({text for text in texts if text and text in message}, key=len, reverse=True):
         message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "#", message)
     return _NAME_OR_NUMBER.sub(lambda match: match[1] or "#", message)

@@ -1,4 +1,4 @@
-"""Why an op has no integer kernel. Each check returns the reason, or "" if there is none."""
+"""Tells why an op has no integer kernel. Each check returns the reason, or "" if there is none."""
 
 import numpy as np
 import onnx_ir as ir

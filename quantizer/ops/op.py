@@ -1,4 +1,4 @@
-"""A node of the prepared model, and what is known about each type of layer."""
+"""Defines an op of the prepared model, and what is known about each type of layer."""
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,10 @@ from .op_spec import OpSpec, Role
 
 
 class Family(Enum):
-    """How a layer uses its weight. Forms and tuning ask for this, not for the op type."""
+    """A family says how a layer uses its weight.
+
+    Forms and the search ask for it, not the op type.
+    """
 
     PRODUCT = auto()
     CONV = auto()
@@ -26,7 +29,10 @@ class Family(Enum):
 
 @dataclass
 class Op:
-    """A node with the facts that planning needs. `limit` says why it has no faster form."""
+    """An op is a node with the facts that planning needs.
+
+    `limit` says why it has no faster form.
+    """
 
     view: NodeView
     spec: OpSpec | None
@@ -50,7 +56,7 @@ class Op:
     axis: int = 0  # of the weight, along the output channels
     groups: int = 1  # parts of the weight that each multiply inputs of their own
     bias: ir.Value | None = None
-    # Ops that codes pass through only:
+    # Only for ops that quantized values pass through:
     factor: float = 1.0
     bounds: tuple[float, float] = (-np.inf, np.inf)
 
@@ -67,7 +73,7 @@ class Op:
         return self.view.node
 
     def weight(self, connection: str | None = None) -> Array:
-        """The weight at that connection, or else the first."""
+        """Return the weight at that connection, or else the first."""
         array = constant_of(self.weights[connection or next(iter(self.weights))])
         assert array is not None
         return array
@@ -97,13 +103,13 @@ def _once_for_each_position(op: Op, inputs: float, outputs: float) -> float:
 
 @dataclass(frozen=True)
 class LayerSpec:
-    """A type of op with weights.
+    """A layer spec describes a type of op with weights.
 
     `find` gives the weights by connection, where `row` alone does not. `read` gets an op with
     usable weights, and with the axis and bias that `row` names. It corrects those, and returns why
-    no integer kernel takes the op, or "". `rows` is for the weights, by connection, that do
-    not simply multiply the input's last axis. `uses` gives how often a run uses each value of a
-    weight, from the numbers of input and output values.
+    no integer kernel takes the op, or "". `rows` is for the weights, by connection, that do not
+    simply multiply the input's last axis. `uses` gives how often a run uses each value of a weight,
+    from the numbers of input and output values.
     """
 
     row: OpSpec

@@ -26,7 +26,10 @@ from .qdq_nodes import fake_quantizer
 
 
 def read_ops(model: ir.Model, table: OpTable, float_ops: Container[str] = ()) -> dict[str, Op]:
-    """Every op by name, in running order. No layer absorbs one of `float_ops` as its bias."""
+    """Return every op by name, in running order.
+
+    No layer absorbs one of `float_ops` as its bias.
+    """
     ops = {}
     for node in all_nodes(model):
         op = Op(NodeView(node, model.opset_imports), table.get((node.domain, node.op_type)))
@@ -53,7 +56,7 @@ def _read_unlisted(op: Op, model: ir.Model) -> None:
         return
     op.grid, op.absorbed = pair
     op.outputs = [node.outputs[0] for node in op.absorbed]
-    # The grid is that of the input too, unless others read the input as it is.
+    # The scale is that of the input too, unless others read the input as it is.
     op.data = [v for v in op.node.inputs[:1] if v is not None and sole_consumer(v) is op.node]
     op.role = Role.IMMUTABLE if op.data else Role.RESCALING
 

@@ -1,4 +1,4 @@
-"""One row of the op table."""
+"""Defines one row of the op table."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,14 @@ from ..core.choices import Choice
 
 class Role(Choice):
     LAYER = "layer"  # has a weight, and takes one of the forms
-    IMMUTABLE = "immutable"  # moves or selects values, so codes pass through it unchanged
-    CLAMP = "clamp"  # limits values, which the grid usually does for it
-    RESCALING = "rescaling"  # has an integer kernel, and an output grid of its own
+    IMMUTABLE = "immutable"  # moves or selects values, so quantized values pass unchanged
+    CLAMP = "clamp"  # limits values, which quantization usually does for it
+    RESCALING = "rescaling"  # has an integer kernel, and an output scale of its own
 
 
 @dataclass(frozen=True)
 class OpSpec:
-    """One row of the op table. Connections are named as in the op's ONNX schema.
+    """An op spec says how an op type is quantized. Connections are named as in its ONNX schema.
 
     `data` lists the inputs that carry activations; empty means the first. `kernel` is what
     onnxruntime runs in the op's place once it is quantized; None if the op leaves no kernel.

@@ -1,4 +1,4 @@
-"""What the quantizer knows about each op type. A new op is a new row."""
+"""Lists what the quantizer knows about each op type. A new op is a new row."""
 
 from collections.abc import Iterable
 
@@ -42,7 +42,7 @@ OpTable = dict[tuple[str, str], OpSpec]
 
 
 def op_table(custom: Iterable[OpSpec] = ()) -> OpTable:
-    """The rows by (domain, op type); a user's row replaces a built-in one."""
+    """Return the rows by (domain, op type); a user's row replaces a built-in one."""
     return {
         (spec.domain, spec.op_type): spec
         for spec in (*(layer.row for layer in LAYERS), *OP_TABLE, *custom)

@@ -1,4 +1,4 @@
-"""Reads the grids of the Q/DQ nodes that a model came with."""
+"""Reads the quantization parameters of the Q/DQ nodes that a model came with."""
 
 import numpy as np
 import onnx_ir as ir
@@ -11,8 +11,8 @@ def is_qdq(node: ir.Node | None, op_type: str) -> bool:
     return node is not None and node.op_type == op_type and node.domain in ("", MICROSOFT)
 
 
-def grid_of(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:
-    """The grid of a Q or DQ node, if it is a constant 8-bit one with a single zero point."""
+def params_of(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:
+    """Return a Q or DQ node's parameters, if they are constant, 8-bit, and have one zero point."""
     scale, zero_point = constant_of(node.inputs[1]), constant_of(input_at(node, 2))
     if scale is None or scale.dtype != np.float32 or node.attributes.get_int("block_size"):
         return None
@@ -31,15 +31,15 @@ def grid_of(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:
 
 
 def fake_quantizer(node: ir.Node) -> tuple[QuantParams, list[ir.Node]] | None:
-    """The grid and the DQ nodes of a QuantizeLinear whose codes are only dequantized again."""
+    """Return the parameters and DQ nodes of a QuantizeLinear that only DQ nodes read."""
     if not is_qdq(node, "QuantizeLinear") or constant_of(node.inputs[0]) is not None:
         return None
-    grid, codes = grid_of(node, "uint8"), node.outputs[0]
+    grid, codes = params_of(node, "uint8"), node.outputs[0]
     readers = list(codes.consumers())
     if grid is None or codes.is_graph_output() or not readers:
         return None
     for reader in readers:
         plain = is_qdq(reader, "DequantizeLinear") and reader.graph is node.graph
-        if not plain or grid_of(reader, grid.dtype) != grid:
+        if not plain or params_of(reader, grid.dtype) != grid:
             return None
     return grid.with_sign(False), readers

@@ -8,7 +8,10 @@ from .op import Family, Op
 
 
 def takes_one_sample(graph: ir.Graph, ops: Iterable[Op]) -> bool:
-    """Whether the model fixes its batch at 1. A recurrent op has its batch on the second axis."""
+    """Return whether the model fixes its batch at 1.
+
+    A recurrent op has its batch on the second axis.
+    """
     shapes = [value.shape for value in graph.inputs]
     if any(shape is None or "batch" in str(shape).lower() for shape in shapes):
         return False
@@ -18,7 +21,7 @@ def takes_one_sample(graph: ir.Graph, ops: Iterable[Op]) -> bool:
 
 
 def reads_one_sample(op: Op) -> bool:
-    """By the op's own shapes: its batch is 1, or it multiplies a weight by a single row."""
+    """Return whether the op's batch is 1, or it multiplies a weight by a single row."""
     if op.multiplies_activations:
         return all(v.shape is not None and len(v.shape) > 2 and v.shape[0] == 1 for v in op.data)
     if op.family is Family.RECURRENT:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..graph.basics import Array, all_nodes, constant_of, input_at, name_of, sole_consumer
 from ..graph.dead_code import remove_dead_code
 from ..graph.edits import Editor
-from ..ops.qdq_nodes import grid_of, is_qdq
+from ..ops.qdq_nodes import is_qdq, params_of
 from ..propagation import QuantParams
 from .step import Pass, Step
 
@@ -60,7 +60,7 @@ def _make_constant(editor: Editor, value: ir.Value, array: Array) -> ir.Value:
 
 def _dequantized_constant(node: ir.Node) -> tuple[ir.Value, Array, QuantParams] | None:
     codes, value = _codes(node.inputs[0]), node.outputs[0]
-    params = None if codes is None else grid_of(node, codes.dtype.name, codes.ndim)
+    params = None if codes is None else params_of(node, codes.dtype.name, codes.ndim)
     if codes is None or params is None:
         return None
     array, reader = params.dequantize(codes), sole_consumer(value)
@@ -80,7 +80,7 @@ def _codes(value: ir.Value | None) -> Array | None:
     if producer is None or not is_qdq(producer, "QuantizeLinear"):
         return constant_of(value)
     weight = constant_of(producer.inputs[0])
-    params = None if weight is None else grid_of(producer, "uint8", weight.ndim)
+    params = None if weight is None else params_of(producer, "uint8", weight.ndim)
     return None if weight is None or params is None else params.quantize(weight)
 
 

@@ -15,7 +15,7 @@ from ..core.progress import track
 from ..data.padding import Mask, drop_padding, real_positions
 from ..data.sample import spread
 from ..graph.basics import Array, Feed, name_of
-from ..io.spill_file import Shelved, SpillFile
+from ..io.spill_file import Spilled, SpillFile
 from ..ops.op import Family, Op
 from ..planning import FloatGraph, Ranges
 from ..runtime.sessions import core_count
@@ -36,8 +36,8 @@ class _Part(NamedTuple):
     """Of one feed. `ends` is [(without, with padding), (lowest, highest), channel]."""
 
     size: int
-    rows: Shelved
-    ends: Shelved
+    rows: Spilled
+    ends: Spilled
     firsts: Array
 
 

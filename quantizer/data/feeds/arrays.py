@@ -13,12 +13,12 @@ from .specs import InputSpec, check_shape
 
 
 def is_array(value: Any) -> bool:
-    """Whether this is an array or some framework's tensor."""
+    """Return whether this is an array or some framework's tensor."""
     return hasattr(value, "__array__") or callable(getattr(value, "numpy", None))
 
 
 def to_numpy(value: Any) -> Array:
-    """The value as an array, which may share its memory."""
+    """Return the value as an array, which may share its memory."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         if any(name in str(value.dtype) for name in ("bfloat16", "float8")):  # numpy has neither
@@ -99,7 +99,7 @@ def _is_float(spec: InputSpec) -> bool:
 
 
 def _conversion_fault(array: Array, spec: InputSpec, dtype: ir.DataType) -> str | None:
-    """What would go wrong in the conversion, and what to do about it."""
+    """Return what would go wrong in the conversion, and what to do about it."""
     target = dtype.numpy()
     if dtype == ir.DataType.STRING:
         return None if array.dtype.kind in "OSTU" else "Pass text."
@@ -131,7 +131,10 @@ def _integer_fault(array: Array, target: np.dtype[Any]) -> str | None:
 
 
 def _check_finite(arrays: list[tuple[str, Array]], where: str) -> None:
-    """A mask may be all infinite, as long as some other input has numbers."""
+    """Refuse a batch that has no finite number.
+
+    A mask may be all infinite, as long as some other input has numbers.
+    """
     broken = [(n, a) for n, a in arrays if a.dtype != object and not np.isfinite(a).any()]
     for name, array in broken:
         if len(broken) == len(arrays) or np.isnan(array).any():

@@ -17,7 +17,10 @@ _USE_A_LIST = "Pass a list of batches instead, or stack the batches on a new fir
 
 @dataclass(frozen=True)
 class Cut:
-    """`length` rows, taken `size` at a time, or one by one without their axis if `stacked`."""
+    """A cut says how whole arrays are divided into batches.
+
+    `length` rows, taken `size` at a time, or one by one without their axis if `stacked`.
+    """
 
     length: int
     size: int = 1
@@ -36,7 +39,7 @@ class Cut:
 def plan_cut(
     shapes: Mapping[str, Shape], specs: Sequence[InputSpec], batch_size: int | None, where: str
 ) -> Cut | None:
-    """How to cut arrays of these shapes, or None if they are one batch."""
+    """Return how to cut arrays of these shapes, or None if they are one batch."""
     given = [spec for spec in specs if shapes.get(spec.name)]
     lengths = {spec.name: shapes[spec.name][0] for spec in given}
     if _is_stacked(shapes, given, where):
@@ -59,7 +62,10 @@ def plan_cut(
 
 
 def _default_size(shapes: Mapping[str, Shape], given: Sequence[InputSpec]) -> int | None:
-    """A data set as one batch would fill the memory. Cut it, if the model names its batch axis."""
+    """Return a batch size for a large data set, or None to leave it whole.
+
+    A data set as one batch would fill the memory. Cut it, if the model names its batch axis.
+    """
     axes = [str(spec.dims[0]) if spec.dims else "" for spec in given]
     named = all(_BATCH_AXIS.search(axis) or axis.lower() == "n" for axis in axes)
     lengths = {shapes[spec.name][0] for spec in given}

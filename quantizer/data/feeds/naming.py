@@ -14,7 +14,7 @@ _LABEL_KEYS = ("__labels__", "labels", "label", "y")
 
 
 def name_inputs(batch: Any, specs: Sequence[InputSpec], where: str) -> tuple[dict[str, Any], Any]:
-    """The value of each input that is given, and the label or None, all as they came."""
+    """Return the value of each input that is given, and the label or None, all as they came."""
     if isinstance(batch, Mapping):
         return _by_name(batch, specs, where)
     items = list(batch) if _is_positional(batch, without_defaults(specs)) else [batch]
@@ -34,7 +34,7 @@ def name_inputs(batch: Any, specs: Sequence[InputSpec], where: str) -> tuple[dic
 
 
 def _is_positional(batch: Any, specs: Sequence[InputSpec]) -> bool:
-    """Whether the batch lists the inputs, as opposed to being the only input itself."""
+    """Return whether the batch lists the inputs, as opposed to being the only input itself."""
     if not isinstance(batch, list):
         return isinstance(batch, tuple)
     if len(specs) != 1:
@@ -75,7 +75,10 @@ def _hint(batch: Mapping[Any, Any], missing: str, names: set[str]) -> str:
 
 
 def label_array(label: Any) -> Array | None:
-    """The label as an array. Calibration does not need it, so one that is no array is dropped."""
+    """Return the label as an array.
+
+    Calibration does not need it, so one that is no array is dropped.
+    """
     try:
         array = to_numpy(label)
     except (TypeError, ValueError, RuntimeError, DataError):

@@ -48,7 +48,7 @@ class _Member:
 
 
 def list_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's data files, with 2.npy before 10.npy."""
+    """Return the file itself, or a folder's data files, with 2.npy before 10.npy."""
     with _reading(path):
         if not path.is_dir():
             return [path]
@@ -65,7 +65,7 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
 
 
 def open_file(path: Path) -> Iterable[Any]:
-    """Each mapped array, or once an archive's arrays: a dict, or a tuple if they have no names."""
+    """Return each mapped array, or once an archive's arrays, as a dict or a tuple."""
     with _reading(path), path.open("rb") as file:
         start = file.read(64)
         file.seek(0)
@@ -83,7 +83,10 @@ def open_file(path: Path) -> Iterable[Any]:
 
 
 def _appended_arrays(path: Path) -> Iterator[Array]:
-    """numpy.save adds to an open file, but numpy.load gives only the first array."""
+    """Yield every array in a .npy file.
+
+    numpy.save adds to an open file, but numpy.load gives only the first array.
+    """
     with _reading(path), path.open("rb") as file:
         while file.peek(1):
             shape, is_fortran, dtype = _read_header(file, path)

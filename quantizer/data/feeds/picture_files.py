@@ -31,14 +31,17 @@ _TURNS = {  # by the value of that EXIF tag
 
 
 class Listing(NamedTuple):
-    """`skipped` holds the other files, and the links and folders that lead to no file."""
+    """A listing holds the pictures that were found in a folder.
+
+    `skipped` holds the other files, and the links and folders that lead to no file.
+    """
 
     pictures: list[Path]
     skipped: list[Path]
 
 
 def list_pictures(folder: Path) -> Listing:
-    """In the folder and below it, through links too. A picture is known by its name or content."""
+    """Find the pictures in a folder and below it, by name or content, through links too."""
     listing, suffixes = Listing([], []), _suffixes()
     for path in sorted(_walk(folder, folder.resolve(), set())):
         is_file = os.path.isfile(path)  # noqa: PTH113  # which never raises
@@ -48,7 +51,7 @@ def list_pictures(folder: Path) -> Listing:
 
 
 def _walk(folder: Path, top: Path, seen: set[Path]) -> Iterator[Path]:
-    """Hidden files are the system's, such as the "._" twins that macOS leaves."""
+    """Yield the files below a folder, less hidden ones such as macOS's "._" files."""
     real = folder.resolve()
     if real in seen:
         return
@@ -71,7 +74,7 @@ def _formats() -> list[str]:
 
 
 def _suffixes() -> set[str]:
-    """Without Pillow, enough to tell that it is needed."""
+    """Return the suffixes of picture files; without Pillow, the most common ones."""
     if find_spec("PIL") is None:
         return set(_USUAL_SUFFIXES)
     from PIL import Image
@@ -93,7 +96,7 @@ def _holds_picture(file: Path) -> bool:
 
 
 def read_picture(file: Path, mode: str) -> "Picture":
-    """Its first frame: upright, with 8 bits, and with white behind what is transparent."""
+    """Decode a picture's first frame: upright, in 8 bits, on a white background."""
     from PIL import Image
 
     try:
@@ -112,7 +115,10 @@ def read_picture(file: Path, mode: str) -> "Picture":
 
 
 def _upright(picture: "Picture") -> "Picture":
-    """Pillow's `exif_transpose` also writes the other tags back, and fails on an odd one."""
+    """Turn the picture as its EXIF orientation says.
+
+    Pillow's `exif_transpose` also writes the other tags back, and fails on an odd one.
+    """
     from PIL import Image
 
     turn = None
@@ -122,7 +128,7 @@ def _upright(picture: "Picture") -> "Picture":
 
 
 def _with_8_bits(picture: "Picture", file_format: str | None) -> "Picture":
-    """`convert` would clip deeper pixels."""
+    """Scale deeper pixels down to 8 bits, where `convert` would clip them."""
     from PIL import Image
 
     if not picture.mode.startswith(("I", "F")):

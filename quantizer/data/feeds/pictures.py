@@ -35,7 +35,7 @@ class _Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """What `image_folder` returns. A picture is read only when its batch is asked for.
+    """An image folder is data that reads a picture only when its batch is asked for.
 
     The model's `preprocessor` file states what the caller did not. With `by_flags`, the caller is
     the command line.
@@ -52,7 +52,7 @@ class ImageFolder:
         return math.ceil(len(self.files) / (self._layout(specs, batch_size).batch or 1))
 
     def batches(self, specs: Sequence[InputSpec], batch_size: int | None) -> Iterator[Feed]:
-        """The first pictures fill up the last batch."""
+        """Yield the pictures in batches. The first pictures fill up the last batch."""
         if self.skipped:
             message = describe_skipped(self.path, self.skipped, "read as pictures")
             warnings.warn(message, QuantizerWarning, stacklevel=2)
@@ -90,7 +90,7 @@ class ImageFolder:
         return _Layout(spec, rows, channels, channels_first, (width, height), how)
 
     def _preparation(self, spec: InputSpec, is_free: bool) -> Preparation:
-        """The values are wholly as the caller says, or wholly as the file does."""
+        """Return the preprocessing: wholly as the caller says, or wholly as the file does."""
         how = given = self.given
         takes_pixels = _holds_pixels(spec)
         lacks_values = given.says_nothing_of_values and not takes_pixels
@@ -163,12 +163,15 @@ def image_folder(
 
 
 def describe_skipped(folder: Path, files: Sequence[Path], how: str) -> str:
-    """The warning for the files that are left out of a folder, which is read `how`."""
+    """Return the warning for the files that are left out of a folder, which is read `how`."""
     return f"The folder '{folder}' is {how}, so these are skipped: {_names(folder, files)}."
 
 
 def _names(folder: Path, files: Sequence[Path]) -> str:
-    """One file of each type comes first, so that many labels do not hide a few odd pictures."""
+    """Return a few of the files' names, for a message.
+
+    One file of each type comes first, so that many labels do not hide a few odd pictures.
+    """
     firsts = {file.suffix.lower(): file for file in reversed(files)}
     shown = list(dict.fromkeys([*sorted(firsts.values()), *files]))[:_NAMED]
     more = f" and {len(files) - _NAMED} more" * (len(files) > _NAMED)

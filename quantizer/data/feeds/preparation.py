@@ -1,4 +1,4 @@
-"""How a picture becomes an input's values, as far as the caller or a file states it."""
+"""Describes how a picture becomes an input's values, as far as the caller or a file states it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,7 +19,10 @@ _CHOICES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Preparation:
-    """None is unstated. `share` is how much of each side a centre crop keeps."""
+    """A preparation holds the preprocessing settings of pictures.
+
+    None is unstated. `share` is how much of each side a centre crop keeps.
+    """
 
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -35,7 +38,7 @@ class Preparation:
 
     @property
     def gap(self) -> str:
-        """What would have to be guessed of a float input's values, or ""."""
+        """Return what would have to be guessed of a float input's values, or ""."""
         if self.scale is not None:
             return ""
         if self.says_nothing_of_values:
@@ -47,7 +50,7 @@ class Preparation:
         return ""
 
     def in_order(self, channels: str) -> "Preparation":
-        """The same for that order of the channels, which `mean` and `std` follow."""
+        """Return the preparation for that order of the channels, which `mean` and `std` follow."""
         if channels == (self.channels or "rgb"):
             return replace(self, channels=channels)
         mean, std = (each and (*each[2::-1], *each[3:]) for each in (self.mean, self.std))
@@ -96,7 +99,7 @@ def _numbers(
 
 
 def common_choices(as_flags: bool) -> str:
-    """The usual normalizations, as flags of the command or as calls of `image_folder`."""
+    """Return the usual normalizations, as flags of the command or as calls of `image_folder`."""
 
     def spelled(choice: dict[str, Any]) -> str:
         if as_flags:

@@ -16,14 +16,20 @@ _MOST_BYTES = 16 << 20
 
 
 def find_preprocessor(model: Path) -> Path | None:
-    """Beside the model, or beside its folder `onnx`. Links stay, since they lead into a cache."""
+    """Return the model's preprocessor file, or None.
+
+    Beside the model, or beside its folder `onnx`. Links stay, since they lead into a cache.
+    """
     folder = Path(os.path.abspath(model)).parent  # noqa: PTH100
     folders = [folder, folder.parent] if folder.name.lower() == "onnx" else [folder]
     return next(filter(os.path.isfile, (each / PREPROCESSOR_FILE for each in folders)), None)
 
 
 def read_preprocessor(file: Path) -> Preparation:
-    """What the file leaves to the defaults of its Python class stays unstated."""
+    """Return the preprocessing that the file states.
+
+    What the file leaves to the defaults of its Python class stays unstated.
+    """
     try:
         table = json.loads(read_text(file, _MOST_BYTES))
         table = {key: value for key, value in table.items() if value is not None}
@@ -62,7 +68,7 @@ def _normalization(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _short(values: Any) -> Any:
-    """Equal values also fit a model of one channel."""
+    """Shorten equal values to one, which also fits a model of one channel."""
     return values.flat[0] if len(np.unique(values)) == 1 else values.tolist()
 
 
@@ -80,7 +86,10 @@ def _geometry(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sides(size: Any) -> Any:
-    """The height and the width. Where only the shortest edge is fixed, a square stands for all."""
+    """Return the height and the width.
+
+    Where only the shortest edge is fixed, a square stands for all.
+    """
     if isinstance(size, dict):
         both = [size.get("height"), size.get("width")]
         size = both if all(both) else size.get("shortest_edge")

@@ -35,14 +35,14 @@ class _Part:
 
 
 def read_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -> Iterator[Feed]:
-    """The data as feeds whose arrays nobody else holds. It is read once, as feeds are asked for."""
+    """Yield the data as feeds with private arrays. It is read once, as feeds are asked for."""
     return (feed for feed, _ in read_labelled(data, inputs, batch_size))
 
 
 def read_labelled(
     data: Any, inputs: Sequence[ir.Value], batch_size: int | None
 ) -> Iterator[tuple[Feed, Array | None]]:
-    """Each feed with its label, or with None."""
+    """Yield each feed with its label, or with None."""
     specs = specs_of(inputs)
     number = 0
     for part in _parts(data, specs, batch_size):
@@ -54,7 +54,7 @@ def read_labelled(
 
 
 def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -> int | None:
-    """How many feeds there will be, where that is known without reading them."""
+    """Return how many feeds there will be, where that is known without reading them."""
     specs = specs_of(inputs)
     try:
         if any(folders := list(map(_pictures, sources_of(data)))):
@@ -68,7 +68,7 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
 
 
 def list_shards(data: Any) -> list[Path]:
-    """The files that `data` names, if it names nothing else."""
+    """Return the files that `data` names, if it names nothing else."""
     items = sources_of(data)
     if any(map(_pictures, items)):
         return []
@@ -76,20 +76,20 @@ def list_shards(data: Any) -> list[Path]:
 
 
 def sources_of(data: Any) -> Sequence[Any]:
-    """The paths and folders of pictures that `data` consists of; none for texts or arrays."""
+    """Return the paths and picture folders that `data` consists of; none for texts or arrays."""
     items = data if isinstance(data, list | tuple) else [data]
     are_sources = (isinstance(i, ImageFolder) or (_is_path(i) and _exists(i)) for i in items)
     return items if all(are_sources) else []
 
 
 def files_of(source: Any) -> Sequence[Path]:
-    """The files that are read for a path or a folder of pictures."""
+    """Return the files that are read for a path or a folder of pictures."""
     pictures = _pictures(source)
     return pictures.files if pictures else list_files(user_path(source))
 
 
 def for_model(data: Any, preprocessor: Path | None) -> Any:
-    """The data, with the model's file given to its pictures. A warning names unread ones."""
+    """Return the data, with the model's file given to its pictures. A warning names unread ones."""
     folders = [(source, _pictures(source)) for source in sources_of(data)]
     for source, pictures in folders:
         if pictures is None and (unread := _pictures_in(source)):
@@ -101,7 +101,7 @@ def for_model(data: Any, preprocessor: Path | None) -> Any:
 
 
 def is_picture_folder(data: Any) -> bool:
-    """Of a folder with both, the pictures are read if they outnumber the files of arrays."""
+    """Return whether this is a folder with more pictures than files of arrays."""
     pictures = _pictures_in(data)
     files = user_path(data).glob("[!.]*") if pictures else ()
     return len(pictures) > sum(file.suffix.lower() in SUFFIXES for file in files)
@@ -213,7 +213,7 @@ def _shape(value: Any, spec: InputSpec, where: str) -> Shape:
 
 
 def _check_is_label(first: Any, second: Any, spec: InputSpec, where: str) -> None:
-    """A pair of like arrays could be two batches as well as an input and its label."""
+    """Refuse a pair of like arrays, which could be two batches or an input and its label."""
     if not is_array(first) or not is_array(second):
         return
     try:

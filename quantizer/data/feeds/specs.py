@@ -1,4 +1,4 @@
-"""What the model expects of each input."""
+"""Describes what the model expects of each input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class InputSpec:
-    """A dimension is an int where it is fixed, and else a name, or "?"."""
+    """An input spec holds the name, type and shape of one input.
+
+    A dimension is an int where it is fixed, and else a name, or "?".
+    """
 
     name: str
     dtype: ir.DataType | None
@@ -42,12 +45,12 @@ def specs_of(inputs: Sequence[ir.Value]) -> list[InputSpec]:
 
 
 def without_defaults(specs: Sequence[InputSpec]) -> list[InputSpec]:
-    """Those that data without names is for. An input with a default is fed only by name."""
+    """Return the inputs that have no default. One that has is fed only by name."""
     return [spec for spec in specs if not spec.has_default]
 
 
 def fit_feed(feed: Feed, inputs: Sequence[ir.Value]) -> Feed:
-    """The feed's values for these inputs, with the defaults that a pass took out of the graph."""
+    """Return the feed's values for these inputs, with the defaults that a pass removed."""
     values = {name_of(value): feed.get(name_of(value), default_of(value)) for value in inputs}
     return like(feed, {name: value for name, value in values.items() if value is not None})
 
@@ -91,5 +94,5 @@ def check_shape(shape: Shape, spec: InputSpec, where: str) -> None:
 
 
 def fixed_length(spec: InputSpec) -> int | None:
-    """The length of the input's first axis, if the model fixes it."""
+    """Return the length of the input's first axis, if the model fixes it."""
     return spec.dims[0] if spec.dims and isinstance(spec.dims[0], int) else None

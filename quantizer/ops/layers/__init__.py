@@ -1,1 +1,1 @@
-"""One file for each family of layers."""
+"""Describes the ops with weights, in one file for each family."""

@@ -17,7 +17,7 @@ ANY_OP = LayerSpec(OpSpec("", Role.LAYER), Family.OTHER, lambda op: "", uses=lam
 
 
 def large_constants(op: Op) -> dict[str, ir.Value]:
-    """By connection, for an op that is no layer yet."""
+    """Return an op's large constant inputs by connection, unless it is a layer already."""
     if op.weights or op.grid or subgraphs_of(op.node) or "quantized" in op.limit:
         return {}
     if op.op_type == "Identity":  # it hands the constant itself to the user
@@ -34,7 +34,7 @@ def _is_large(value: ir.Value) -> bool:
 
 
 def worth_storing(ops: Iterable[Op], model_bytes: int) -> list[Op]:
-    """All that read large constants, less those with the smallest."""
+    """Return the ops that read large constants, less those with the smallest."""
     sizes = [(sum(map(_bytes, large_constants(op).values())), op) for op in ops]
     ranked = sorted((pair for pair in sizes if pair[0]), key=lambda pair: pair[0])
     totals = np.cumsum([size for size, _ in ranked])

@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Describes convolutions as layers."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Describes matrix products as layers."""
 
 import onnx_ir as ir
 

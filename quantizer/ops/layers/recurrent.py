@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN. Their weights are [direction, gate row, value]."""
+"""Describes LSTM, GRU and RNN as layers. Their weights are [direction, gate row, value]."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,10 @@ def _gru_limit(op: Op) -> str:
 
 
 def _states(op: Op, y: Array, count: int, rng: np.random.Generator) -> Array:
-    """R multiplies the op's own results, which are [..., direction, batch, state]."""
+    """Return samples of the hidden states.
+
+    R multiplies the op's own results, which are [..., direction, batch, state].
+    """
     states = np.moveaxis(y, -3, -2).reshape(-1, y.shape[-3], y.shape[-1])
     return rng.permutation(states)[:count]
 

@@ -1,4 +1,7 @@
-"""Identity(x) = x, and so is Dropout(x) outside training."""
+"""Removes Identity nodes, and Dropout nodes outside training.
+
+onnx-ir's pass leaves Dropout, and merges declared shapes, which exporters often leave stale.
+"""
 
 import onnx_ir as ir
 
