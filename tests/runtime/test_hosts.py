@@ -73,7 +73,7 @@ def test_saved_files_get_the_usual_permissions(tmp_path, monkeypatch):
     (tmp_path / "usual").touch()
     result.save(tmp_path / "q.onnx")
     result.plan.save(tmp_path / "plan")
-    assert len(list(tmp_path.iterdir())) == 5
+    assert len(list(tmp_path.iterdir())) == 4
     assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
