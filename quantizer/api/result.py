@@ -28,7 +28,7 @@ _WORTH_WEIGHING = 8 << 20  # bytes of the float model; below it, the runtime's o
 
 @dataclass(frozen=True, eq=False, repr=False)
 class QuantizedModel:
-    """The INT8 model, with the plan that it was made from and its scales by tensor name.
+    """A QuantizedModel holds the INT8 `model`, its `plan`, and its `scales` by tensor name.
 
     Internal: the constructor.
     """
@@ -78,17 +78,30 @@ class QuantizedModel:
     def save(self, path: PathLike) -> None:
         """Write the model atomically. Past 2 GB, its weights go to `<path>.data`.
 
-        It refuses to replace a file that the run read, such as the float model.
+        Args:
+            path: Where to write it. Missing folders are made.
+
+        Raises:
+            QuantizerError: The path cannot be written, or is a file that the run read.
         """
         save_model(from_proto(self.model), path, self.plan._inputs)
 
     def session(
         self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any
     ) -> Session:
-        """An onnxruntime session. The arguments are those of `InferenceSession`.
+        """Open the model in onnxruntime.
 
-        Without `sess_options`, the config's custom op libraries are loaded, and the threads stay
-        within a container's CPU quota.
+        Args:
+            providers: The execution providers, as for `InferenceSession`.
+            sess_options: The session's options. Without them, the config's custom op libraries
+                are loaded, and the threads stay within a container's CPU quota.
+            **arguments: Any other argument of `InferenceSession`.
+
+        Returns:
+            The `InferenceSession`.
+
+        Raises:
+            ModelError: onnxruntime cannot load the model.
         """
         if providers is not None:
             arguments["providers"] = providers

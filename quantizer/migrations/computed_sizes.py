@@ -1,4 +1,4 @@
-"""The numbers that a graph computes from shapes, as version 1 of the speed passes saw them."""
+"""The numbers that a graph computes from shapes, as the released speed passes saw them."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""The shapes that version 1 of the speed passes went by.
+"""The shapes that the released speed passes went by.
 
 They take all axes named "batch" to be equal, and assume that no mask enlarges attention's scores.
 """

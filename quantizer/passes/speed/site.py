@@ -33,7 +33,7 @@ class Edit:
 class Workshop:
     """What the sites of one round share. All that it says of sizes holds on every valid call."""
 
-    is_released = False  # whether it replays version 1 of a pass, which assumed more
+    is_released = False  # set by migrations/, to skip the guards that the releases lacked
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
