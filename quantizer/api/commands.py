@@ -14,12 +14,13 @@ from ..data.feeds.pictures import image_folder
 from ..data.feeds.reading import is_picture_folder, sources_of
 from ..graph.protos import MOST_PROTO_BYTES
 from ..io.atomic import PathLike, check_side_file, file_path
+from ..io.loading import model_files
 from ..io.text import format_table, printable
 from .comparing import compare
 from .dump import dump_files
 from .inputs import files_read
 from .listing import list_ops
-from .output_checks import beside, check_distinct, check_writable, model_files
+from .output_checks import beside, check_distinct, check_writable
 from .quantizing import quantize
 from .saved_plan import Plan
 

@@ -9,8 +9,7 @@ from ..config import QuantizerConfig
 from ..core.errors import DataError
 from ..data.feeds.preprocessor import find_preprocessor
 from ..data.feeds.reading import files_of, sources_of
-from ..io.loading import ModelSource, path_of
-from .output_checks import model_files
+from ..io.loading import ModelSource, model_files, path_of
 
 
 def files_read(model: ModelSource, config: QuantizerConfig, *data: Any) -> tuple[Path, ...]:

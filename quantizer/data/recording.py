@@ -13,6 +13,7 @@ from ..core.errors import DataError
 from ..graph.basics import Array, Feed
 from ..io.archives import load_archive, save_archive
 from ..io.atomic import PathLike
+from ..io.loading import model_files
 from ..io.versions import check_version
 from .sequences import Continued
 
@@ -91,8 +92,8 @@ class Recording:
         """
         header = {"format": _FORMAT, "version": _VERSION, "tracks": list(map(asdict, self.tracks))}
         arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **self.arrays}
-        models = [Path(track.name) for track in self.tracks]
-        save_archive(path, arrays, [model for model in models if model.is_absolute()], private=True)
+        paths = (track.name for track in self.tracks if Path(track.name).is_absolute())
+        save_archive(path, arrays, [file for p in paths for file in model_files(p)], private=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import onnx_ir as ir
+
 from ..calibration import Histogram, collect
-from ..data.altered import alterations
+from ..data.altered import alterations, blank_inputs
 from ..data.feeds.specs import specs_of
 from ..data.padding import Mask
-from ..graph.basics import Feed
+from ..graph.basics import Feed, name_of
 from ..planning import FloatGraph, Ranges
-from ..planning.bounds import past_unseen_branches, sizing_inputs
+from ..planning.bounds import sizing_inputs, spread_doubts
 from ..runtime.sessions import core_count
 from .layer_inputs import LayerInput, Slot, sample_inputs
 from .observing import observer_of
@@ -43,12 +45,17 @@ def with_doubts(
     """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
     model, histograms = graph.model, statistics.ranges.histograms
     own = {name: histograms[name] for name in tensors if name in histograms}
-    altered = alterations(feeds, specs_of(model.graph.inputs), sizing_inputs(model))
+    specs = specs_of(model.graph.inputs)
+    altered = alterations(feeds, specs, sizing_inputs(model))
     own = probe_ranges(own, observer_of(graph, list(own), statistics.masks), altered)
-    unseen = past_unseen_branches(model.graph, statistics.one_sided_ifs)
-    for name in own.keys() & unseen.keys():
-        doubt = f"its range depends on a branch of {unseen[name]!r} that no warm-up batch takes"
-        own[name] = replace(own[name], doubt=doubt)
+    blank = blank_inputs(feeds, specs)
+    unseen = {name: f"{name!r}, which was zero throughout the warm-up" for name in blank}
+    for node in (node for node in model.graph if node.name in statistics.one_sided_ifs):
+        branch = f"a branch of {node.name!r} that no warm-up batch takes"
+        unseen |= {name_of(v): branch for v in node.outputs if v.dtype != ir.DataType.INT64}
+    for name, cause in spread_doubts(model.graph, unseen).items():
+        if name in own:
+            own[name] = replace(own[name], doubt=f"its range depends on {cause}")
     return replace(statistics, ranges=Ranges({**histograms, **own}, graph.config.percentile))
 
 
