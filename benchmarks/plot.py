@@ -20,7 +20,7 @@ LOSS, LOSS_SHADE = "#b3261e", "#fcefee"
 #: Shapes and sizes differ too, so that tools with equal results stay visible.
 STYLES: dict[str, dict[str, Any]] = {
     "ours": {"marker": "o", "color": "#0b5cad", "ms": 6.5, "zorder": 4},
-    "ours-untimed": {"marker": "+", "color": "#0b5cad", "ms": 10},
+    "ours-timed": {"marker": "+", "color": "#0b5cad", "ms": 10},
     "ours-fast": {"marker": "o", "color": "#4aa3e8", "ms": 10, "mfc": "none"},
     "ort-static": {"marker": "s", "color": "#d98200", "ms": 8, "mfc": "none"},
     "ort-heavy": {"marker": "D", "color": "#7b4ea3", "ms": 7, "mfc": "none"},

@@ -125,7 +125,7 @@ def _with_per_channel_opset(path: Path) -> Path:
 
 TOOLS = {
     "ours": Tool("quantizer", ours),
-    "ours-untimed": Tool("quantizer", partial(ours, timing=False)),
+    "ours-timed": Tool("quantizer", partial(ours, timing=True)),
     "ours-fast": Tool("quantizer", partial(ours, effort="fast")),
     "ort-static": Tool("onnxruntime.quantization", ort_static),
     "ort-heavy": Tool(

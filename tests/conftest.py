@@ -12,6 +12,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    """The default call times its result, which no test relies on."""
+    monkeypatch.setattr("quantizer.evaluation.speed._SECONDS", 0)
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "recent: needs onnxruntime 1.32 and onnx 1.24")
 

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import onnxruntime as ort
 from onnx import numpy_helper
 
 from quantizer import QuantizerConfig, QuantizerWarning, quantize
+from quantizer.runtime.clock import Latency, Timing
 
 
 def build(text, opset=17, **constants):
@@ -73,10 +75,14 @@ def kernels(model):
         return op_types(onnx.load(options.optimized_model_filepath))
 
 
-def untimed(model, feeds, **options):
-    """The result, whose report holds any warning."""
-    config = QuantizerConfig(**{"timing": False, "progress": False, **options})
-    with warnings.catch_warnings(action="ignore", category=QuantizerWarning):
+def untimed(model, feeds, speedups=(), **options):
+    """The result, whose report holds any warning. Its speed over float is given, not timed."""
+    config = QuantizerConfig(**{"progress": False, **options})
+    timings = [Timing(Latency(1, 1), Latency(1, 1), speedup) for speedup in speedups]
+    with (
+        warnings.catch_warnings(action="ignore", category=QuantizerWarning),
+        patch("quantizer.api.quantizing.time_against", return_value=timings),
+    ):
         return quantize(model, config, feeds)
 
 

@@ -46,7 +46,9 @@ def test_a_form_is_chosen_written_reported_and_replayed(monkeypatch, tmp_path):
         return [b.op("Mean", *DYNAMIC.write(b, op, plan))]
 
     toy = add_member(monkeypatch, Form, "toy")
-    row = replace(DYNAMIC, form=toy, meaning="costs nothing", write=write, cost=Cost(0, 0))
+    row = replace(
+        DYNAMIC, form=toy, meaning="costs nothing", write=write, cost=Cost("integer_product", 0)
+    )
     row = replace(row, batch_dependent=False)
     monkeypatch.setattr(form_table, "FORMS", [*form_table.FORMS, row])
     result = quantize(model_of(), CONFIG, FEEDS)

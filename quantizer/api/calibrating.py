@@ -25,7 +25,7 @@ from ..runtime.drivers import lazy_runner
 from ..runtime.observer import collect_from
 from ..runtime.sessions import core_count, open_briefly
 from ..runtime.workers import check_executor
-from ..search import apply_sure_passes
+from ..search import apply_speed_passes
 from ..statistics.collecting import Statistics, with_doubts
 from ..statistics.observing import observer_of
 from ..statistics.sampling import Reader
@@ -56,10 +56,11 @@ def calibrate(
     warmup = open_warmup(warmup_batches, model, source, config)
     warmup.require()
     source = prepare_source(source, config, warmup.given)
-    source = apply_sure_passes(run_passes(source, config, warmup.first), config, warmup.first)
+    graph = read_graph(run_passes(source, config, warmup.first), config)
+    graph = apply_speed_passes(graph, warmup.first, (), None)
+    source = graph.source
     masks = masks_of(source, config, warmup)
     tensors = _every_useful_tensor(source, config)
-    graph = read_graph(source, config)
     reader = Reader(source.model, replace(config, effort=Effort.FAST), opener_for(config))
     files = [] if executor is None else list_shards(warmup.data)
     feeds = reader.read(warmup, holds_out=False)
@@ -75,7 +76,11 @@ def calibrate(
             executor, model, graph, masks, tensors, map(dict, feeds), in_flight
         )
     found = Statistics(
-        Ranges(histograms, config.percentile), masks, {}, reader.branches.one_sided()
+        Ranges(histograms, config.percentile),
+        graph.target.rates,
+        masks,
+        {},
+        reader.branches.one_sided(),
     )
     histograms = dict(with_doubts(graph, found, tensors, reader.sample().feeds).ranges.histograms)
     names = tuple(rule.name for rule in load_rules(config.rewrite_files, config.rewrites))

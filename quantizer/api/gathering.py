@@ -15,6 +15,7 @@ from ..core.errors import ConfigError, suggest
 from ..data.padding import Mask
 from ..data.sample import Sample
 from ..data.warmup import Warmup
+from ..evaluation.kernel_rates import measure_rates
 from ..evaluation.target_runtime import opener_for
 from ..graph.basics import Feed, name_of, sorted_copy
 from ..io.loading import ModelSource
@@ -33,10 +34,11 @@ from ..planning import (
 )
 from ..runtime.on_openvino import require_openvino
 from ..runtime.state_links import check_links
-from ..search import apply_sure_passes
+from ..search import apply_speed_passes
 from ..statistics.collecting import Statistics, collect_histograms, with_doubts
 from ..statistics.sampling import CheckSample, Reader, read_check_data
 from ..statistics.workers import collect_on
+from ..targets import TARGETS
 from .calibrating import check_calibration, masks_of, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
@@ -78,25 +80,31 @@ def gather(
     make_names_unique(source.model)  # the check finds a node of either model by its name
     original = replace(source, model=sorted_copy(source.model))
     source = _through_passes(source, config, warmup, given, calibration, proof)
+    tunes = config.effort is Effort.BALANCED and bool(warmup.first)
+    rates = measure_rates(config) if tunes and config.timing else TARGETS[config.target].rates
+    graph = read_graph(source, config)
+    if tunes or calibration is None:
+        graph = apply_speed_passes(graph, warmup.first, proof, rates if tunes else None)
+    source = graph.source
+    dump(source.model, "2-rewritten", config)
     move_to_disk(source.model)
 
-    graph = read_graph(source, config)
     masks = masks_of(source, config, warmup if warmup.first else given or warmup)
     check = given and read_check_data(given, source.model, config, opener_for(config))
     holds_out = config.effort is Effort.BALANCED and check is None
     reader = Reader(source.model, config, opener_for(config))
     feeds = reader.read(warmup, holds_out)
-    if calibration is None:
-        histograms = _calibrate(model, graph, masks, warmup, feeds, executor)
-    else:
-        histograms = calibration.histograms
-        deque(feeds, maxlen=0)
+    known = _histograms_of(calibration, source)
+    tensors = {*tensors_to_observe(graph), *product_inputs(graph)} - known.keys()
+    if calibration is None or (tunes and tensors):
+        known |= _calibrate(model, graph, masks, warmup, feeds, sorted(tensors), executor)
+    deque(feeds, maxlen=0)
     sample, check = reader.sample(), check or reader.check_sample(calibration is None)
     links = reader.state_links(warmup.first, sample or check.sample)
-    ranges = Ranges(histograms, config.percentile)
-    statistics = Statistics(ranges, masks, links, reader.branches.one_sided())
-    if calibration is None:
-        statistics = with_doubts(graph, statistics, tensors_to_observe(graph), sample.feeds)
+    ranges = Ranges(known, config.percentile)
+    statistics = Statistics(ranges, rates, masks, links, reader.branches.one_sided())
+    fresh = [name for name in tensors_to_observe(graph) if name in tensors]
+    statistics = with_doubts(graph, statistics, fresh, sample.feeds)
     return graph, Gathered(original, statistics, sample, check, tuple(reader.notes))
 
 
@@ -120,16 +128,23 @@ def _through_passes(
         )
         dump(source.model, "1-prepared", config)
         source = run_passes(source, config, [*warmup.first, *proof])
-        if not is_timed(config):
-            source = apply_sure_passes(source, config, [*warmup.first, *proof])
     else:
         check_calibration(calibration, source, config)
         prepared = [step.name for step in calibration.steps].index(PREPARE.name) + 1
         source = apply_steps(source, calibration.steps[:prepared])
         dump(source.model, "1-prepared", config)
         source = apply_steps(source, calibration.steps[prepared:])
-    dump(source.model, "2-rewritten", config)
     return source
+
+
+def _histograms_of(calibration: Calibration | None, source: Source) -> dict[str, Histogram]:
+    """A pass that came after the calibration may have changed a tensor's channels."""
+    if calibration is None:
+        return {}
+    is_same = all(step.refusal for step in source.steps[len(calibration.steps) :])
+    return {
+        n: h if is_same else replace(h, channels=None) for n, h in calibration.histograms.items()
+    }
 
 
 def _calibrate(
@@ -138,15 +153,11 @@ def _calibrate(
     masks: tuple[Mask, ...],
     warmup: Warmup,
     feeds: Iterable[Feed],
+    tensors: list[str],
     executor: Executor | None,
 ) -> dict[str, Histogram]:
     if not warmup.first and needs_data(graph, first_forms(graph)):
         warmup.require()
-    tensors = sorted({*tensors_to_observe(graph), *product_inputs(graph)})
     if executor is None:
         return collect_histograms(graph, feeds, tensors, masks)
     return collect_on(executor, model, graph, masks, tensors, map(dict, feeds))[0]
-
-
-def is_timed(config: QuantizerConfig) -> bool:
-    return config.timing and config.effort is Effort.BALANCED

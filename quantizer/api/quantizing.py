@@ -2,34 +2,36 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import onnx_ir as ir
 
 from ..config import QuantizerConfig, own_config
-from ..core.choices import Effort
+from ..core.choices import Effort, Form
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
 from ..evaluation.evaluator import Task, make_evaluator
+from ..evaluation.speed import time_against
 from ..evaluation.subjects import LEARNING_FEEDS
-from ..graph.basics import Feed
+from ..forms import emit
 from ..io.loading import ModelSource
 from ..io.mapped_weights import move_to_disk
 from ..io.paths import check_inputs_stay
-from ..planning import FloatGraph
+from ..passes.speed import SPEED_PASSES
+from ..planning import FloatGraph, Ranges, plan_layer, plan_model
 from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
 from ..runtime.workers import check_executor
-from ..search import affordable_feeds, by_rules, equalize, layer_sensitivity, try_speed_passes, tune
+from ..search import affordable_feeds, by_rules, equalize, layer_sensitivity, tune
 from ..search.costs import float_time
 from ..statistics.collecting import Statistics, with_layer_inputs
 from ..statistics.work import measure_work
-from .baseline import Baseline
 from .dump import dump, dump_files
-from .gathering import Gathered, gather, is_timed
+from .gathering import Gathered, gather
 from .inputs import files_read
 from .replaying import make_result, replay
 from .result import QuantizedModel
@@ -111,14 +113,13 @@ def _make(
     logger.debug("a pass changes the outputs on the checked batches")
     kept, checked = list(data.sample.feeds), list(data.check.sample.feeds)
     graph, again = gather(model, config, kept, checked, executor, proof=checked)
-    return _finish(graph, replace(again, check=data.check), executor, proof=checked)
+    return _finish(graph, replace(again, check=data.check), executor)
 
 
 def _finish(
     graph: FloatGraph,
     data: Gathered,
     executor: Executor | None,
-    proof: Sequence[Feed] = (),
 ) -> tuple[ir.Model, Findings]:
     """Plan, tune if the effort says so, and check the result."""
     config, notes, timed = graph.config, list(data.notes), data.check.timed
@@ -130,10 +131,6 @@ def _finish(
         tuned = by_rules(graph, statistics)
         return tuned.model, Findings(graph, tuned.plan, statistics, notes=tuple(notes))
     tunes = config.effort is Effort.BALANCED and bool(data.sample)
-    if tunes and is_timed(config):
-        graph, statistics = try_speed_passes(graph, statistics, data.sample, timed, proof)
-        dump(graph.model, "2-rewritten", config)
-        move_to_disk(graph.model)
     sample, layers = data.sample or data.check.sample, {op.name for op in graph.choosers}
     is_stream = bool(statistics.links) and not sample.has_sequences
     task = Task(graph.model, config, layers, statistics.masks, statistics.links, is_stream)
@@ -146,10 +143,9 @@ def _finish(
         graph, statistics = equalize(graph, statistics, evaluator, sample)
         move_to_disk(graph.model)
     validator = Validator(data.original, graph, task, data.check.sample, subjects)
-    baseline = Baseline(validator.reference, graph, timed) if is_timed(config) else None
     if tunes:
         statistics = with_layer_inputs(graph, statistics, sample.feeds)
-        tuned = tune(graph, statistics, evaluator, timed, baseline, validator.float_score, executor)
+        tuned = tune(graph, statistics, evaluator, validator.float_score, executor)
         # The search has no reason to measure the layers that the user pinned, but the report has.
         pinned = {n for n in layers if graph.constraints[n].form or graph.constraints[n].pinned}
         noises = layer_sensitivity(
@@ -167,7 +163,8 @@ def _finish(
             statistics = with_layer_inputs(graph, statistics, data.check.sample.feeds)
             tuned = by_rules(graph, statistics)
         tuned, outcome = validator.make_pass(tuned, outcome, _run_time(graph, statistics))
-    timing = tuned.timing or (baseline.time(tuned.model) if baseline else None)
+    models = chain([tuned.model], _after_speed_passes(graph))
+    timings = time_against(validator.reference, models, timed, config) if tunes else []
     check = Check(
         task,
         data.check,
@@ -176,20 +173,31 @@ def _finish(
         not outcome.passed and not validator.check(graph.model).passed,
         integer_layers(graph, tuned.plan, outcome),
     )
-    return tuned.model, Findings(
-        graph,
-        tuned.plan,
-        replace(statistics, layer_inputs={}),  # which are large
-        check,
-        timing,
-        None if outcome.score is None else (validator.float_score, outcome.score),
-        tuned.skipped,
-        (*notes, *filter(None, [validator.note])),
-        baseline.float_speedup if baseline else None,
-        tuned.seen,
-        noise_by_op=tuned.noises,
+    return (
+        tuned.model,
+        Findings(
+            graph,
+            tuned.plan,
+            replace(statistics, layer_inputs={}),  # which are large
+            check,
+            timings[0] if timings else None,
+            None if outcome.score is None else (validator.float_score, outcome.score),
+            tuned.skipped,
+            (*notes, *filter(None, [validator.note])),
+            timings[1].speedup if timings[1:] else None,
+            tuned.seen,
+            noise_by_op=tuned.noises,
+        ),
     )
 
 
 def _run_time(graph: FloatGraph, statistics: Statistics) -> float:
-    return float_time(graph, statistics.work)
+    return float_time(graph, statistics.work, statistics.rates)
+
+
+def _after_speed_passes(graph: FloatGraph) -> Iterator[ir.Model]:
+    """Yield the float model that the speed passes left, if any of them changed it."""
+    names = {each.name for each in SPEED_PASSES}
+    if any(step.name in names and not step.refusal for step in graph.source.steps):
+        floats = {op.name: plan_layer(graph, op, Form.FLOAT, "") for op in graph.choosers}
+        yield emit(graph.model, plan_model(graph, Ranges({}, graph.config.percentile), floats))

@@ -124,10 +124,10 @@ class QuantizerConfig:
     )
     threads: int = _option(1, types.Threads, "The threads that the model is timed on.")
     timing: bool = _option(
-        True,
+        False,
         types.Flag,
-        "Whether tuning times the model on this machine. Without it, every run here gives the same "
-        "bytes.",
+        "Whether to choose by kernel rates that are measured on this machine, in place of the "
+        "target's. Two runs may then give different files.",
     )
     batch_independent: bool = _option(
         True,

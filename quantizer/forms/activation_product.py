@@ -14,7 +14,7 @@ from ..ops.samples import reads_one_sample
 from ..plan import OpPlan
 from .builder import Builder
 from .dynamic import DYNAMIC, dynamic_codes
-from .form_spec import INTEGER_PRODUCT, Cost
+from .form_spec import Cost
 from .per_sample import per_sample, scan_samples
 
 
@@ -46,7 +46,7 @@ INTEGER_ATTENTION = replace(
     DYNAMIC,
     takes=lambda op: op.multiplies_activations,
     write=_write,
-    cost=Cost(1.5 * INTEGER_PRODUCT, nodes=3, input_passes=2.5),
+    cost=Cost("pair_product", nodes=3, input_passes=2.5),
     pair_safe=False,
     keeps_samples_apart=lambda op: _rank(op) >= 3,
     needs_tuning="a product of two activations is quantized only where tuning finds that it pays",

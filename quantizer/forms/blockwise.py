@@ -60,7 +60,7 @@ BLOCKWISE = FormSpec(
     "#d6609a",
     lambda op: op.family is Family.PRODUCT,
     _write,
-    Cost(product=0.014, nodes=2, input_passes=2),
+    Cost("blockwise_product", nodes=2, input_passes=2),
     _input_steps,
     domain=MICROSOFT,
     shares_table=lambda op: op.weight().shape[1 - op.axis] % _BLOCK == 0,

@@ -10,7 +10,7 @@ from ..graph.basics import Array
 from ..ops.op import Family, Op
 from ..plan import OpPlan
 from .builder import Builder
-from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
+from .form_spec import Cost, FormSpec, Inputs
 from .products import Matrix, add_bias, layer_matrix
 from .smoothed_input import smoothed_input
 
@@ -43,7 +43,7 @@ DYNAMIC = FormSpec(
     "#1a9e77",
     lambda op: op.family is Family.PRODUCT,
     _write,
-    Cost(INTEGER_PRODUCT, nodes=1.5, input_passes=1.5),
+    Cost("integer_product", nodes=1.5, input_passes=1.5),
     _input_steps,
     pair_safe=True,
     batch_dependent=True,

@@ -11,7 +11,7 @@ from ..ops.op import Family, Op
 from ..plan import OpPlan
 from ..propagation import QuantParams
 from .builder import Builder
-from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
+from .form_spec import Cost, FormSpec, Inputs
 from .products import Matrix, add_bias, integer_product, layer_matrix
 from .smoothed_input import smoothed_input
 
@@ -78,7 +78,7 @@ DYNAMIC_ROW = FormSpec(
     "#9a6fd6",
     lambda op: op.family is Family.PRODUCT,
     _write,
-    Cost(INTEGER_PRODUCT, nodes=9, input_passes=3.5, output_passes=2),
+    Cost("integer_product", nodes=9, input_passes=3.5, output_passes=2),
     _input_steps,
     _input_grid,
     writes_qdq=True,

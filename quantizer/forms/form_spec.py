@@ -11,16 +11,15 @@ from ..graph.basics import Array
 from ..ops.op import Op
 from ..plan import OpPlan
 from ..propagation import QuantParams, QuantSpec
+from ..targets.rates import Kernel
 from .builder import Builder
-
-FLOAT_PRODUCT, INTEGER_PRODUCT = 0.022, 0.006  # nanoseconds, on one x86 core with VNNI
 
 
 @dataclass(frozen=True)
 class Cost:
     """What tuning estimates a form's time from."""
 
-    product: float = FLOAT_PRODUCT  # nanoseconds for one multiplication
+    kernel: Kernel = "float_product"  # the rate of its multiplications
     nodes: float = 1  # that each call runs
     input_passes: float = 0
     output_passes: float = 0

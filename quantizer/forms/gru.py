@@ -22,7 +22,7 @@ from ..plan import OpPlan
 from .builder import Builder
 from .dynamic import DYNAMIC, dynamic_product
 from .dynamic_row import row_product
-from .form_spec import INTEGER_PRODUCT, Cost
+from .form_spec import Cost
 from .gru_state import Product, fills_the_grid, state_product
 from .operands import layer_bias, layer_codes
 from .products import Matrix, make_matrix
@@ -184,7 +184,7 @@ INTEGER_GRU = replace(
     DYNAMIC,
     takes=lambda op: op.layer is GRU,
     write=_write,
-    cost=Cost(INTEGER_PRODUCT, step_nodes=16),
+    cost=Cost("integer_product", step_nodes=16),
     keeps_samples_apart=lambda op: True,
     needs_tuning="the integer GRU pays only when large, which takes tuning",
 )

@@ -16,7 +16,7 @@ from ..ops.op_table import HARD_SIGMOID
 from ..plan import OpPlan
 from ..propagation import QuantParams
 from .builder import Builder
-from .form_spec import INTEGER_PRODUCT, Cost, FormSpec, Inputs
+from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, layer_codes
 from .products import add_bias, integer_product, layer_matrix
 from .smoothed_input import smoothed_input
@@ -177,7 +177,7 @@ STATIC = FormSpec(
     "var(--blue)",
     _takes,
     _write,
-    Cost(INTEGER_PRODUCT, nodes=2, input_passes=1),
+    Cost("integer_product", nodes=2, input_passes=1),
     _input_steps,
     _input_grid,
     writes_qdq=True,

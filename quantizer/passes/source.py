@@ -32,6 +32,10 @@ class Source:
     steps: tuple[Step, ...] = ()
     names: UserNames = field(default_factory=UserNames)
 
+    def after(self, step: Step, model: ir.Model | None = None) -> "Source":
+        """Return a copy with one more step, and with the `model` that it made if it made one."""
+        return replace(self, model=model or self.model, steps=(*self.steps, step))
+
 
 def open_source(model: ModelSource) -> Source:
     """Before any pass."""
@@ -60,7 +64,7 @@ def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
             each = pass_of(step)
             model = model if each.keep == "always" else model.clone()
             step.apply(each, model)
-        source = replace(source, model=model, steps=(*source.steps, step))
+        source = source.after(step, model)
     return source
 
 

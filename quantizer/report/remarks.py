@@ -79,8 +79,8 @@ def _slowness(findings: Findings) -> str:
     if not any(op.form.is_integer for op in findings.plan.ops):
         return f"{slower} Its arithmetic is all float; compare() shows the kernels of both."
     return (
-        f"{slower} Its integer kernels lose here. If rules, overrides or scales keep ops on them, "
-        "remove those to let tuning choose."
+        f"{slower} Its integer kernels lose here. If this machine will run it, set timing=True. "
+        "If rules, overrides or scales keep ops on them, remove those to let tuning choose."
     )
 
 
@@ -112,8 +112,8 @@ def find_notes(findings: Findings) -> Iterator[str]:
     if _held_back_by_the_cpu(findings):
         yield (
             "Timed on this CPU, which has no VNNI, integer arithmetic gained little, so layers "
-            "only store their weights as INT8. If another CPU will run the model, quantize there, "
-            "or set timing=False."
+            "only store their weights as INT8. If another CPU will run the model, drop "
+            "timing=True."
         )
     if count := sum(op.form is Form.BLOCKWISE for op in findings.plan.ops if op.weights):
         yield (
@@ -142,7 +142,7 @@ def _broken_rules(findings: Findings) -> Iterator[str]:
 
 def _held_back_by_the_cpu(findings: Findings) -> bool:
     timing, ops = findings.timing, findings.graph.ops
-    if timing is None or find_cpu().vnni is not False:
+    if timing is None or not findings.graph.config.timing or find_cpu().vnni is not False:
         return False
     stored = (ops[op.name] for op in findings.plan.ops if op.form is Form.STORAGE)
     could_be_integer = any(op.forms[0].is_integer for op in stored)

@@ -11,7 +11,7 @@ def passes_section(verdict: Verdict) -> Markup:
         (
             join([name_tag(each.name), f" {each.meaning}"]),
             f"{each.edits:,}",
-            "not timed" if each.gain is None else f"{each.gain:.2f}\u00d7",
+            "always pays" if each.gain is None else f"{each.gain:.2f}\u00d7",
             "kept" if each.kept else f"undone: {each.reason}",
         )
         for each in verdict.speed_passes
@@ -21,7 +21,7 @@ def passes_section(verdict: Verdict) -> Markup:
     return section(
         "Speed passes",
         aside(
-            "Each computes the same function in a cheaper way. A gain is that of a draft INT8 "
+            "Each computes the same function in a cheaper way. A gain is estimated for the INT8 "
             "model, over the same with the passes above it."
         ),
         table({"Pass": 50, "Edits": 10, "Gain": 12, "Outcome": 28}, rows),
@@ -31,16 +31,11 @@ def passes_section(verdict: Verdict) -> Markup:
 def trade_section(findings: Findings) -> Markup:
     if not findings.plans_seen:
         return Markup()
-    speeds = (
-        "Speeds are estimated from shapes."
-        if findings.timing is None
-        else "The chosen plan's speed was timed; the others follow from their ops' times."
-    )
     return section(
         "Speed against fidelity",
         aside(
             "Each dot is a plan that the search judged, on the batches that it tuned on. "
-            f"{speeds} The options prefer and min_sqnr_db move the choice."
+            "Speeds are estimates. The options prefer and min_sqnr_db move the choice."
         ),
         trade_chart(findings.plans_seen, findings.graph.config.min_sqnr_db),
     )

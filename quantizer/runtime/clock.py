@@ -7,16 +7,14 @@ from functools import cache
 from time import perf_counter, thread_time
 
 import numpy as np
-import onnx_ir as ir
 
 from ..data.sample import Sample
 from ..graph.basics import Array, Feed
-from .draws import with_fixed_draws
-from .sessions import Opener, Session, core_count, run
+from .sessions import Session, core_count, run
 
-_SECONDS, _TURN_SECONDS = 0.3, 0.004
+_TURN_SECONDS = 0.004
 _FEWEST_TURNS = 4
-_SHORT_ROUNDS, _SHORT_TURN = 7, 0.001
+_SHORT_ROUNDS = 7
 _MOST_ATTEMPTS = 4
 _SLOW_ROUND = 0.25  # seconds; such long calls even out the load by themselves
 _CLEAR = 1.04  # two halves of the turns agree within this
@@ -55,28 +53,6 @@ class Timing:
     def doubt(self) -> str:
         """A note for the user, or "" if the answer is clear."""
         return "The machine's load kept changing, so the speed is uncertain." * (not self.is_clear)
-
-
-class Clock:
-    """Times models on a few calls of each kind. It keeps the last two sessions, for reuse."""
-
-    def __init__(self, open_model: Opener, calls: Sample, threads: int) -> None:
-        self._open, self._calls, self._threads = open_model, calls, threads
-        self._sessions: dict[ir.Model, Session] = {}
-
-    def time(self, baseline: ir.Model, other: ir.Model) -> Timing:
-        self._sessions = {m: s for m, s in self._sessions.items() if m in (baseline, other)}
-        for model in (baseline, other):
-            if model not in self._sessions:
-                self._sessions[model] = self.open(model)
-        return self.time_sessions(self._sessions[baseline], self._sessions[other])
-
-    def open(self, model: ir.Model) -> Session:
-        """With fixed draws, since they may set how much work a call is."""
-        return self._open(with_fixed_draws(model), self._threads)
-
-    def time_sessions(self, baseline: Session, other: Session) -> Timing:
-        return time_in_turn([baseline, other], self._calls, self._threads, _SECONDS, hurry=True)
 
 
 def time_in_turn(
@@ -131,16 +107,13 @@ def _warm_up(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -
         return sum(pool.map(twice, sessions))
 
 
-def time_each(sessions: Sequence[Session], feed: Feed, threads: int) -> Array:
-    """The seconds that a call takes in each session, from a few short turns."""
-    clock = _cpu_clock(sessions, threads)
-    for session in sessions:
+def time_each(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> Array:
+    """The seconds that each session takes for its own feed, from a few short turns."""
+    clock, calls = _cpu_clock(sessions, threads), list(zip(sessions, feeds, strict=True))
+    for session, feed in 2 * calls:
         run(session, feed)
-    times = np.array(
-        [[_turn(s, feed, clock, [], _SHORT_TURN) for s in sessions] for _ in range(_SHORT_ROUNDS)]
-    )
-    usual = np.median(times, axis=1, keepdims=True)  # in each round, whatever the load was then
-    return np.asarray(np.median(times / usual, axis=0) * usual.min())
+    times = [[_turn(*call, clock, []) for call in calls] for _ in range(_SHORT_ROUNDS)]
+    return np.asarray(np.percentile(times, _QUANTILE, axis=0))
 
 
 def _cpu_clock(sessions: Sequence[Session], threads: int) -> Callable[[], float] | None:
@@ -150,15 +123,11 @@ def _cpu_clock(sessions: Sequence[Session], threads: int) -> Callable[[], float]
 
 
 def _turn(
-    session: Session,
-    feed: Feed,
-    clock: Callable[[], float] | None,
-    latencies: list[float],
-    seconds: float = _TURN_SECONDS,
+    session: Session, feed: Feed, clock: Callable[[], float] | None, latencies: list[float]
 ) -> float:
     """The time of one call. It adds the wall time of each to `latencies`."""
     start, stamps = clock() if clock else 0, [perf_counter()]
-    while stamps[-1] - stamps[0] < seconds:
+    while stamps[-1] - stamps[0] < _TURN_SECONDS:
         run(session, feed)
         stamps.append(perf_counter())
     used = clock() - start if clock else np.inf

@@ -4,7 +4,7 @@ from ..algorithms.applying import algorithms_of
 from ..algorithms.equalization import equalize
 from .fallback import fall_back, safest_model
 from .sensitivity import layer_sensitivity
-from .speed_passes import apply_sure_passes, try_speed_passes
+from .speed_passes import apply_speed_passes
 from .tuning import Seen, Tuned, affordable_feeds, by_rules, tune
 
 __all__ = [
@@ -12,12 +12,11 @@ __all__ = [
     "Tuned",
     "affordable_feeds",
     "algorithms_of",
-    "apply_sure_passes",
+    "apply_speed_passes",
     "by_rules",
     "equalize",
     "fall_back",
     "layer_sensitivity",
     "safest_model",
-    "try_speed_passes",
     "tune",
 ]

@@ -27,6 +27,7 @@ from ..propagation import recurrent_params, weight_params
 from ..runtime.sessions import core_count
 from ..statistics.layer_inputs import LayerInput, Slot
 from ..statistics.work import Work
+from ..targets.rates import Rates
 from .costs import layer_time
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
@@ -68,6 +69,19 @@ class Unit:
         return folds_into_norm(self.ops)
 
 
+def drop_slow_forms(unit: Unit) -> None:
+    """Drop integer forms that are no faster than float, so that their noise needs no measuring.
+
+    A slow Conv may still pay, by keeping a region whole.
+    """
+    has_choice = not unit.settled and any(option.form.is_integer for option in unit.options)
+    if has_choice and unit.ops[0].family is not Family.CONV:
+        slowest = unit.options[-1].time
+        unit.options = [o for o in unit.options if not o.form.is_integer or o.time < slowest]
+        if not any(option.form.is_integer for option in unit.options):
+            unit.limit = "it is too small for integer arithmetic to be faster"
+
+
 class CandidateLister:
     """`by_rules` is the plan that the rules alone give, whose objections still hold."""
 
@@ -77,8 +91,9 @@ class CandidateLister:
         by_rules: Plan,
         work: Mapping[str, Work],
         seen: Mapping[Slot, LayerInput],
+        rates: Rates,
     ) -> None:
-        self._graph, self._work, self._seen = graph, work, seen
+        self._graph, self._work, self._seen, self._rates = graph, work, seen, rates
         self._scales = by_rules.scales
         self._ruled = {op.name: op for op in by_rules.ops}
 
@@ -225,7 +240,8 @@ class CandidateLister:
     def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:
         time = size = 0.0
         for op, layer in zip(ops, layers, strict=True):
-            time += layer_time(op, layer, self._work.get(op.name, Work()))
+            work, smoothed = self._work.get(op.name, Work()), SMOOTHING in layer.arrays
+            time += layer_time(self._graph, op, layer.form, work, self._rates, smoothed)
             for connection, value in op.weights.items():
                 count, params = op.weight(connection).size, layer.weights.get(connection)
                 stored = (

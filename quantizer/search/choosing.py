@@ -8,14 +8,13 @@ alone; only Convs, which run on integers in whole regions, choose together.
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from ..core.choices import Form
 from ..evaluation.sqnr import to_decibels
 from ..graph.basics import weight_bytes
 from ..ops.op import Family
 from ..planning import FloatGraph
 from ..statistics.work import Work
+from ..targets.rates import Rates
 from .candidates import Option, Unit
 from .costs import weightless_time
 from .regions import Regions
@@ -28,40 +27,20 @@ _NOISE_WORTH, _QUIET = 0.2, 5e-4
 _FAIR_PRICES = (400, 280, 200, 140, 100, 70, 50, 35, 25)
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
 _NODE_BYTES = 150
-_MOST_WEIGHT = 5
-_NOISE = 0.01  # of a timing
 
 
 class Chooser:
-    """`hoped_gain` is `best_gain` by the estimates.
-
-    Without `integers`, only the ops that the user pinned keep an integer form.
-    """
+    """Gives each unit its cheapest option, and says what a choice costs and why it was made."""
 
     def __init__(
-        self,
-        graph: FloatGraph,
-        units: Sequence[Unit],
-        work: Mapping[str, Work],
-        border: float,
-        hoped_gain: float,
+        self, graph: FloatGraph, units: Sequence[Unit], work: Mapping[str, Work], rates: Rates
     ) -> None:
-        self.integers, self._is_timed = True, graph.config.timing
-        self._units, self._regions = units, Regions(graph, work, border)
+        self._units, self._regions = units, Regions(graph, work, rates)
         self._convs = [unit for unit in units if unit.ops[0].family is Family.CONV]
-        self._rest = weightless_time(graph, work) + 1
+        self._rest = weightless_time(graph, work, rates) + 1
         self._float_size = weight_bytes(graph.model) + _NODE_BYTES * len(graph.ops) + 1
         self.float_time = self._rest + sum(unit.options[-1].time for unit in units)
-        # Where INT8 gains less, as without VNNI, that gain counts for more: the trade stays alike.
-        gain = best_gain(graph, units, work)
-        weight = np.clip(hoped_gain / max(gain, 1e-3), 1, _MOST_WEIGHT)
-        self._time_unit = float(self.float_time / (1 + gain) / weight)
-        self._rebates = {  # the differences between integer forms count as they are
-            option: (option.time - min(o.time for o in integer)) * (1 - 1 / float(weight))
-            for unit in units
-            for integer in [[option for option in unit.options if option.form.is_integer]]
-            for option in integer
-        }
+        self._time_unit = self._rest + sum(min(o.time for o in unit.options) for unit in units)
 
     def fair_price(self) -> float:
         """The price whose choice is best when noise counts by its logarithm."""
@@ -73,11 +52,9 @@ class Chooser:
         return min(_FAIR_PRICES, key=total)
 
     def choose(self, price: float) -> Choice:
-        choice = {unit: self._cheapest(self._open(unit), price) for unit in self._units}
+        choice = {unit: self._cheapest(unit.options, price) for unit in self._units}
         sides = {
-            unit: [
-                [o for o in self._open(unit) if o.form.is_integer is side] for side in (False, True)
-            ]
+            unit: [[o for o in unit.options if o.form.is_integer is side] for side in (False, True)]
             for unit in self._convs
         }
         gains = {
@@ -91,26 +68,6 @@ class Chooser:
             for unit, options in sides.items()
         }
 
-    def made_whole(self, choice: Choice) -> Choice:
-        """With every Conv on integers that can be."""
-        firsts = {unit: self._open(unit)[0] for unit in self._convs}
-        return choice | {unit: option for unit, option in firsts.items() if option.form.is_integer}
-
-    def learn(self, choice: Choice, speed: float) -> bool:
-        """From its speed over `made_whole`. Returns whether float Convs were slower than thought.
-
-        Timed alone, they do not show what their larger tensors do to the cache.
-        """
-        expected, whole = self.time(choice), self.made_whole(choice)
-        excess = self.time(whole) / speed - expected
-        if excess < _NOISE * expected:
-            return False
-        in_float = sum(option.time for unit, option in choice.items() if option is not whole[unit])
-        for unit in self._convs:
-            for option in (option for option in unit.options if not option.form.is_integer):
-                option.time *= 1 + excess / in_float
-        return True
-
     def time(self, choice: Choice) -> float:
         sides = {
             unit.ops[0].name: math.inf if choice[unit].form.is_integer else -math.inf
@@ -123,13 +80,12 @@ class Chooser:
         return sum(option.size for option in choice.values()) / self._float_size
 
     def cost(self, choice: Choice) -> float:
-        time = self.time(choice) - sum(self._rebates.get(option, 0) for option in choice.values())
-        return time / self._time_unit + _SIZE_PRICE * self.size(choice)
+        return self.time(choice) / self._time_unit + _SIZE_PRICE * self.size(choice)
 
     def reason(self, unit: Unit, chosen: Option, price: float) -> str:
         if unit.settled:
             return unit.settled
-        options = self._open(unit)
+        options = unit.options
         cheapest = self._cheapest(options, 0)
         if chosen is not self._cheapest(options, price):
             if chosen.form.is_integer:
@@ -142,28 +98,14 @@ class Chooser:
         if chosen.form.is_integer:
             return unit.limit or "its fastest form keeps the outputs right"
         if chosen.form is Form.FLOAT and unit.ops[0].weights:
-            if any(o.form is Form.STORAGE and o.time > chosen.time for o in options):
-                return "timed on this machine, INT8 weights only slow it down"
             return "its weight is too small to gain from INT8"
         if not any(option.form.is_integer for option in unit.options):
             return unit.limit
-        if not self.integers:
-            return "timed on this model, integer ops are no faster"
-        if self._is_timed:
-            return "timed on this machine, integer arithmetic gains too little"
         return "it is too small for integer arithmetic to be faster"
-
-    def _open(self, unit: Unit) -> list[Option]:
-        barred = not (self.integers or unit.settled)
-        return [option for option in unit.options if not (barred and option.form.is_integer)]
 
     def _price_of(self, option: Option, price: float) -> float:
         size = _SIZE_PRICE * option.size / self._float_size
-        return (
-            (option.time - self._rebates.get(option, 0)) / self._time_unit
-            + size
-            + price * option.noise
-        )
+        return option.time / self._time_unit + size + price * option.noise
 
     def _cheapest(self, options: Sequence[Option], price: float) -> Option:
         return min(options, key=lambda option: self._price_of(option, price))
@@ -174,10 +116,3 @@ class Chooser:
 
 def noise_of(choice: Choice) -> float:
     return sum(option.noise for option in choice.values())
-
-
-def best_gain(graph: FloatGraph, units: Sequence[Unit], work: Mapping[str, Work]) -> float:
-    """The speed-up less 1, with every unit in its fastest form."""
-    rest = weightless_time(graph, work) + 1
-    fastest = sum(min(option.time for option in unit.options) for unit in units)
-    return (rest + sum(unit.options[-1].time for unit in units)) / (rest + fastest) - 1

@@ -56,7 +56,7 @@ def fall_back(
             break
         layers |= {op.name: _next_safer(graph, tuned, op, layers[op.name]) for op in worst}
         plan = tuned.replan(layers)
-        tuned = replace(tuned, plan=plan, model=emit(graph.model, plan), timing=None, seen=tried)
+        tuned = replace(tuned, plan=plan, model=emit(graph.model, plan), seen=tried)
         excess = check(tuned.model)
         logger.debug("%d layers in safer forms leave %.2f times the noise", len(worst), excess)
         moved = dict.fromkeys((op.name for op in worst), 0.0)

@@ -15,16 +15,16 @@ from ..graph.basics import name_of
 from ..ops.op import Family, Op
 from ..planning import FloatGraph
 from ..statistics.work import Work
-from .costs import NODE
+from ..targets.rates import Rates
 
 _INTEGER, _FLOAT = 0, 1  # the two sides
 _UNITS = 1 << 26  # the solver takes whole numbers: so many for all borders together
 
 
 class Regions:
-    """`border` is the time that one value takes to cross."""
+    """The graph of the ops that may run on integers, with the time at each possible border."""
 
-    def __init__(self, graph: FloatGraph, work: Mapping[str, Work], border: float) -> None:
+    def __init__(self, graph: FloatGraph, work: Mapping[str, Work], rates: Rates) -> None:
         free = [name for name, op in graph.ops.items() if _may_be_inside(graph, op)]
         self._nodes = {name: number for number, name in enumerate(free, 2)}
         self._edges: list[tuple[int, int, float]] = []
@@ -35,7 +35,7 @@ class Regions:
             for value, size in (*reads, *writes):
                 others = [name_of(n) for n in value.consumers() if value in op.node.outputs]
                 others += [""] * (value.is_graph_input() or value.is_graph_output())
-                time = (size * border + 2 * own.calls * NODE) / max(len(others), 1)
+                time = (size * rates.border + 2 * own.calls * rates.node) / max(len(others), 1)
                 ends = [(self._node(name), self._node(other), time) for other in others]
                 self._edges += [edge for edge in ends if edge[0] != edge[1]]
 

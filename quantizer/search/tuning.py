@@ -6,29 +6,24 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from ..algorithms.applying import CORRECTED, ROUNDED, SMOOTHED, AlgorithmRunner, algorithms_of
 from ..core.choices import Form, Prefer, ScaleAlgo
 from ..core.progress import track
-from ..data.sample import Sample
 from ..evaluation.evaluator import Evaluator
 from ..evaluation.sqnr import to_decibels
-from ..evaluation.target_runtime import opener_for
 from ..forms import emit
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..plan import OpPlan, Plan
 from ..planning import FloatGraph, first_forms, plan_model
-from ..runtime.clock import Clock, Timing
 from ..runtime.memory import release_freed_memory
 from ..statistics.collecting import Statistics
-from .candidates import CandidateLister
-from .choosing import Choice, Chooser, best_gain, noise_of
-from .costs import BORDER
-from .option_times import drop_slow_forms, time_options
+from .candidates import CandidateLister, drop_slow_forms
+from .choosing import Choice, Chooser, noise_of
 from .sensitivity import measure_options
 from .shared_weights import join_shared_weights
 
@@ -46,8 +41,6 @@ _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
 _GLANCE, _CLEARLY_WORSE = 4, 1.12  # a variant that is so on one feed in 4 is judged no further
-_MOST_CORRECTIONS = 2
-_NO_SLOWER = 0.98  # than the float model after the speed passes
 
 
 class Seen(NamedTuple):
@@ -71,7 +64,6 @@ class Tuned:
     model: ir.Model
     variant: Callable[[Op, Form], OpPlan | None]
     replan: Callable[[Mapping[str, OpPlan]], Plan]
-    timing: Timing | None = None
     score: float | None = None
     skipped: tuple[str, ...] = ()
     seen: tuple[Seen, ...] = ()
@@ -93,15 +85,6 @@ class _Trial:
         return to_decibels(self.noise)
 
 
-class SpeedBaseline(Protocol):
-    def time(self, model: ir.Model) -> Timing:
-        """Against the user's file."""
-
-    @property
-    def float_speedup(self) -> float | None:
-        """What the speed passes gain without any quantization, if any of them stayed."""
-
-
 def affordable_feeds(run_time: float) -> int:
     """Returns on how many feeds a plan is evaluated, if a float call takes so many nanoseconds."""
     return max(int(_JUDGING_BUDGET / (run_time + 1)), _FEWEST_FEEDS)
@@ -111,7 +94,9 @@ def by_rules(graph: FloatGraph, statistics: Statistics) -> Tuned:
     """What the rules alone give."""
     replan = partial(plan_model, graph, statistics.ranges)
     plan = replan(first_forms(graph))
-    lister = cache(lambda: CandidateLister(graph, plan, {}, statistics.layer_inputs))
+    lister = cache(
+        lambda: CandidateLister(graph, plan, {}, statistics.layer_inputs, statistics.rates)
+    )
     return Tuned(plan, emit(graph.model, plan), lambda op, form: lister().variant(op, form), replan)
 
 
@@ -119,46 +104,25 @@ def tune(
     graph: FloatGraph,
     statistics: Statistics,
     evaluator: Evaluator,
-    timed: Sample,
-    baseline: SpeedBaseline | None,
     float_score: float,
     executor: Executor | None = None,
 ) -> Tuned:
-    """It searches on the evaluator's batches. With a `baseline`, it times the calls of `timed`.
+    """Search for the form of each layer, on the evaluator's batches.
 
     `float_score` is what the user's metric, if there is one, gives the float model.
     """
     search = _Search(graph, statistics, evaluator, float_score, executor)
-    if baseline is not None:
-        search.check_regions(Clock(opener_for(graph.config), timed, graph.config.threads))
-    while True:
-        trial, score = search.climb()
-        search.repair.forget()  # to make room for the user's file
-        timing = baseline.time(trial.model) if baseline else None
-        least = max(_NO_SLOWER * (baseline.float_speedup or 1), 1) if baseline else 1
-        is_free = any(o.form.is_integer and not u.settled for u, o in trial.choice.items())
-        if timing is None or not is_free or timing.speedup >= least:
-            skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial, timing)
-            replan = partial(plan_model, graph, search.ranges, glue=trial.glue)
-            noises = {
-                layer.name: option.noise / len(option.layers)
-                for unit, option in trial.choice.items()
-                if not unit.settled and option.form is not Form.FLOAT
-                for layer in option.layers
-            }
-            return Tuned(
-                trial.plan,
-                trial.model,
-                search.variant,
-                replan,
-                timing,
-                score,
-                skipped,
-                seen,
-                noises,
-            )
-        logger.debug("at %.2f times the speed, integer forms are given up", timing.speedup)
-        search.chooser.integers = False
+    trial, score = search.climb()
+    search.repair.forget()  # to make room for the user's file
+    skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial)
+    replan = partial(plan_model, graph, search.ranges, glue=trial.glue)
+    noises = {
+        layer.name: option.noise / len(option.layers)
+        for unit, option in trial.choice.items()
+        if not unit.settled and option.form is not Form.FLOAT
+        for layer in option.layers
+    }
+    return Tuned(trial.plan, trial.model, search.variant, replan, score, skipped, seen, noises)
 
 
 class _Search:
@@ -176,48 +140,30 @@ class _Search:
         ruled = plan_model(graph, self.ranges, first_forms(graph))
         work, seen = statistics.work, statistics.layer_inputs
         self.repair = AlgorithmRunner(graph, seen)
-        self._lister = CandidateLister(graph, ruled, work, seen)
-        units = self._lister.units()
-        hoped_gain = best_gain(graph, units, work)
-        border = time_options(graph, units, work) if graph.config.timing else BORDER
-        units = join_shared_weights(units)
-        for unit in units if graph.config.timing else ():
+        self._lister = CandidateLister(graph, ruled, work, seen, statistics.rates)
+        units = join_shared_weights(self._lister.units())
+        for unit in units:
             drop_slow_forms(unit)
         self._units = {op.name: unit for unit in units for op in unit.ops}
-        self.chooser = Chooser(graph, units, work, border, hoped_gain)
+        self.chooser = Chooser(graph, units, work, statistics.rates)
         run_time = self.chooser.float_time
         self.evaluator = evaluator.spread(affordable_feeds(run_time))
         few = len(self.evaluator.sample) // _GLANCE
         self.few = self.evaluator.spread(few) if few >= _FEWEST_FEEDS else self.evaluator
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
         measure_options(graph, ruled, units, self.repair, evaluator, run_time, executor)
-        logger.debug("border %.2f ns; options:\n%s", border, "\n".join(map(str, units)))
+        logger.debug("options:\n%s", "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # repairs that did not help
         self.fair_price = self.price = self.chooser.fair_price()
         self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
 
-    def check_regions(self, clock: Clock) -> None:
-        """Times the first choice against one without float Convs, and corrects their times."""
-        for _ in range(_MOST_CORRECTIONS):
-            choice = self.chooser.choose(self.fair_price)
-            if (filled := self.chooser.made_whole(choice)) == choice:
-                return
-            speed = clock.time(self._draft(filled), self._draft(choice)).speedup
-            logger.debug("its float Convs leave the choice %.2f times the speed", speed)
-            if not self.chooser.learn(choice, speed):
-                return
-            self.fair_price = self.chooser.fair_price()
-
     def variant(self, op: Op, form: Form) -> OpPlan | None:
         unit = self._units[op.name]
         is_offered = unit.settled or any(option.form is form for option in unit.options)
-        if form.is_integer and not (is_offered and self.chooser.integers):
+        if form.is_integer and not is_offered:
             return None
         return self.repair(self._lister.variant(op, form), self.skipped)
-
-    def _draft(self, choice: Choice) -> ir.Model:
-        return emit(self.graph.model, self._plan(choice, {ROUNDED, CORRECTED}))
 
     def _prices(self) -> Sequence[float]:
         prefer = self.graph.config.prefer
@@ -255,12 +201,9 @@ class _Search:
         assert best is not None
         return best, self.evaluator.metric(best.model) if self.metric else None
 
-    def plans_seen(self, chosen: _Trial, timing: Timing | None) -> tuple[Seen, ...]:
-        """With a timing, the speeds are scaled so that the chosen plan has its measured one."""
-        own_time = self._seen[chosen.number][0]
-        unit = self.chooser.float_time if timing is None else timing.speedup * own_time
+    def plans_seen(self, chosen: _Trial) -> tuple[Seen, ...]:
         return tuple(
-            Seen(unit / time, decibels, number == chosen.number)
+            Seen(self.chooser.float_time / time, decibels, number == chosen.number)
             for number, (time, decibels) in enumerate(self._seen)
         )
 

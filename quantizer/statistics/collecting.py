@@ -13,6 +13,7 @@ from ..graph.basics import Feed, name_of
 from ..planning import FloatGraph, Ranges
 from ..planning.bounds import sizing_inputs, spread_doubts
 from ..runtime.sessions import core_count
+from ..targets.rates import X86_VNNI, Rates
 from .layer_inputs import LayerInput, Slot, sample_inputs
 from .observing import observer_of
 from .range_probes import probe_ranges
@@ -24,6 +25,7 @@ class Statistics:
     """What running the float model on the warm-up data has shown."""
 
     ranges: Ranges
+    rates: Rates = X86_VNNI  # the target's, or with `timing` this machine's
     masks: tuple[Mask, ...] = ()  # the inputs that mark padding
     links: Mapping[str, str] = field(default_factory=dict)  # from a state's input to its output
     one_sided_ifs: tuple[str, ...] = ()  # the Ifs at which every batch went the same way

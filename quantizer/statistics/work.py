@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from ..data.sample import Sample
 from ..planning import FloatGraph
-from ..runtime.kernels import PARENTS
 from ..runtime.profiling import profile
 from ..runtime.sessions import session_options
 
@@ -20,7 +19,6 @@ class Work:
     calls: float = 0
     inputs: float = 0  # values in its first input
     outputs: float = 0
-    microseconds: float = 0  # in float, and unoptimized
     steps: float = 0  # along its first input's first axis
     shapes: dict[Shapes, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -41,7 +39,6 @@ def measure_work(graph: FloatGraph, sample: Sample, timed: Sample) -> dict[str, 
             first = call.inputs[0][1] if call.inputs else []
             entry = work[call.name]
             entry.calls += share
-            entry.microseconds += call.microseconds * share * (call.op_type not in PARENTS)
             entry.inputs += math.prod(first) * share
             entry.outputs += sum(math.prod(shape) for _, shape in call.outputs) * share
             entry.steps += math.prod(first[:1]) * share

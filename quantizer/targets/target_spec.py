@@ -7,6 +7,7 @@ from ..core.choices import Form
 from ..graph.basics import MICROSOFT
 from ..graph.schemas import NEWEST_OPSET
 from ..propagation import QuantSpec
+from .rates import X86_VNNI, Rates
 from .runtimes import Runtime
 
 _FIRST_16_BIT_OPSET = 21
@@ -19,6 +20,7 @@ class TargetSpec:
     runtime: Runtime
     activations: QuantSpec  # of the static form; the others quantize as their kernel does
     weights: QuantSpec
+    rates: Rates = X86_VNNI
     domains: frozenset[str] = frozenset({""})  # of the ops that a file may hold
     forms: frozenset[Form] | None = None  # None allows all
     folds_storage: bool = True  # it dequantizes stored weights once, so they are as fast as float

@@ -21,6 +21,7 @@ from quantizer import (
     Recording,
     calibrate,
     compare,
+    quantize,
     record,
 )
 from quantizer.api.recording_calls import calls_for
@@ -378,8 +379,7 @@ def test_the_report_gives_each_kind_of_call(monkeypatch):
         "_turn",
         lambda _, feed, __, times, *___: times.append(1) or feed.get("ids", np.ones(1)).size / 1e3,
     )
-    monkeypatch.setattr(clock, "_SECONDS", 0)
-    text = str(untimed(decoder(), conversations(), timing=True).report)
+    text = str(quantize(decoder(), None, conversations(), progress=False).report)
     assert (
         "with ids [1, 8], cached as in batch 0: 17% of the calls, 1.00 times the speed of 8 ms"
         in text

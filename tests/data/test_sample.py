@@ -126,9 +126,8 @@ def test_slow_calls_are_timed_for_longer_only_near_a_tie(monkeypatch, other, run
     made = []
     sessions = [lambda feed: made.append(feed) or 0.3, lambda feed: other]
     calls = Sample([{"x": np.zeros(4)}] * 3, [0] * 3, {0: 3})
-    assert clock.Clock(None, calls, 1).time_sessions(*sessions).speedup == pytest.approx(
-        0.3 / other
-    )
+    timing = clock.time_in_turn(sessions, calls, 1, 0.3, hurry=True)
+    assert timing.speedup == pytest.approx(0.3 / other)
     assert len(made) == runs
 
 
@@ -155,12 +154,9 @@ def test_a_file_with_its_nodes_out_of_order_is_timed_and_its_plan_replays(opset)
 
 def test_the_baseline_is_the_users_own_file(monkeypatch):
     opened = []
-    monkeypatch.setattr(clock.Clock, "open", lambda _, model: [n.op_type for n in model.graph])
     monkeypatch.setattr(
-        clock.Clock,
-        "time_sessions",
-        lambda _, *pair: opened.append(pair) or clock.Timing(None, None, 2.0),
+        "quantizer.api.quantizing.time_against", lambda model, *_: opened.append(model) or []
     )
     text = "g (float[n,64] x) => (float[n,64] y) { t = Transpose(w)  y = MatMul(x, t) }"
     quantize(build(text, w=weights(64, 64)), CONFIG, batches(64, 64))
-    assert opened[-1][0] == ["Transpose", "MatMul"]
+    assert [node.op_type for node in opened[0].graph] == ["Transpose", "MatMul"]

@@ -1,6 +1,6 @@
 """Each speed pass computes the same function, on shapes that it has not seen, and only there."""
 
-import itertools
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,12 +9,11 @@ import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, untimed, weights
 
 from quantizer import Form, Plan, QuantizerConfig, calibrate, list_ops, quantize
-from quantizer.api.baseline import Baseline
 from quantizer.passes.source import apply_steps, load_source
 from quantizer.passes.speed import SPEED_PASSES
 from quantizer.report import remarks
-from quantizer.runtime import clock
 from quantizer.runtime.cpu import Cpu
+from quantizer.targets.rates import X86_VNNI
 
 PASSES = {each.name: each for each in SPEED_PASSES}
 
@@ -385,24 +384,19 @@ def passes_of(result):
 
 
 @pytest.fixture
-def rigged_clock(monkeypatch):
-    """Sets what every timing gives, since a test times nothing."""
+def machine(monkeypatch):
+    """Sets the rates that `timing=True` finds."""
 
-    def rig(*speedups):
-        answers, latency = (
-            itertools.chain(speedups, itertools.repeat(speedups[-1])),
-            clock.Latency(1, 1),
-        )
-        monkeypatch.setattr(
-            clock.Clock, "time_sessions", lambda *_: clock.Timing(latency, latency, next(answers))
-        )
+    def rig(**rates):
+        found = replace(X86_VNNI, **rates)
+        monkeypatch.setattr("quantizer.api.gathering.measure_rates", lambda _: found)
 
     return rig
 
 
-def test_without_a_clock_only_the_passes_that_always_pay_run():
+def test_at_fast_only_the_passes_that_always_pay_run():
     fast = untimed(padded_convs(), PICTURES, effort="fast")
-    assert passes_of(fast) == passes_of(untimed(padded_convs(), PICTURES)) == {"fold_pads": True}
+    assert passes_of(fast) == {"fold_pads": True}
     assert "Pad" not in kernels(fast.model)
     config = QuantizerConfig(effort="fast", progress=False)
     assert (
@@ -411,34 +405,31 @@ def test_without_a_clock_only_the_passes_that_always_pay_run():
     )
 
 
-@pytest.mark.parametrize(("pads", "stem"), [(1.5, 1.2), (1.5, 1.0), (0.9, 1.2)])
-def test_the_clock_decides_and_the_plan_replays(pads, stem, rigged_clock, monkeypatch, tmp_path):
-    rigged_clock(pads, stem, 1)
-    finals = (clock.Timing(clock.Latency(1, 1), clock.Latency(1, 1), x) for x in (2.5, 1.25))
-    monkeypatch.setattr(Baseline, "time", lambda *_: next(finals))
-    result = untimed(padded_convs(), PICTURES, timing=True)
-    assert passes_of(result) == {"fold_pads": pads > 1, "stem": stem > 1}
-    assert ("SpaceToDepth" in op_types(result.model)) == (stem > 1)
+@pytest.mark.parametrize("unaligned", [1, 8])
+def test_the_rates_decide_and_the_plan_replays(unaligned, machine, tmp_path):
+    machine(node=0, unaligned=unaligned, float_conv=1)
+    result = untimed(padded_convs(), PICTURES, [2.5, 1.25], timing=True)
+    assert passes_of(result) == {"fold_pads": True, "stem": unaligned > 1}
+    assert ("SpaceToDepth" in op_types(result.model)) == (unaligned > 1)
     assert sqnr(padded_convs(), result.model, batches(3, 3, 16, 16, seed=50)) > 25
     assert "1.25 from passes that help in float too, and 2.00 from INT8" in str(result.report)
-    assert f"{stem:.2f}\u00d7" in result.report.html
     result.plan.save(tmp_path / "plan.json")
     assert quantize(padded_convs(), Plan.load(tmp_path / "plan.json")).model == result.model
 
 
 @pytest.mark.parametrize("vnni", [False, True])
-def test_a_cpu_on_which_integers_lose_is_named(vnni, rigged_clock, monkeypatch):
-    rigged_clock(0.9)
+def test_a_cpu_on_which_integers_lose_is_named(vnni, machine, monkeypatch):
+    machine(integer_conv=1)
     monkeypatch.setattr(remarks, "find_cpu", lambda: Cpu("any", vnni))
-    result = untimed(padded_convs(), PICTURES, timing=True)
+    result = untimed(padded_convs(), PICTURES, [1.0], timing=True)
     assert not any(op.form.is_integer for op in result.plan.ops)
-    assert ("quantize there, or set timing=False" in " ".join(str(result.report).split())) != vnni
+    assert ("drop timing=True" in " ".join(str(result.report).split())) != vnni
 
 
 @pytest.mark.parametrize("name", ["pad", "conv"])
 def test_an_excluded_op_is_left_as_it_is(name):
     result = untimed(padded_convs(), PICTURES, excluded_op_ids={name})
-    assert passes_of(result) == {}
+    assert "fold_pads" not in passes_of(result)
     assert next(op.form for op in result.plan.ops if op.name == name) is Form.FLOAT
 
 
@@ -447,8 +438,8 @@ def test_op_ids_follow_a_pass():
     assert [list_ops(padded_convs())[i].name for i in conv.ids] == ["pad", "conv"]
 
 
-def test_a_rule_for_convs_keeps_them_convs(rigged_clock):
-    rigged_clock(2)
+def test_a_rule_for_convs_keeps_them_convs(machine):
+    machine(node=0, integer_conv=1, float_conv=1, unfolding=9)
     model = build(
         "g (float[n,16,8] x) => (float[n,16,6] y) { y = Conv(x, w) }", w=weights(16, 16, 3)
     )
@@ -457,13 +448,10 @@ def test_a_rule_for_convs_keeps_them_convs(rigged_clock):
     assert kernels(ruled.model)["QLinearConv"] == 1
 
 
-def test_a_portable_file_gets_no_fused_attention(rigged_clock):
-    rigged_clock(2)
+def test_a_portable_file_gets_no_fused_attention():
     feeds = sentences(*[(2, 7)] * 8)
-    assert passes_of(untimed(encoder(), feeds, timing=True))["fuse_attention"]
-    assert "fuse_attention" not in passes_of(
-        untimed(encoder(), feeds, timing=True, target="portable")
-    )
+    assert "fuse_attention" in passes_of(untimed(encoder(), feeds))
+    assert "fuse_attention" not in passes_of(untimed(encoder(), feeds, target="portable"))
 
 
 def test_a_pass_that_changes_the_outputs_is_undone(monkeypatch):
@@ -472,5 +460,5 @@ def test_a_pass_that_changes_the_outputs_is_undone(monkeypatch):
         lambda conv, pads: conv.set_ints(pads=[2, 2, 0, 0]),
     )
     result = untimed(padded_convs(), PICTURES)
-    assert passes_of(result) == {"fold_pads": False}
+    assert passes_of(result)["fold_pads"] is False
     assert "undone: it changes the output" in result.report.html

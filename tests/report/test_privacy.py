@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import batches, build, normal, untimed, weights
 
-from quantizer import DataError, QuantizerConfig, compare
+from quantizer import DataError, QuantizerConfig, compare, quantize
 from quantizer.api import comparing
 
 SECRET = 7340021
@@ -19,7 +19,7 @@ def test_kinds_of_call_are_named_without_their_flags(monkeypatch):
               { c = Cast<to=1>(customer)  s = Sin(c)  a = Add(x, s)  y = MatMul(a, w) }"""
     model = build(text, w=weights(64, 64))
     feeds = [f | {"customer": np.array([SECRET + i % 2])} for i, f in enumerate(batches(4, 64))]
-    result = untimed(model, feeds, timing=True)
+    result = quantize(model, None, feeds, progress=False)
     found, report = compare(model, result, feeds, progress=False), result.report
     shown = [report, report.html, report.to_dict(), found, repr(found), found.to_dict(), result]
     assert str(SECRET) not in " ".join(map(str, [*shown, QuantizerConfig(warmup_data=feeds)]))

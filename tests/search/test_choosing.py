@@ -1,37 +1,25 @@
-"""How times and `prefer` steer the search. The clock is rigged, since a test times nothing."""
+"""How the table of rates and `prefer` steer the search."""
 
 import re
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 from helpers import batches, build, kernels, normal, op_types, session, sqnr, untimed, weights
 
-from quantizer import Form, Plan, quantize
-from quantizer.api.baseline import Baseline
-from quantizer.runtime.clock import Clock, Timing
-from quantizer.search import option_times
-from quantizer.search.op_times import Measured
+from quantizer import Form, Plan, QuantizerConfig, quantize
+from quantizer.evaluation.kernel_rates import measure_rates
+from quantizer.targets.rates import X86_VNNI
 
 
 @pytest.fixture
 def machine(monkeypatch):
-    """`integer(op)` gives an op's time in an integer form, and `border`, as shares of float."""
+    """Sets the rates that `timing=True` finds. Calling a node is free."""
 
-    def rig(integer, border=0.0, whole=lambda baseline, other: 2.0):
-        def measure(graph, ops, variants, work):
-            assert len(real(graph, ops, variants, work)) == len(variants)  # they all run
-            return [
-                Measured(1e5 * integer(ops[0]), 1e5 * border)
-                if layers[0].form.is_integer
-                else Measured(1e5, 0)
-                for layers in variants
-            ]
-
-        real = option_times.measure
-        monkeypatch.setattr(option_times, "measure", measure)
+    def rig(**rates):
+        found = replace(X86_VNNI, **{"node": 0, "value": 0, "border": 0, **rates})
+        monkeypatch.setattr("quantizer.api.gathering.measure_rates", lambda _: found)
         monkeypatch.setattr("quantizer.search.speed_passes.SPEED_PASSES", [])
-        monkeypatch.setattr(Clock, "time", lambda _, a, b: Timing(None, None, whole(a, b)))
-        monkeypatch.setattr(Baseline, "time", lambda *_: Timing(None, None, 2.0))
 
     return rig
 
@@ -44,10 +32,10 @@ def convs_and_a_product():
     return build(
         """g (float[n,32,16,16] x) => (float[n,32,16,16] y) {
             [first] a = Conv<pads=[1,1,1,1]>(x, w1)  r = Relu(a)
-            [middle] b = Conv(r, w2)  s = Relu(b)
+            [middle] b = Conv<group=32>(r, w2)  s = Relu(b)
             [last] c = Conv<pads=[1,1,1,1]>(s, w3)  t = Tanh(c)  [product] y = MatMul(t, w4) }""",
         w1=weights(32, 32, 3, 3),
-        w2=weights(32, 32, 1, 1),
+        w2=np.abs(weights(32, 1, 1, 1)) + 0.5,
         w3=weights(32, 32, 3, 3, seed=1),
         w4=weights(16, 16),
     )
@@ -57,16 +45,22 @@ IMAGES = batches(2, 32, 16, 16)
 
 
 @pytest.mark.parametrize(("conv", "product"), [(0.2, 0.2), (3, 0.2), (0.2, 3), (3, 3)], ids=str)
-def test_measured_times_decide(machine, conv, product):
-    machine(lambda op: conv if op.op_type == "Conv" else product)
+def test_the_rates_decide(machine, conv, product):
+    integer = dict.fromkeys(("integer_product", "blockwise_product"), product)
+    machine(float_conv=1, float_product=1, integer_conv=conv, **integer)
     result = untimed(convs_and_a_product(), IMAGES, timing=True)
     for name, time in (("first", conv), ("last", conv), ("product", product)):
         assert forms(result)[name].is_integer == (time < 1)
 
 
-@pytest.mark.parametrize(("border", "inside"), [(0.0, False), (0.5, True)])
+def test_the_default_takes_no_rate_from_this_machine(machine):
+    machine(integer_conv=9)
+    assert forms(untimed(convs_and_a_product(), IMAGES))["first"] is Form.STATIC
+
+
+@pytest.mark.parametrize(("border", "inside"), [(0, False), (1, True)])
 def test_a_slow_conv_stays_integer_if_leaving_costs_more(machine, border, inside):
-    machine(lambda op: 1.4 if op.name == "middle" else 0.1, border)
+    machine(integer_depthwise=1, border=border)
     result = untimed(convs_and_a_product(), IMAGES, timing=True)
     (middle,) = (op for op in result.plan.ops if op.name == "middle")
     assert forms(result)["first"] is forms(result)["last"] is Form.STATIC
@@ -74,20 +68,17 @@ def test_a_slow_conv_stays_integer_if_leaving_costs_more(machine, border, inside
 
 
 def test_a_conv_that_gains_less_than_its_borders_stays_float(machine):
-    machine(lambda op: 0.7 if op.name == "middle" else 3, border=1)
+    machine(border=100)
     result = untimed(convs_and_a_product(), IMAGES, timing=True)
-    assert not any(form.is_integer for form in forms(result).values())
+    assert not any(forms(result)[name].is_integer for name in ("first", "middle", "last"))
     assert any("entering and leaving INT8" in op.reason for op in result.plan.ops)
 
 
-def test_the_whole_model_corrects_the_times_of_single_layers(machine):
-    def whole(baseline, other):
-        in_float = [sum(node.op_type == "Cast" for node in m.graph) for m in (baseline, other)]
-        is_draft = any(node.op_type == "QuantizeLinear" for node in baseline.graph)
-        return 0.6 if is_draft and in_float[1] > in_float[0] else 2
-
-    machine(lambda op: 1.4 if op.name == "middle" else 0.1, whole=whole)
-    assert forms(untimed(convs_and_a_product(), IMAGES, timing=True))["middle"] is Form.STATIC
+@pytest.mark.parametrize("target", ["cpu", "portable", "openvino"])
+def test_every_kernel_that_a_target_has_is_measured(target):
+    rates = measure_rates(QuantizerConfig(target=target))
+    assert all(0 < rate < np.inf for rate in astuple(rates))
+    assert (rates.blockwise_product == X86_VNNI.blockwise_product) == (target != "cpu")
 
 
 def attention():
@@ -104,7 +95,7 @@ HEADS = batches(1, 4, 96, 64)
 
 @pytest.mark.parametrize("time", [0.1, 2])
 def test_attention_runs_on_integers_where_that_is_faster(machine, time, tmp_path):
-    machine(lambda op: time)
+    machine(float_product=1, pair_product=time)
     result = untimed(attention(), HEADS, timing=True, prefer="speed")
     assert forms(result)["scores"].is_integer == forms(result)["mixing"].is_integer == (time < 1)
     assert bool({"MatMul", "FusedMatMul"} & set(kernels(result.model))) == (time > 1)

@@ -2,19 +2,17 @@
 
 import numpy as np
 import pytest
-from helpers import batches, build, normal, session, sqnr, weights
+from helpers import batches, build, normal, session, sqnr, untimed, weights
 
 from quantizer import (
     AccuracyError,
     ConfigError,
     Plan,
     QuantizerConfig,
-    QuantizerWarning,
     QuantParams,
     quantize,
 )
 from quantizer.evaluation.sensitivity import sweep
-from quantizer.runtime.clock import Clock, Timing
 
 pytestmark = pytest.mark.filterwarnings(
     "error::quantizer.QuantizerWarning", "ignore:.*bytes stay float"
@@ -95,12 +93,10 @@ def test_a_sensitive_layer_takes_a_more_exact_form():
     assert sqnr(magnifier(), result.model, batches(64, 256, seed=50)) > 20
 
 
-def test_a_slow_form_that_the_user_set_stays_and_warns(monkeypatch):
-    monkeypatch.setattr(Clock, "time_sessions", lambda *_: Timing(None, None, 0.5))
-    monkeypatch.setattr("quantizer.search.tuning.time_options", lambda *_: 0)
-    with pytest.warns(QuantizerWarning, match="0.50 times"):
-        chosen = ops(tuned(mlp(), ROWS, timing=True, overrides={"first": {"form": "dynamic"}}))
-    assert (chosen["first"].form, chosen["second"].form) == ("dynamic", "storage")
+def test_a_slow_form_that_the_user_set_stays_and_warns():
+    result = untimed(mlp(), ROWS, [0.5], overrides={"first": {"form": "dynamic"}})
+    assert ops(result)["first"].form == "dynamic"
+    assert "0.50 times" in result.report.warnings[0]
 
 
 def test_a_slow_model_has_its_worst_op_named_from_two_batches(monkeypatch):

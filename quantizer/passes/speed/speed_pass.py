@@ -23,9 +23,9 @@ _MOST_ROUNDS = 8
 class SpeedPass:
     """`meaning` is for the report, and `domain` that of the ops which it writes.
 
-    With `always_pays`, it needs no clock. With `retypes`, a layer becomes one of another op type,
+    With `always_pays`, it is not costed. With `retypes`, a layer becomes one of another op type,
     which the user's rules for it would miss. `batch` sorts the ops that it matches, by the shape of
-    their first input, into batches that are timed apart.
+    their first input, into batches that are tried apart.
     """
 
     name: str
