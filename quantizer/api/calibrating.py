@@ -3,7 +3,6 @@
 from collections import deque
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ..config import QuantizerConfig, own_config
@@ -12,22 +11,17 @@ from ..core.errors import ConfigError, DataError
 from ..core.progress import track
 from ..data.feeds import list_shards
 from ..data.feeds.reading import for_model
-from ..data.padding import Mask, find_masks
 from ..data.warmup import Warmup
-from ..evaluation.target_runtime import opener_for
 from ..io.loading import ModelSource
 from ..ops.op import Family
 from ..ops.op_table import op_types_of
 from ..passes.rewrite import load_rules, rewrites_of
 from ..passes.source import Source, open_source, prepare_source, run_passes
 from ..planning import Ranges, read_graph, tensors_to_observe
-from ..runtime.drivers import lazy_runner
-from ..runtime.observer import collect_from
-from ..runtime.sessions import core_count, open_briefly
 from ..runtime.workers import check_executor
 from ..search import apply_speed_passes
-from ..statistics.collecting import Statistics, with_doubts
-from ..statistics.observing import observer_of
+from ..statistics.collecting import Statistics, collect_and_count, with_doubts
+from ..statistics.observing import padding_masks
 from ..statistics.sampling import Reader
 from ..statistics.workers import collect_on
 from .inputs import files_read, preprocessor_of
@@ -59,14 +53,13 @@ def calibrate(
     graph = read_graph(run_passes(source, config, warmup.first), config)
     graph = apply_speed_passes(graph, warmup.first, (), None)
     source = graph.source
-    masks = masks_of(source, config, warmup)
+    masks = padding_masks(source.model, config, warmup.first)
     tensors = _every_useful_tensor(source, config)
-    reader = Reader(source.model, replace(config, effort=Effort.FAST), opener_for(config))
+    reader = Reader(source.model, replace(config, effort=Effort.FAST))
     files = [] if executor is None else list_shards(warmup.data)
     feeds = reader.read(warmup, holds_out=False)
     if executor is None:
-        observer = observer_of(graph, tensors, masks)
-        histograms, count = collect_from(feeds, observer, core_count(), graph.channel_axes)
+        histograms, count = collect_and_count(graph, feeds, tensors, masks)
     elif len(files) > 1:  # which the workers read, so only the first batches are seen here
         deque(reader.read(warmup.first, holds_out=False), maxlen=0)
         shards = track(files, "calibrate", config.progress)
@@ -95,11 +88,6 @@ def open_warmup(
     data = for_model(config.warmup_data if batches is None else batches, preprocessor_of(model))
     data = calls_for(data, [source.model], config, [source.fingerprint])
     return Warmup(data, source.model.graph, config.warmup_batch_size, config.progress, name)
-
-
-def masks_of(source: Source, config: QuantizerConfig, warmup: Warmup) -> tuple[Mask, ...]:
-    opener = partial(open_briefly, libraries=config.custom_op_libraries)
-    return find_masks(warmup.first, lazy_runner(source.model, opener))
 
 
 def _every_useful_tensor(source: Source, config: QuantizerConfig) -> list[str]:

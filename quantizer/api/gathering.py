@@ -16,7 +16,6 @@ from ..data.padding import Mask
 from ..data.sample import Sample
 from ..data.warmup import Warmup
 from ..evaluation.kernel_rates import measure_rates
-from ..evaluation.target_runtime import opener_for
 from ..graph.basics import Feed, name_of, sorted_copy
 from ..io.loading import ModelSource
 from ..io.mapped_weights import move_to_disk
@@ -36,10 +35,11 @@ from ..runtime.on_openvino import require_openvino
 from ..runtime.state_links import check_links
 from ..search import apply_speed_passes
 from ..statistics.collecting import Statistics, collect_histograms, with_doubts
+from ..statistics.observing import padding_masks
 from ..statistics.sampling import CheckSample, Reader, read_check_data
 from ..statistics.workers import collect_on
 from ..targets import TARGETS
-from .calibrating import check_calibration, masks_of, open_warmup
+from .calibrating import check_calibration, open_warmup
 from .dump import dump
 from .saved_calibration import Calibration
 
@@ -89,10 +89,10 @@ def gather(
     dump(source.model, "2-rewritten", config)
     move_to_disk(source.model)
 
-    masks = masks_of(source, config, warmup if warmup.first else given or warmup)
-    check = given and read_check_data(given, source.model, config, opener_for(config))
+    masks = padding_masks(source.model, config, warmup.first or (given or warmup).first)
+    check = given and read_check_data(given, source.model, config)
     holds_out = config.effort is Effort.BALANCED and check is None
-    reader = Reader(source.model, config, opener_for(config))
+    reader = Reader(source.model, config)
     feeds = reader.read(warmup, holds_out)
     known = _histograms_of(calibration, source)
     tensors = {*tensors_to_observe(graph), *product_inputs(graph)} - known.keys()

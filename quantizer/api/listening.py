@@ -3,20 +3,15 @@
 from collections import Counter
 from threading import RLock
 
-import numpy as np
-import onnx_ir as ir
-
-from ..core.errors import ModelError, QuantizerError
+from ..core.errors import ModelError
 from ..data.recorder import Recorder
 from ..data.recording import Track
+from ..evaluation.checker import gives_outputs
 from ..graph.basics import name_of
 from ..io.loading import fingerprint, load_model
-from ..runtime.draws import draws_numbers
 from ..runtime.interception import Arrays
-from ..runtime.sessions import core_count, open_briefly, run
 
 DEFAULT_MEMORY_MB = 512
-_TOLERANCE = 0.02  # The session may run on another provider, in half precision.
 
 
 class CallListener:
@@ -60,29 +55,8 @@ def _identify(source: str | bytes, call: tuple[Arrays, Arrays] | None) -> tuple[
         model = load_model(source)
     except ModelError:  # as for a file that is gone, or in onnxruntime's own format
         return Track(name, None, [], []), f"{late * bool(call)}it cannot be read as an ONNX model"
-    if call and isinstance(source, str) and not _gives(model, *call):
+    if call and isinstance(source, str) and not gives_outputs(model, *call):
         return Track(name, None, [], []), f"{late}that path now holds another model"
     inputs, outputs = (list(map(name_of, v)) for v in (model.graph.inputs, model.graph.outputs))
     name += f", with the inputs {inputs[:3]}" * isinstance(source, bytes)
     return Track(name, fingerprint(model), inputs, outputs), ""
-
-
-def _gives(model: ir.Model, feed: Arrays, outputs: Arrays) -> bool:
-    """Whether a file is still what an open session runs, as far as one call shows."""
-    try:
-        session = open_briefly(model, core_count(), ())
-    except ModelError:  # it may need the application's custom ops
-        return feed.keys() <= {value.name for value in model.graph.inputs}
-    try:
-        own = run(session, feed, list(outputs)) if outputs else []
-    except QuantizerError:
-        return False
-    return draws_numbers(model) or all(map(_is_close, own, outputs.values()))
-
-
-def _is_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    if ours.dtype.kind != "f" or ours.shape != theirs.shape:
-        return ours.shape == theirs.shape
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    a, b = (side[finite].astype(np.float64) for side in (ours, theirs))
-    return bool(np.linalg.norm(a - b) <= _TOLERANCE * np.linalg.norm(a))

@@ -10,15 +10,12 @@ import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..core.errors import ConfigError, QuantizerWarning
-from ..data.feeds import fit_feed
 from ..data.recording import Recording, Replay, is_recording_file
-from ..evaluation.target_runtime import opener_for
 from ..graph.basics import name_of
 from ..io.loading import fingerprint
 from ..io.paths import user_path
-from ..runtime.drivers import lazy_runner
 from ..runtime.interception import intercepting
-from ..runtime.sessions import core_count
+from ..statistics.observing import replay_runner
 from .listening import DEFAULT_MEMORY_MB, CallListener
 
 
@@ -56,9 +53,4 @@ def calls_for(
         return data
     inputs = [name_of(value) for value in models[0].graph.inputs]
     track = data.track_of(marks or list(map(fingerprint, models)), inputs)
-    return Replay(track, data.arrays, lambda: _runner(models[0], config))
-
-
-def _runner(model: ir.Model, config: QuantizerConfig) -> Any:
-    run = lazy_runner(model, opener_for(config), core_count())
-    return lambda feed: run(fit_feed(feed, model.graph.inputs))
+    return Replay(track, data.arrays, lambda: replay_runner(models[0], config))

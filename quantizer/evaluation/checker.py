@@ -1,18 +1,23 @@
-"""Checks, by running it, that a changed float model still computes the same function."""
+"""Runs a float model briefly: to fold constants, or to check that it computes what it should."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
-from ..core.errors import QuantizerError
+from ..core.errors import ModelError, QuantizerError
 from ..graph.basics import Feed, name_of
-from ..runtime.draws import with_fixed_draws
+from ..runtime.draws import draws_numbers, with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
-from ..runtime.sessions import core_count, open_briefly
+from ..runtime.interception import Arrays
+from ..runtime.sessions import core_count, open_briefly, open_session, run, session_options
 from .equality import Equality
 from .scoring import Call, score
 from .values import thinned
+
+_TOLERANCE = 0.02  # An application's session may run on another provider, in half precision.
 
 
 class Checker:
@@ -45,3 +50,31 @@ class Checker:
         session = open_briefly(with_fixed_draws(model), core_count(), self._libraries)
         driver = Stream([name_of(value) for value in model.graph.outputs], keep=thinned)
         return list(driver.run(session, self._feeds))
+
+
+def gives_outputs(model: ir.Model, feed: Arrays, outputs: Arrays) -> bool:
+    """Tells whether a file is still what an open session runs, as far as one call shows."""
+    try:
+        session = open_briefly(model, core_count(), ())
+    except ModelError:  # it may need the application's custom ops
+        return feed.keys() <= {value.name for value in model.graph.inputs}
+    try:
+        own = run(session, feed, list(outputs)) if outputs else []
+    except QuantizerError:
+        return False
+    return draws_numbers(model) or all(map(_is_close, own, outputs.values()))
+
+
+def _is_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    if ours.dtype.kind != "f" or ours.shape != theirs.shape:
+        return ours.shape == theirs.shape
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    a, b = (side[finite].astype(np.float64) for side in (ours, theirs))
+    return bool(np.linalg.norm(a - b) <= _TOLERANCE * np.linalg.norm(a))
+
+
+def run_constants(model: ir.Model) -> list[Any]:
+    """Returns the outputs of a model without inputs. It raises the runtime's own errors."""
+    options = session_options(optimize=False)
+    options.enable_cpu_mem_arena = False  # the results would keep the whole arena alive
+    return list(open_session(model, options).run(None, {}))

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from ..calibration import Histogram, collect
+from ..calibration import Histogram
 from ..data.altered import alterations, blank_inputs
 from ..data.feeds.specs import specs_of
 from ..data.padding import Mask
 from ..graph.basics import Feed, name_of
 from ..planning import FloatGraph, Ranges
 from ..planning.bounds import sizing_inputs, spread_doubts
+from ..runtime.observer import Collected, collect_from
 from ..runtime.sessions import core_count
 from ..targets.rates import X86_VNNI, Rates
 from .layer_inputs import LayerInput, Slot, sample_inputs
@@ -38,7 +39,14 @@ def collect_histograms(
     graph: FloatGraph, feeds: Iterable[Feed], tensors: Sequence[str], masks: Sequence[Mask]
 ) -> dict[str, Histogram]:
     """Runs the feeds once, and returns a histogram for each of the `tensors`."""
-    return collect(feeds, observer_of(graph, tensors, masks), core_count(), graph.channel_axes)
+    return collect_and_count(graph, feeds, tensors, masks)[0]
+
+
+def collect_and_count(
+    graph: FloatGraph, feeds: Iterable[Feed], tensors: Sequence[str], masks: Sequence[Mask]
+) -> Collected:
+    """Returns those histograms, and from how many feeds they are."""
+    return collect_from(feeds, observer_of(graph, tensors, masks), core_count(), graph.channel_axes)
 
 
 def with_doubts(

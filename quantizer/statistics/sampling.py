@@ -14,10 +14,10 @@ from ..data.pieces import Cutter
 from ..data.sample import Sample, Sampler
 from ..data.windows import WindowSampler
 from ..evaluation.evaluator import finite_feeds
+from ..evaluation.target_runtime import opener_for
 from ..graph.basics import Feed
 from ..runtime.branches import Branches
 from ..runtime.drivers import lazy_runner
-from ..runtime.sessions import Opener
 from ..runtime.state_links import EVIDENCE_FEEDS, in_sequences, settle_links
 
 # Batches, and calls in sequences, where a call is often a single token.
@@ -40,9 +40,8 @@ class CheckSample:
 class Reader:
     """Keeps bounded samples of one pass over some data."""
 
-    def __init__(
-        self, model: ir.Model, config: QuantizerConfig, opener: Opener, by_loudness: bool = False
-    ) -> None:
+    def __init__(self, model: ir.Model, config: QuantizerConfig, by_loudness: bool = False) -> None:
+        opener = opener_for(config)
         self.run, self.branches = lazy_runner(model, opener), Branches(model, opener)
         self.notes: list[str] = []
         self._graph, self._links = model.graph, config.state_links
@@ -101,11 +100,9 @@ class Reader:
         return CheckSample(held.plus(rest), len(held) * sets_ranges, timed)
 
 
-def read_check_data(
-    feeds: Iterable[Feed], model: ir.Model, config: QuantizerConfig, opener: Opener
-) -> CheckSample:
+def read_check_data(feeds: Iterable[Feed], model: ir.Model, config: QuantizerConfig) -> CheckSample:
     """The user chose this data for the check, so it gets the larger sample at any effort."""
-    reader = Reader(model, replace(config, effort=Effort.BALANCED), opener, by_loudness=True)
+    reader = Reader(model, replace(config, effort=Effort.BALANCED), by_loudness=True)
     deque(reader.read(feeds, holds_out=False), maxlen=0)
     own = reader.check_sample(sets_ranges=False)
     return replace(own, held_out=len(own.sample), is_given=True)

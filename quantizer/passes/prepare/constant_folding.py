@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ...evaluation.checker import run_constants
 from ...graph.basics import add_constant, content_key, is_constant, is_op, is_read, subgraphs_of
 from ...graph.edits import Editor, remove_node
 from ...graph.schemas import schema_of
-from ...runtime.sessions import open_session, session_options
 
 _NEVER_FOLDED = (
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
@@ -146,10 +146,7 @@ def _try_to_run(model: ir.Model, nodes: list[ir.Node], results: Results) -> bool
     wanted = [value for node in nodes for value in _outputs(node)]
     graph.outputs.extend(value for node in graph for value in _outputs(node))
     try:
-        options = session_options(optimize=False)
-        options.enable_cpu_mem_arena = False  # the results would keep the whole arena alive
-        session = open_session(ir.Model(graph, ir_version=model.ir_version), options)
-        arrays = session.run(None, {})
+        arrays = run_constants(ir.Model(graph, ir_version=model.ir_version))
     except Exception:  # onnxruntime's errors share no base class
         return False
     for value, array in zip(wanted, arrays, strict=True):
