@@ -15,6 +15,8 @@ from quantizer.evaluation.evaluator import Task, make_evaluator
 from quantizer.graph.protos import from_proto
 from tests.helpers import batches, build, weights
 
+pytestmark = pytest.mark.filterwarnings("ignore::quantizer.QuantizerWarning")
+
 PACKAGE = Path(quantizer.__file__).parent
 # These open what they are asked to, so the frame that asks them counts.
 PRIMITIVES = ("runtime", "targets", "data", "calibration", "target_runtime.py")
@@ -59,7 +61,6 @@ def fast(**options):
     return quantize(MODEL, None, FEEDS, effort="fast", progress=False, **options)
 
 
-@pytest.mark.filterwarnings("ignore::quantizer.QuantizerWarning")
 @pytest.mark.parametrize(
     "call",
     [

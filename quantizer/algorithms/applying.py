@@ -1,4 +1,4 @@
-"""Applies to a layer the repairs that need sampled inputs and cost nothing at run time."""
+"""Applies GPTQ and bias correction to a layer, from samples of its inputs."""
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
@@ -19,11 +19,11 @@ from .gptq import gptq_round, learn_feedback, smooth_feedback
 _FEWEST_ROWS = 32
 _FIRSTS = 0.25  # their weight, against all other rows
 
-SMOOTHED, ROUNDED, CORRECTED = "smoothing", "rounding with feedback", "bias correction"
+SMOOTHED, ROUNDED, CORRECTED = "SmoothQuant", "GPTQ", "bias correction"
 
 
 class AlgorithmRunner:
-    """Forms that give a weight the same grid share one rounding of it, and all its feedback."""
+    """Applies the algorithms. Forms that give a weight the same scales share its rounding."""
 
     def __init__(self, graph: FloatGraph, seen: Mapping[Slot, LayerInput]) -> None:
         self._graph, self._seen = graph, seen
@@ -61,7 +61,10 @@ class AlgorithmRunner:
         self._done.clear()
 
     def _reads_an_offset(self, op: Op) -> bool:
-        """Then most of a product's error is the same in every row, and worth a new bias."""
+        """Tell whether a product's input is mostly its mean.
+
+        Then most of a product's error is the same in every row, and worth a new bias.
+        """
         if op.family is not Family.PRODUCT:
             return False
         rows = self._seen[op.name, "B"].rows(_FEWEST_ROWS).astype(np.float64)
@@ -77,7 +80,7 @@ class AlgorithmRunner:
     def _round(
         self, op: Op, layer: OpPlan, connection: str, feedback: bool
     ) -> tuple[Array | None, Array]:
-        """The codes, unless they are the nearest, and the mean error left in each output."""
+        """Return the codes, unless they are the nearest, and the mean error left in each output."""
         weight, params = layer_weight(op, layer, connection), layer.weights[connection]
         recurrent = op.family is Family.RECURRENT
         channels = weight.shape[2 if recurrent else 1 - op.axis]
@@ -100,7 +103,7 @@ class AlgorithmRunner:
         return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
 
     def _learn(self, seen: LayerInput, channels: int) -> tuple[Spilled, Array]:
-        """The feedback, and the mean of the rows."""
+        """Return GPTQ's feedback matrix, and the mean of the rows."""
         if seen not in self._learned:
             rows = seen.rows()
             feedback = learn_feedback(_with_firsts(rows, seen.firsts()), channels)
@@ -109,7 +112,10 @@ class AlgorithmRunner:
 
 
 def _with_firsts(rows: Array, firsts: Array) -> Array:
-    """Every position attends to a sequence's first, so its error counts far more than its share."""
+    """Add the first position of each sequence to the rows, with extra weight.
+
+    Every position attends to a sequence's first, so its error counts far more than its share.
+    """
     if not len(firsts):
         return rows
     usual = np.median(np.linalg.norm(rows, axis=-1)) * np.sqrt(_FIRSTS * len(rows) / len(firsts))
@@ -123,4 +129,4 @@ def algorithms_of(layer: OpPlan) -> list[str]:
         ROUNDED: any(codes_key(connection) in layer.arrays for connection in layer.weights),
         CORRECTED: BIAS in layer.arrays,
     }
-    return [repair for repair, applies in done.items() if applies]
+    return [name for name, applies in done.items() if applies]

@@ -1,4 +1,4 @@
-"""Channel equalization: smoothing for Convs, folded into the Convs before them.
+"""Cross-layer equalization evens out the channels between Convs, by rescaling their weights.
 
 One grid serves all the channels of a tensor, so a narrow channel gets few of its levels.
 """
@@ -27,8 +27,8 @@ from ..statistics.collecting import Statistics, collect_histograms
 logger = logging.getLogger(__name__)
 
 _OBSERVED_FEEDS, _JUDGED_FEEDS = 24, 8
-_CLEAR = 1.6  # a ratio of noises that rounding with feedback will not turn around
-_MENDED = 0.7  # of the weights' noise, by rounding with feedback, which is too slow to do twice
+_CLEAR = 1.6  # a ratio of noises that GPTQ will not turn around
+_MENDED = 0.7  # of the weights' noise, by GPTQ, which is too slow to do twice
 # Half-way, since the readers' weights get as uneven as the channels get even.
 _STRENGTH = 0.5
 _QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may not stay so
@@ -37,7 +37,7 @@ _QUIETEST = 1 / 64  # of the widest channel: one that was silent at warm-up may 
 def equalize(
     graph: FloatGraph, statistics: Statistics, evaluator: Evaluator, sample: Sample
 ) -> tuple[FloatGraph, Statistics]:
-    """Returns the equalized graph with its statistics, if the rules' plan is then nearer to float.
+    """Return the equalized graph with its statistics, if the rules' plan is then nearer to float.
 
     The factors and the new extremes follow from all the data. `sample` only shows where to clip.
     """
@@ -91,7 +91,10 @@ def _channel_ends(
     groups: Mapping[str, ChannelGroup],
     feeds: Sequence[Feed],
 ) -> dict[str, dict[str, Array]]:
-    """For each group, by observed tensor. `feeds` stand in where calibration has no channels."""
+    """Return each channel's extremes.
+
+    For each group, by observed tensor. `feeds` stand in where calibration has no channels.
+    """
     needed, axes = set(tensors_to_observe(graph)) if groups else set(), graph.channel_axes
     counts = {
         name_of(value): len(group.writers[0].weight())
@@ -124,7 +127,7 @@ def _after(graph: FloatGraph, step: Step) -> FloatGraph:
 
 
 def _noises(rivals: Sequence[tuple[FloatGraph, Ranges]], evaluator: Evaluator) -> list[float]:
-    """Of the rules' plans. Where they are close, once the weights are rounded with feedback."""
+    """Return the noise of each rival's default plan; if they are close, as GPTQ would leave it."""
 
     def noise(graph: FloatGraph, ranges: Ranges, weights_only: bool) -> float:
         layers = {
@@ -148,7 +151,7 @@ def _is_plain(layer: OpPlan) -> bool:
 
 
 def _is_free(graph: FloatGraph, group: ChannelGroup) -> bool:
-    """The user's scales, and the rules that pin an op, speak of the tensors as they are."""
+    """Tell whether a group may be rescaled: no scale or rule of the user's refers to it."""
     nodes = [
         node for value in group.tensors for node in (value.producer(), *value.consumers()) if node
     ]

@@ -1,4 +1,4 @@
-"""Error-compensating rounding (GPTQ): each weight makes up for the rounding of those before it.
+"""GPTQ rounds each weight so that it makes up for the rounding of those before it.
 
 It minimizes the layer's error on sampled inputs, and costs nothing at run time.
 """
@@ -17,7 +17,10 @@ _VALUES_AT_ONCE = 1 << 21
 
 
 def learn_feedback(inputs: Array, channels: int) -> Array:
-    """From [row, group, value], whose values run through `channels` for each kernel position."""
+    """Return the matrix that spreads each weight's rounding error over the later weights.
+
+    From [row, group, value], whose values run through `channels` for each kernel position.
+    """
     peak = max(inputs.max(), -inputs.min(), 1e-30)  # their squares must not overflow
     # A part with fewer rows than a block is long would spend its time on adding up the moments.
     rows = max(_VALUES_AT_ONCE // inputs[0].size, 2 * min(inputs.shape[2], LONGEST_BLOCK))
@@ -27,14 +30,14 @@ def learn_feedback(inputs: Array, channels: int) -> Array:
 
 
 def smooth_feedback(feedback: Array, smoothing: Array) -> Array:
-    """The same for inputs that are divided by `smoothing`."""
+    """Return the feedback matrix for inputs that are divided by `smoothing`."""
     factors = _in_blocks(smoothing, len(smoothing))
     factors = np.tile(np.where(factors, factors, 1), (len(feedback) // len(factors), 1))
     return np.asarray(feedback * factors[:, :, None] / factors[:, None, :])
 
 
 def gptq_round(targets: Array, feedback: Array, channels: int, pair_safe: bool) -> Array:
-    """int8 codes for `targets`, which are weights [group, output, value] in units of their step."""
+    """Round to int8 the `targets`: weights [group, output, value], divided by their scales."""
     groups, outputs, width = targets.shape
     ordered = np.ascontiguousarray(np.moveaxis(_in_blocks(targets, channels), 1, -1))
     codes = _round(ordered.reshape(len(feedback), -1, outputs), feedback, pair_safe)
@@ -43,7 +46,7 @@ def gptq_round(targets: Array, feedback: Array, channels: int, pair_safe: bool) 
 
 
 def _in_blocks(values: Array, channels: int) -> Array:
-    """[..., value] -> [..., block, value], filled up with zeros."""
+    """Reshape [..., value] to [..., block, value], filled up with zeros."""
     width = values.shape[-1]
     blocks = -(-width // LONGEST_BLOCK)
     length = 2 * -(-width // (2 * blocks))
@@ -55,7 +58,7 @@ def _in_blocks(values: Array, channels: int) -> Array:
 
 
 def _order(width: int, channels: int, padded: int) -> Array:
-    """Brings a channel's kernel positions, which correlate most, together. Pairs stay whole."""
+    """Bring a channel's kernel positions, which correlate most, together. Pairs stay whole."""
     firsts = np.arange(0, padded, 2)
     firsts = firsts[
         np.argsort(np.where(firsts < width, firsts % channels, channels), kind="stable")
@@ -64,14 +67,14 @@ def _order(width: int, channels: int, padded: int) -> Array:
 
 
 def _moments(inputs: Array, channels: int) -> Array:
-    """[block, value, value]."""
+    """Return the inputs' second moments, as [block, value, value]."""
     blocks = _in_blocks(inputs, channels)
     blocks = blocks.reshape(len(inputs), -1, blocks.shape[-1]).swapaxes(0, 1)
     return np.asarray(blocks.swapaxes(1, 2) @ blocks)
 
 
 def _feedback(moments: Array, rows: int) -> Array:
-    """[block, j, i]: how much of weight i's error j takes on."""
+    """Return, as [block, j, i], how much of weight i's error weight j takes on."""
     length = moments.shape[1]
     diagonal = np.einsum("bii->bi", moments)
     # The fewer the rows, the less their correlations can be trusted.
@@ -85,7 +88,7 @@ def _feedback(moments: Array, rows: int) -> Array:
 
 
 def _cholesky(matrices: Array) -> Array:
-    """A few columns at a time, so that most of the work is products in float32.
+    """Factor a few columns at a time, so that most of the work is products in float32.
 
     numpy's own works in float64, and scipy's has a second pool of threads that stalls numpy's.
     """

@@ -1,4 +1,4 @@
-"""The error that a form adds at a layer's own output, reckoned from the steps of its grids.
+"""Estimates, from its scales, the error that a form adds at a layer's own output.
 
 Rounding to a step adds noise of variance step^2 / 12. The figure ranks a layer's forms; how much
 the layer matters to the model is measured elsewhere.
@@ -22,7 +22,7 @@ _ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the w
 
 @dataclass(frozen=True)
 class Product:
-    """Samples of one input, and of the weights that multiply it, as [output, value].
+    """Holds samples of one input, and of the weights that multiply it, as [output, value].
 
     `halves` are the channels' peaks in each half of the feeds, and `count` is that of all rows.
     """
@@ -43,7 +43,7 @@ class Product:
 
     @cached_property
     def filled(self) -> Array:
-        """1 where a row's value is not zero, which every grid holds exactly."""
+        """Return 1 where a row's value is not zero. Zero is always quantized exactly."""
         return np.asarray(self.inputs.rows != 0, np.float64)
 
 
@@ -84,7 +84,7 @@ def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> 
 
 
 def clipping_error(product: Product, spec: FormSpec, factors: Array) -> float:
-    """The error from what each half of the feeds holds beyond the other half's range.
+    """Return the error from what each half of the feeds holds beyond the other half's range.
 
     Smoothing takes every channel near the end of a fixed range, where new data crosses it.
     """
@@ -103,7 +103,10 @@ def _mean_squares(rows: Array) -> Array:
 def conv_error(
     op: Op, seen: LayerInput, weight: QuantParams, grids: Sequence[QuantParams]
 ) -> float:
-    """`grids` are those of the input and the output, as far as the Conv rounds them."""
+    """Estimate a Conv's error at its own output.
+
+    `grids` are those of the input and the output, as far as the Conv rounds them.
+    """
     inputs = seen.rows(_ROWS)
     power = _mean_squares(inputs).sum(1)
     steps = np.broadcast_to(weight.scale, len(op.weight())).reshape(len(power), -1)

@@ -1,4 +1,4 @@
-"""Smoothing: large input channels set the step for all, so the weight takes part of them."""
+"""SmoothQuant moves part of the size of large input channels into the weight."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _QUIETEST = 1e-3  # of the largest channel: one that was silent at warm-up may n
 
 
 def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
-    """For each input channel, input peak^a / weight peak^(1 - a), at the best strength a."""
+    """Return input peak^a / weight peak^(1 - a) for each channel, at the best strength a."""
     inputs, weights = np.abs(product.inputs.real).max(0), np.abs(product.weights).max(0)
     if not (inputs.any() and weights.any()):
         return None
@@ -35,6 +35,6 @@ def choose_smoothing(product: Product, spec: FormSpec) -> Array | None:
 
 
 def _surprise(halves: Array) -> float:
-    """How loud a quiet channel may get, going by what each half of the feeds did not foresee."""
+    """Estimate how large a quiet channel may get, from how the halves of the data differ."""
     low, high = np.sort(halves, axis=0)
     return float(high[high > _SURPRISING * low].max(initial=0) / _SURPRISING)

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..config import QuantizerConfig, own_config
 from ..core.choices import Effort, Form
 from ..core.errors import AccuracyError, ConfigError, DataError, QuantizerWarning
-from ..evaluation.evaluator import Task, make_evaluator
+from ..evaluation.evaluator import Evaluator, Task, make_evaluator
 from ..evaluation.speed import time_against
 from ..evaluation.subjects import LEARNING_FEEDS
 from ..forms import emit
@@ -26,7 +26,7 @@ from ..report.failure import describe_failure
 from ..report.findings import Check, Findings
 from ..report.remarks import find_warnings
 from ..runtime.workers import check_executor
-from ..search import affordable_feeds, by_rules, equalize, layer_sensitivity, tune
+from ..search import Tuned, affordable_feeds, by_rules, equalize, layer_sensitivity, tune
 from ..search.costs import float_time
 from ..statistics.collecting import Statistics, with_layer_inputs
 from ..statistics.work import measure_work
@@ -145,13 +145,7 @@ def _finish(
     validator = Validator(data.original, graph, task, data.check.sample, subjects)
     if tunes:
         statistics = with_layer_inputs(graph, statistics, sample.feeds)
-        tuned = tune(graph, statistics, evaluator, validator.float_score, executor)
-        # The search has no reason to measure the layers that the user pinned, but the report has.
-        pinned = {n for n in layers if graph.constraints[n].form or graph.constraints[n].pinned}
-        noises = layer_sensitivity(
-            graph, tuned.plan, evaluator, _run_time(graph, statistics), pinned
-        )
-        tuned = replace(tuned, noises={**tuned.noises, **noises})
+        tuned = _search(graph, statistics, evaluator, validator.float_score, executor)
         del evaluator
     else:
         tuned = by_rules(graph, statistics)
@@ -189,6 +183,20 @@ def _finish(
             noise_by_op=tuned.noises,
         ),
     )
+
+
+def _search(
+    graph: FloatGraph,
+    statistics: Statistics,
+    evaluator: Evaluator,
+    float_score: float,
+    executor: Executor | None,
+) -> Tuned:
+    """Tune, and also measure the layers that the user pinned, which the report ranks too."""
+    tuned = tune(graph, statistics, evaluator, float_score, executor)
+    pinned = {name for name, each in graph.constraints.by_op.items() if each.form or each.pinned}
+    noises = layer_sensitivity(graph, tuned.plan, evaluator, _run_time(graph, statistics), pinned)
+    return replace(tuned, noises={**tuned.noises, **noises})
 
 
 def _run_time(graph: FloatGraph, statistics: Statistics) -> float:

@@ -1,4 +1,4 @@
-"""The final check: a result against the user's own file, on batches that did not shape it."""
+"""Checks a result against the user's own file, on batches that did not shape it."""
 
 import math
 import re
@@ -26,7 +26,10 @@ _METRIC_EXCESS = 1.5  # a metric does not say by how much the noise must fall
 
 @dataclass(frozen=True)
 class Outcome:
-    """`score` is the user's metric. `excess` is the noise over the most that is allowed."""
+    """Holds the result of one check.
+
+    `score` is the user's metric. `excess` is the noise over the most that is allowed.
+    """
 
     fidelity: Fidelity
     score: float | None
@@ -70,7 +73,7 @@ class Validator:
             raise ConfigError(f"metric gives {self.float_score} for the float model. Check it.")
 
     def check(self, model: ir.Model, score: float | None = None) -> Outcome:
-        """Evaluates one result. `score` spares running the user's metric again."""
+        """Evaluate one result. `score` spares running the user's metric again."""
         config, session = self._graph.config, self.evaluator.session(model)
         fidelity = self.evaluator.reference.fidelity(session)
         ask = self._graph.target.runtime.integer_ops
@@ -81,7 +84,7 @@ class Validator:
         return Outcome(fidelity, score, excess, ask(session) if ask else None)
 
     def make_pass(self, tuned: Tuned, failed: Outcome, run_time: float) -> tuple[Tuned, Outcome]:
-        """Moves a failed result to safer forms. If none would do, it only measures the layers."""
+        """Move a failed result to safer forms. If none would do, it only measures the layers."""
         graph, outcomes = self._graph, [failed]
         if not self.check(safest_model(graph, tuned)).passed:
             noises = layer_sensitivity(graph, tuned.plan, self.evaluator, run_time)
@@ -96,7 +99,7 @@ class Validator:
 
 
 def _with_shared_randomness(original: Source, graph: FloatGraph, task: Task) -> ir.Model:
-    """Returns the user's model with its draws and decisions where the evaluator finds them."""
+    """Return the user's model with its draws and decisions where the evaluator finds them."""
     model = original.model
     if task.decisions or task.draws:  # which may hide in functions, or behind Constants
         defaults = graph.source.steps[:1]  # they stay inputs
@@ -109,7 +112,7 @@ def _with_shared_randomness(original: Source, graph: FloatGraph, task: Task) -> 
 
 
 def integer_layers(graph: FloatGraph, plan: Plan, outcome: Outcome) -> dict[str, bool] | None:
-    """Whether each static layer ran on integers, if the runtime tells."""
+    """Tell whether each static layer ran on integers, if the runtime tells."""
     if outcome.integer_ops is None:
         return None
     # The runtime adds to a name as it rewrites the node, and names a last node after its output.

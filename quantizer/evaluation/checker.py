@@ -21,7 +21,10 @@ _TOLERANCE = 0.02  # An application's session may run on another provider, in ha
 
 
 class Checker:
-    """Compares with the model before all steps, so that small differences cannot add up."""
+    """Checks that a pass leaves the float model's outputs as they are.
+
+    Compares with the model before all steps, so that small differences cannot add up.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class Checker:
         self._wanted = wanted
 
     def refusal(self, make: Callable[[], ir.Model]) -> str:
-        """Why the model that `make` gives cannot stand for the original, or ""."""
+        """Return why the model that `make` gives cannot stand for the original, or ""."""
         if not self._feeds:
             return "there is no warm-up data to check it on"
         self._wanted = self._wanted or self._outputs(self._original)
@@ -53,7 +56,7 @@ class Checker:
 
 
 def gives_outputs(model: ir.Model, feed: Arrays, outputs: Arrays) -> bool:
-    """Tells whether a file is still what an open session runs, as far as one call shows."""
+    """Tell whether a file is still what an open session runs, as far as one call shows."""
     try:
         session = open_briefly(model, core_count(), ())
     except ModelError:  # it may need the application's custom ops
@@ -74,7 +77,7 @@ def _is_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def run_constants(model: ir.Model) -> list[Any]:
-    """Returns the outputs of a model without inputs. It raises the runtime's own errors."""
+    """Return the outputs of a model without inputs. It raises the runtime's own errors."""
     options = session_options(optimize=False)
     options.enable_cpu_mem_arena = False  # the results would keep the whole arena alive
     return list(open_session(model, options).run(None, {}))

@@ -16,7 +16,7 @@ _LEAST_LOGIT, _LEAST_SHARE = -1e4, 1e-6  # they stand for a probability of 0
 
 
 def are_class_scores(seen: Sequence[Seen]) -> bool:
-    """Logits or probabilities on the last axis: one stands out, and which one varies."""
+    """Tell whether the last axis holds class scores: one stands out, and which one varies."""
     if len({x.shape[-1:] for x, _ in seen}) != 1 or any(x.ndim not in (2, 3) for x, _ in seen):
         return False
     real = (x[np.broadcast_to(counts, x.shape).all(-1)] for x, counts in seen)
@@ -30,7 +30,10 @@ def are_class_scores(seen: Sequence[Seen]) -> bool:
 
 
 def _are_logits(rows: Array) -> bool:
-    """A few loud columns win too, but are far wider than the rest."""
+    """Tell logits from other rows in which one value stands out.
+
+    A few loud columns win too, but are far wider than the rest.
+    """
     middle, upper, top = np.quantile(rows, [0.5, ndtr(1), 1], axis=1)
     lead = np.median((top - middle) / np.maximum(upper - middle, 1e-30))
     spreads = rows.std(0)
@@ -43,7 +46,7 @@ def _are_shares(scores: Array) -> bool:
 
 
 def divergences(want: Array, have: Array) -> Array:
-    """The KL divergence of each row from the wanted one, in nats."""
+    """Return the KL divergence of each row from the wanted one, in nats."""
     p, q = (_logarithms(each, _are_shares(want)) for each in (want, have))
     return np.asarray((np.exp(p) * (p - q)).sum(-1))
 

@@ -24,7 +24,7 @@ _STEERED = ("Compress", "If", "Loop", "NonZero", "Range")
 
 @dataclass(frozen=True)
 class Decision:
-    """A node of the main graph, with the positions of its scores and of its discrete result."""
+    """Names a node with a discrete result, and the positions of its scores and its result."""
 
     node: str
     scores: tuple[int, ...]
@@ -40,7 +40,7 @@ class Decision:
 
 
 def find_decisions(model: ir.Model, layers: Container[str]) -> list[Decision]:
-    """Those that `layers` can sway, and that give an output, an index, a size or a branch.
+    """Find the decisions that `layers` can sway, and that give an output, index, size or branch.
 
     A comparison that only selects between values shows its error in those. So does one that finds
     the piece of a spline, and another model's piece would not even hold the point.
@@ -101,7 +101,7 @@ def _decides(node: ir.Node) -> bool:
 
 
 def choice_of(node: ir.Node) -> tuple[int | None, int]:
-    """The axis along which the node picks a score, if it does, and -1 if it picks the smallest."""
+    """Return the axis along which the node picks a score, if any, and -1 for the smallest."""
     if not is_op(node, "ArgMax", "ArgMin", "Hardmax", "TopK"):
         return None, 1
     axis = node.attributes.get_int("axis", 0 if node.op_type.startswith("Arg") else -1)
@@ -109,7 +109,7 @@ def choice_of(node: ir.Node) -> tuple[int | None, int]:
 
 
 def with_decisions_shown(model: ir.Model, decisions: Sequence[Decision]) -> ir.Model:
-    """A copy of the float model, which also gives the scores and the results."""
+    """Return a copy of the float model, which also gives the scores and the results."""
     if not decisions:
         return model
     model, editor, nodes = _with_scores_shown(model, decisions)
@@ -121,7 +121,7 @@ def with_decisions_shown(model: ir.Model, decisions: Sequence[Decision]) -> ir.M
 def with_decisions_given(
     model: ir.Model, decisions: Sequence[Decision], example: Mapping[str, Any]
 ) -> ir.Model:
-    """A copy that also gives the scores, and takes the results as inputs, typed by `example`."""
+    """Return a copy that gives the scores, and takes the results as inputs typed by `example`."""
     if not decisions:
         return model
     model, _, nodes = _with_scores_shown(model, decisions)

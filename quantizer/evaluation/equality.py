@@ -1,4 +1,4 @@
-"""Whether two float models compute the same, up to rounding."""
+"""Tells whether two float models compute the same, up to rounding."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _FLOAT16_ROUNDING = 2e-3
 
 
 class Equality:
-    """`difference` is the first one that rounding does not explain, in words."""
+    """Compares outputs. `difference` describes the first that rounding does not explain."""
 
     def __init__(self) -> None:
         self.difference = ""

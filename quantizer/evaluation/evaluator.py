@@ -54,7 +54,7 @@ class Task:
         return self.config.outputs or results_of(self.model.graph, self.states)
 
     def driver(self, results: Sequence[str] = ()) -> Driver:
-        """Returns a driver that gives the outputs, the decisions' scores, and these `results`."""
+        """Return a driver that gives the outputs, the decisions' scores, and these `results`."""
         counted = self.outputs
         shown = [name_of(value) for value in self.model.graph.outputs if value.name in counted]
         shown += [d.score_name(i) for d in self.decisions for i in d.scores]
@@ -74,7 +74,7 @@ class Reference:
     masks: Sequence[Mask]
 
     def fidelity(self, session: Session, extra: Feed | None = None) -> Fidelity:
-        """Runs the calls on `session`, and scores them. `extra` holds inputs that only it has."""
+        """Run the calls on `session`, and scores them. `extra` holds inputs that only it has."""
         got = self.driver.run(session, [call.feed | (extra or {}) for call in self.calls])
         scorer = FidelityScorer(self.subjects, self.masks)
         score([scorer], zip(self.calls, self.outputs, got, strict=True))
@@ -97,23 +97,23 @@ class Evaluator:
         return self.reference.fidelity(self.session(model))
 
     def session(self, model: ir.Model) -> Session:
-        """Opens a version for `reference.fidelity`, here or on a part of the sample."""
+        """Open a version for `reference.fidelity`, here or on a part of the sample."""
         return opener_for(self.task.config)(self.aligned(model), 1)
 
     def aligned(self, model: ir.Model) -> ir.Model:
-        """Returns a version that takes the float model's draws and decisions."""
+        """Return a version that takes the float model's draws and decisions."""
         example = self.reference.outputs[0]
         return with_fixed_draws(with_decisions_given(model, self.task.decisions, example))
 
     def metric(self, model: ir.Model) -> float:
-        """Returns the user's metric of a version, or 0 if there is none."""
+        """Return the user's metric of a version, or 0 if there is none."""
         config = self.task.config
         if config.metric is None:
             return 0.0
         return SessionMetric(config.metric).of(opener_for(config)(model, config.threads))
 
     def spread(self, count: int) -> "Evaluator":
-        """Returns an evaluator for about so many of the calls, evenly spaced."""
+        """Return an evaluator for about so many of the calls, evenly spaced."""
         kept = self.sample.spread_indices(count)
         part, reference = self.sample.take(kept), self.reference
         if len(part) == len(self.sample):
@@ -132,7 +132,7 @@ class Evaluator:
 def make_evaluator(
     task: Task, float_model: ir.Model, sample: Sample, subjects: Mapping[str, Subject] | None = None
 ) -> Evaluator:
-    """Runs a float version of the task's model once on the sample, and keeps its outputs.
+    """Run a float version of the task's model once on the sample, and keeps its outputs.
 
     Without `subjects`, the parts of each output are learned from those runs.
     """
@@ -152,7 +152,7 @@ def make_evaluator(
 
 
 def finite_feeds(sample: Sample, run: Run, or_all: bool = True) -> Sample:
-    """Returns the feeds that bring no NaN or infinity to the outputs; `or_all`, if all do.
+    """Return the feeds that bring no NaN or infinity to the outputs; `or_all`, if all do.
 
     No integer form can repeat a NaN, so one such feed would count against them all.
     """

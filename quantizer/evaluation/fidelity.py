@@ -1,4 +1,4 @@
-"""How closely one model follows another: by the worst part, rows or kind of call of any output.
+"""Measures how closely one model follows another, by the worst part of any output.
 
 Every figure is a noise: error energy as a share of the signal's.
 """
@@ -38,7 +38,7 @@ _DIVERGENCE = 0.04  # nats, which count as 20 dB. Recognizers lose no accuracy u
 
 @dataclass(frozen=True)
 class Subject:
-    """A tensor to judge. `choice_axis` is set for scores of which the model takes the largest."""
+    """Describes a tensor to score. `choice_axis` is set if the model takes its largest value."""
 
     label: str
     layout: Layout
@@ -50,7 +50,10 @@ class Subject:
 
 @dataclass(frozen=True)
 class Score:
-    """`part` names the worst of the subject. `noise` is None if there was nothing to judge."""
+    """Holds the result for one tensor.
+
+    `part` names the worst of the subject. `noise` is None if there was nothing to judge.
+    """
 
     label: str
     noise: float | None
@@ -91,13 +94,16 @@ class FidelityScorer:
 
 
 def _centred(values: Array, counts: Array, axis: int) -> Array:
-    """A softmax ignores what its logits share, which in a language model is nearly all."""
+    """Remove the mean from each row of logits.
+
+    A softmax ignores what its logits share, which in a language model is nearly all.
+    """
     count = counts.sum(axis, keepdims=True).clip(1) if counts.ndim else values.shape[axis]
     return counted(values - values.sum(axis, keepdims=True) / count, counts)
 
 
 class _Sums:
-    """Of one subject. Along each axis, [error, signal, count] for each column."""
+    """Holds one tensor's running sums: along each axis, [error, signal, count] for each column."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._layout = subject, subject.layout
@@ -131,7 +137,7 @@ class _Sums:
             self._add_centred(values, errors, counts)
 
     def _add_columns(self, values: Array, errors: Array, counts: Array) -> None:
-        """`counts` has the shape of the values, or is a single True."""
+        """Add one call's columns. `counts` has the shape of the values, or is a single True."""
         for columns, sums in zip(self._layout.columns, self._columns, strict=True):
             if columns.fits(values):
                 axis = columns.axis
@@ -205,7 +211,10 @@ class _Sums:
                     yield float(error[part].sum() / energy), name
 
     def _by_rows(self) -> Iterator[tuple[float, str]]:
-        """A loud row counts for no more than any other, and a rare kind of call for itself."""
+        """Score the tensor row by row.
+
+        A loud row counts for no more than any other, and a rare kind of call for itself.
+        """
         for kind, found in self._rows.items():
             error, signal, count = np.concatenate(found, axis=1)
             if count.sum() < _FEWEST_VALUES or not signal.any():

@@ -1,4 +1,4 @@
-"""How far two language models' predictions are apart: the KL divergence of the next token."""
+"""Measures how far two language models differ, by the KL divergence of the next token."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,7 +14,7 @@ from .values import real_places
 
 
 def next_token_outputs(model: ir.Model, links: Mapping[str, str]) -> dict[str, set[int] | None]:
-    """The outputs that may score tokens, with the widths at which they do; None for any.
+    """Return the outputs that may score tokens, with the widths at which they do; None for any.
 
     The model looks up whole numbers. It carries a state, or a table has a row for each score.
     """
@@ -33,7 +33,7 @@ def next_token_outputs(model: ir.Model, links: Mapping[str, str]) -> dict[str, s
 
 
 class Divergence:
-    """The mean over the real positions, in nats, from the float model's distribution."""
+    """Keeps the mean KL divergence from the float model, in nats, over the real positions."""
 
     def __init__(self, outputs: Mapping[str, set[int] | None], masks: Sequence[Mask]) -> None:
         self._outputs, self._masks = outputs, masks

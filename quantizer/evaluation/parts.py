@@ -24,7 +24,7 @@ Seen = tuple[Array, Array]  # the float model's values, and where they count
 
 @dataclass(frozen=True)
 class Columns:
-    """The statistics of each column along `axis`; or, without one, of the output as a whole.
+    """Holds statistics of each column along `axis`; or, without one, of the whole output.
 
     `power` is a column's variance, or its square if it is constant.
     """
@@ -41,7 +41,10 @@ class Columns:
 
 @dataclass(frozen=True)
 class Layout:
-    """`centre` is a typical row. Rows span the last `row_axes` axes, and 0 means no rows."""
+    """Says how an output divides into parts and rows.
+
+    `centre` is a typical row. Rows span the last `row_axes` axes, and 0 means no rows.
+    """
 
     columns: list[Columns]
     centre: Array
@@ -56,7 +59,7 @@ def sum_columns(values: Array, axis: int | None) -> Array:
 
 
 def column_energies(values: Array, axis: int | None) -> Array:
-    """The sums of their squares."""
+    """Return the sum of squares of each column."""
     if axis is None:
         values, axis = values.reshape(1, -1), 0
     axes = list(range(values.ndim))
@@ -64,7 +67,7 @@ def column_energies(values: Array, axis: int | None) -> Array:
 
 
 def along(vector: Array, axis: int | None) -> Array:
-    """One value for each column, shaped to broadcast over the output."""
+    """Reshape one value for each column to broadcast over the output."""
     return vector.reshape(()) if axis is None else vector.reshape(-1, *[1] * (-axis - 1))
 
 
@@ -88,7 +91,7 @@ def find_layout(seen: Sequence[Seen], structure: Structure) -> Layout:
 
 
 def _columns(seen: Sequence[Seen], axis: int | None, structure: Structure) -> tuple[Columns, bool]:
-    """And whether all of them hold probabilities."""
+    """Return the statistics of the columns, and whether all of them hold probabilities."""
 
     def total(values: Sequence[Array]) -> Array:
         return np.asarray(sum((sum_columns(each, axis) for each in values), np.zeros(1)))
@@ -130,7 +133,10 @@ def _columns(seen: Sequence[Seen], axis: int | None, structure: Structure) -> tu
 def _by_size(
     columns: Array, spreads: Array, is_probability: Array, has_no_size: Array
 ) -> list[Array]:
-    """Probabilities stay together: an unlikely class is nearly empty, and no part of its own."""
+    """Group the columns by the size of their values.
+
+    Probabilities stay together: an unlikely class is nearly empty, and no part of its own.
+    """
     probabilities, others = columns[is_probability[columns]], columns[~is_probability[columns]]
     widest = spreads[others].max(initial=0)
     unsized = has_no_size[others] | (spreads[others] <= _DEAD * widest)
@@ -142,7 +148,7 @@ def _by_size(
 
 
 def _centre(seen: Sequence[Seen], row_axes: int) -> Array:
-    """The median, which a few loud rows do not move."""
+    """Return the median, which a few loud rows do not move."""
     if not seen or len({values.shape[-row_axes:] for values, _ in seen}) > 1:
         return np.zeros(())
     shape, most = seen[0][0].shape[-row_axes:], -(-_MOST_CENTRE_ROWS // len(seen))
@@ -155,7 +161,7 @@ def _centre(seen: Sequence[Seen], row_axes: int) -> Array:
 
 
 def describe_columns(part: Array, axis: int, rank: int) -> str:
-    """As in "columns 4 to 21"."""
+    """Name some columns, as in "columns 4 to 21"."""
     runs = np.split(part, np.flatnonzero(np.diff(part) > 1) + 1)
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs]
     listed = ", ".join(spans[:3]) + (f" and {sum(map(len, runs[3:]))} more" if runs[3:] else "")

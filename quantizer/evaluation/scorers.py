@@ -24,7 +24,9 @@ _NOT_FINITE = "There is no accuracy, because the metric returned NaN or infinity
 
 @dataclass(frozen=True)
 class Accuracy:
-    """`drop` is the float score less the INT8 one, and `interval` its paired 95% interval.
+    """Holds both models' scores on labelled data.
+
+    `drop` is the float score less the INT8 one, and `interval` its paired 95% interval.
 
     `count` is the number of labels, or of batches, that the interval comes from.
     """
@@ -45,7 +47,7 @@ class AccuracyScorer(Scorer, Protocol):
 
 
 class TopOne:
-    """The share of labels that the first output's argmax hits. Negative labels are padding."""
+    """Scores the share of labels that the first output's argmax hits. Negative ones are padding."""
 
     def __init__(self) -> None:
         self._count = self._right = self._lost = self._gained = self._unlabelled = 0
@@ -82,7 +84,7 @@ class TopOne:
         return accuracy, note if self._unlabelled else None
 
     def _interval(self) -> tuple[float, float]:
-        """Bonett and Price's: an imagined loss and gain keep it wide when the models agree."""
+        """Return Bonett and Price's interval, which stays wide when the models agree."""
         count = self._count + 2
         lost, gained = (self._lost + 1) / count, (self._gained + 1) / count
         margin = _Z * math.sqrt((lost + gained - (lost - gained) ** 2) / count)
@@ -94,7 +96,7 @@ def _classes(output: Array) -> Array:
 
 
 def _fault(labels: Array | None, output: Any) -> str | None:
-    """Why these labels are no class indices for this output."""
+    """Return why these labels are no class indices for this output."""
     if labels is None or labels.dtype.kind not in "iu":
         return "the labels are not integers"
     kind = output.dtype.kind if isinstance(output, np.ndarray) else "O"
@@ -112,7 +114,7 @@ def _fault(labels: Array | None, output: Any) -> str | None:
 
 
 class BatchMetric:
-    """The mean of the user's score over the batches."""
+    """Averages the user's score over the batches."""
 
     def __init__(self, metric: Callable[..., Any]) -> None:
         self._metric = metric
@@ -140,7 +142,7 @@ class BatchMetric:
 
 
 class SessionMetric:
-    """The user's score of a whole session, on data of its own."""
+    """Takes the user's score of a whole session, on data of its own."""
 
     def __init__(self, metric: Callable[..., Any]) -> None:
         self._metric = metric
@@ -188,7 +190,7 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 
 
 def _number(score: Any) -> float:
-    """What the user's metric returned."""
+    """Check that the user's metric returned a number."""
     try:
         return float(score)
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""The one loop that shows two models' outputs to scorers."""
+"""Holds the one loop that shows two models' outputs to scorers."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +20,7 @@ class Scorer(Protocol):
 
 
 def score(scorers: Sequence[Scorer], runs: Iterable[tuple[Call, Outputs, Outputs]]) -> None:
-    """`runs` gives each call with what a `Driver` got from the float model and from the other."""
+    """Show each scorer every call, with the outputs of the float model and of the other."""
     for call, wanted, got in runs:
         for scorer in scorers:
             scorer.add(call, wanted, got)

@@ -25,7 +25,7 @@ _CACHE_SHARE = 1 / 4  # of the memory budget
 
 @dataclass(frozen=True)
 class _Sweep:
-    """A job whose task is the name of a switch, and gives the noise with that one on."""
+    """Is a job that takes the name of a switch, and gives the noise with that one on."""
 
     model: ir.Model | bytes
     reference: Reference
@@ -56,7 +56,7 @@ def sweep(
     segments: int,
     executor: Executor | None = None,
 ) -> list[float]:
-    """Returns the noise at the outputs with each of the model's `switches` on alone.
+    """Return the noise at the outputs with each of the model's `switches` on alone.
 
     The model runs in so many `segments`, of which those before a switch need not run again.
     """

@@ -63,7 +63,7 @@ def run_side_by_side(
     config: QuantizerConfig,
     seconds: float,
 ) -> SideBySide:
-    """Scores the second model against the first, and times both for about so many `seconds`."""
+    """Score the second model against the first, and times both for about so many `seconds`."""
     opener, threads = opener_for(config), config.threads
     sessions = [opener(with_fixed_draws(model), threads) for model in models]
     scored = _score(models, sessions, batches, labels, scorer, config)
@@ -84,7 +84,7 @@ def _score(
     scorer: Scorer,
     config: QuantizerConfig,
 ) -> Scored:
-    """Makes the one pass over the batches."""
+    """Make the one pass over the batches."""
     graph, size = models[0].graph, config.warmup_batch_size
     total = count_feeds(batches, graph.inputs, size)
     labelled = track(read_labelled(batches, graph.inputs, size), "compare", config.progress, total)
@@ -140,7 +140,7 @@ def _runs(
     sampler: Sampler,
     draws: bool,
 ) -> Iterator[tuple[Call, Outputs, Outputs]]:
-    """Runs both models in step, so that no batch is held but those of the sample."""
+    """Run both models in step, so that no batch is held but those of the sample."""
     for number, (feed, label) in enumerate(labelled):
         kind = sampler.add(feed)
         wanted, got = (call(feed | draw_for(number) if draws else feed) for call in streams)

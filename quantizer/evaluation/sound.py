@@ -20,7 +20,10 @@ _AUDIBLE_DB = 1.0  # a mean difference in level that can just be heard. It count
 
 
 def is_made_up_sound(values: Sequence[Array], feeds: Sequence[Feed]) -> bool:
-    """A long, smooth wave between -1 and 1, from far shorter inputs. A filter keeps the phase."""
+    """Tell whether an output is generated audio.
+
+    A long, smooth wave between -1 and 1, from far shorter inputs. A filter keeps the phase.
+    """
     if not values or any(v.ndim == 0 or v.shape[-1] < _FEWEST_SAMPLES for v in values):
         return False
     wave = values[0].reshape(-1, values[0].shape[-1]).astype(np.float64)
@@ -35,7 +38,7 @@ def is_made_up_sound(values: Sequence[Array], feeds: Sequence[Feed]) -> bool:
 
 
 def level_differences(want: Array, have: Array) -> Array:
-    """In dB, for each band of each frame."""
+    """Return how the levels differ, in dB, for each band of each frame."""
     if want.shape[-1] < _FRAME:
         return np.zeros(0)
     ours, theirs = map(_band_powers, (want, have))

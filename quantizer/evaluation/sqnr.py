@@ -1,4 +1,4 @@
-"""The plain figures of an output: its SQNR, and how often its argmax agrees."""
+"""Computes the plain figures of an output: its SQNR, and how often its argmax agrees."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _EVERYWHERE = np.array(True)
 
 
 def to_decibels(noise: float) -> float:
-    """The SQNR for an error energy given as a share of the signal's."""
+    """Return the SQNR for an error energy given as a share of the signal's."""
     return min(-10 * math.log10(min(max(noise, 1e-300), 10 ** (_MOST_DB / 10))), _MOST_DB)
 
 
@@ -24,7 +24,7 @@ def _energy(values: Array) -> float:
 
 @dataclass
 class Tally:
-    """Running sums over the calls, for one output. Its argmax is over `axis`."""
+    """Keeps running sums over the calls, for one output. Its argmax is over `axis`."""
 
     axis: int = -1
     signal: float = 0.0
@@ -48,7 +48,10 @@ class Tally:
         return self.agreeing / self.decisions if self.decisions else None
 
     def add(self, want: Array, have: Array, real: Array = _EVERYWHERE) -> None:
-        """Only `real` places count. A changed shape or a stray NaN makes the whole call wrong."""
+        """Add one call.
+
+        Only `real` places count. A changed shape or a stray NaN makes the whole call wrong.
+        """
         self.is_float = want.dtype.kind == "f"
         if not self.is_float:
             if want.shape == have.shape:

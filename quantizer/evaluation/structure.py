@@ -1,4 +1,4 @@
-"""What the graph tells about an output: where a Concat joins its parts, and if it holds scores."""
+"""Reads from the graph where a Concat joins an output's parts, and if it holds scores."""
 
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -22,7 +22,9 @@ _DEEPEST = 12
 
 @dataclass(frozen=True)
 class Structure:
-    """With `may_be_probabilities`, values from 0 to 1 matter by their size on that scale.
+    """Holds what the graph tells about one output.
+
+    With `may_be_probabilities`, values from 0 to 1 matter by their size on that scale.
 
     An output that `is_normalized` is an embedding, however much one of its values stands out.
     """

@@ -32,7 +32,7 @@ def learn_subjects(
     masks: Sequence[Mask],
     runs: Iterable[tuple[Feed, Outputs]],
 ) -> dict[str, Subject]:
-    """The `outputs`, with the scores of the decisions behind them in place of discrete ones."""
+    """Describe the `outputs`, with the scores of their decisions in place of discrete ones."""
     chosen = {name_of(value): value for value in graph.outputs if value.name in outputs}
     behind = {name_of(node): node for node in upstream(chosen.values())}
     decisions = [decision for decision in decisions if decision.node in behind]

@@ -13,19 +13,19 @@ from ..targets import TARGETS
 
 
 def opener_for(config: QuantizerConfig) -> Opener:
-    """Returns a function that opens a model on so many threads."""
+    """Return a function that opens a model on so many threads."""
     runtime, libraries = TARGETS[config.target].runtime, config.custom_op_libraries
     return lambda model, threads: runtime.open(model, threads, libraries)
 
 
 def kernels_of(config: QuantizerConfig, model: ir.Model, calls: Sample) -> tuple[Kernel, ...]:
-    """Returns the kernels that run the model, each with its share of the time."""
+    """Return the kernels that run the model, each with its share of the time."""
     runtime = TARGETS[config.target].runtime
     return runtime.kernels(model, config.threads, config.custom_op_libraries, calls)
 
 
 def memory_of(config: QuantizerConfig, models: Mapping[str, ir.Model]) -> dict[str, int] | None:
-    """Returns the bytes that each model's session takes, or None unless all can be measured."""
+    """Return the bytes that each model's session takes, or None unless all can be measured."""
     libraries = config.custom_op_libraries
     sizes = {name: size for name, m in models.items() if (size := session_bytes(m, libraries))}
     return sizes if len(sizes) == len(models) else None

@@ -1,4 +1,4 @@
-"""Which values of an output can be judged."""
+"""Selects the values of an output that can be scored."""
 
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ _HUGE_MAP, _THINNED_MAP = 1 << 22, 1 << 18  # values
 
 
 def as_array(output: Any) -> Array:
-    """Sequence and map outputs are laid end to end."""
+    """Return an output as one array. Sequences and maps are laid end to end."""
     if isinstance(output, Mapping):
         return np.array(list(output.values()))
     if isinstance(output, list):
@@ -24,7 +24,7 @@ def as_array(output: Any) -> Array:
 
 
 def thinned(outputs: Mapping[str, Any], whole: Container[str] = ()) -> dict[str, Any]:
-    """Copies to keep, since a session's own arrays would hold on to all of its working memory."""
+    """Copy outputs to keep, since a session's own arrays hold on to its working memory."""
     return {
         name: _thinned(value, name in whole) if isinstance(value, np.ndarray) else value
         for name, value in outputs.items()
@@ -32,19 +32,19 @@ def thinned(outputs: Mapping[str, Any], whole: Container[str] = ()) -> dict[str,
 
 
 def _thinned(output: Array, whole: bool) -> Array:
-    """Evenly spaced rows of a huge map, such as attention's. Scoring all would take seconds."""
+    """Keep evenly spaced rows of a huge map, such as attention's, which is slow to score."""
     if whole or output.ndim < 4 or output.size <= _HUGE_MAP:
         return output.copy()
     return output[..., :: output.size // _THINNED_MAP | 1, :].copy()
 
 
 def counted(values: Array, counts: Array) -> Array:
-    """With zeros where they do not count."""
+    """Return the values with zeros where they do not count."""
     return values if counts.ndim == 0 and counts else np.where(counts, values, 0)
 
 
 def real_places(name: str, output: Array, masks: Iterable[Mask], feed: Feed) -> Array:
-    """False at padding. It broadcasts over the output."""
+    """Return a mask that is False at padding. It broadcasts over the output."""
     for mask in masks:
         real = mask.real(feed) if name in mask.outputs else None
         if real is not None and real.shape == output.shape[:2]:
@@ -53,7 +53,7 @@ def real_places(name: str, output: Array, masks: Iterable[Mask], feed: Feed) -> 
 
 
 def plain_numbers(values: Array) -> Array:
-    """False at NaN, at infinities, and at what stands for them. It broadcasts over the values."""
+    """Return a mask that is False at NaN, at infinities, and at what stands for them."""
     if not values.size or (float(values.min()) > _FILL and float(values.max()) < _HUGE):
         return np.array(True)
     wide = values.astype(np.float64)
@@ -64,7 +64,7 @@ def plain_numbers(values: Array) -> Array:
 
 
 def is_broken(want: Array, have: Array, real: Array) -> bool:
-    """Whether a shape changed, or NaN, infinities and fills are not where they were."""
+    """Tell whether a shape changed, or NaN, infinities and fills are not where they were."""
     if want.shape != have.shape:
         return True
     if want.dtype.kind != "f":

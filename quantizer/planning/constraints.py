@@ -1,4 +1,4 @@
-"""What the user set for each op: by its type, by its ID, or through a scale."""
+"""Resolves what the user set for each op: by its type, by its ID, or through a scale."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ Override = dict[str, ScaleAlgo | Form]
 
 @dataclass(frozen=True)
 class Constraint:
-    """`pinned` names the setting that keeps the op static, if one does.
+    """Holds the user's settings for one op. `pinned` names the one that keeps it static.
 
     A rule does so only while the result is right. A form or a scale `is_fixed`: it never gives way.
     """
@@ -35,7 +35,7 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Constraints:
-    """The config, resolved against the ops of one model. Index it with an op's name.
+    """Holds the config, resolved against the ops of one model. Index it with an op's name.
 
     `fixed` holds the scales that were given or imported, by tensor name.
     """
@@ -52,7 +52,7 @@ class Constraints:
         return TARGETS[self.config.target]
 
     def paired_channels(self, op: Op) -> int:
-        """After how many weights a kernel of the target starts its pairs afresh, or 0."""
+        """Return after how many weights the target's kernel starts its pairs afresh, or 0."""
         restarts = self.target.pairs_by_position and op.family is Family.CONV
         return int(op.weight().shape[1]) if restarts else 0
 
@@ -73,7 +73,7 @@ class Constraints:
 
 
 class OpFinder:
-    """From an ID in the user's graph to the ops that stand for it after the rewrites."""
+    """Maps an ID in the user's graph to the ops that stand for it after the rewrites."""
 
     def __init__(self, source: Source) -> None:
         self.index = OpIndex(source.ops)
@@ -92,7 +92,7 @@ def _excluded(finder: OpFinder, config: QuantizerConfig) -> set[str]:
 
 
 def float_ops(finder: OpFinder, config: QuantizerConfig) -> set[str]:
-    """The ops that the user keeps float by ID."""
+    """Return the ops that the user keeps float by ID."""
     ids = [op_id for op_id, entry in config.overrides.items() if entry.get("form") is Form.FLOAT]
     return _excluded(finder, config).union(*(finder.find(op_id, "overrides") for op_id in ids))
 

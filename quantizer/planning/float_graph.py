@@ -1,4 +1,4 @@
-"""A float model, read as the ops that planning decides on."""
+"""Reads a float model as the ops that planning decides on."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +28,7 @@ from .tied_tables import find_tied_tables
 
 @dataclass(frozen=True)
 class FloatGraph:
-    """The optimized float model with its ops by name. It is plain data, and runs nothing.
+    """Holds the optimized float model with its ops by name. It is plain data, and runs nothing.
 
     `source` leads back to the user's op IDs and tensor names.
     """
@@ -70,7 +70,7 @@ class FloatGraph:
 
     @cached_property
     def channel_axes(self) -> dict[str, int]:
-        """Of the tensors that equalization or smoothing may rescale."""
+        """The channel axis of each tensor that equalization or SmoothQuant may rescale."""
         groups = find_channel_groups(self.ops).values()
         products = (op for op in self.layers if op.family is Family.PRODUCT)
         axes = {name_of(value): 1 for group in groups for value in group.tensors}
@@ -81,7 +81,7 @@ class FloatGraph:
         return takes_one_sample(self.model.graph, self.ops.values())
 
     def mixes_samples(self, op: Op, form: Form) -> bool:
-        """Whether, in this form, a sample's result depends on the others in its batch."""
+        """Tell whether, in this form, a sample's result depends on the others in its batch."""
         spec = spec_of(op, form)
         if not spec.batch_dependent or reads_one_sample(op):
             return False
@@ -90,7 +90,7 @@ class FloatGraph:
         return not self._takes_one_sample
 
     def is_tied(self, op: Op) -> bool:
-        """Whether another op reads the same weight. It is stored once if all round it alike.
+        """Tell whether another op reads the same weight. It is stored once if all round it alike.
 
         A lookup does not count, since it follows its product.
         """
@@ -100,7 +100,7 @@ class FloatGraph:
 
 
 def read_graph(source: Source, config: QuantizerConfig) -> FloatGraph:
-    """Reads the ops of a float model, with the forms and constraints that the config gives them."""
+    """Read the ops of a float model, with the forms and constraints that the config gives them."""
     finder = OpFinder(source)
     table = op_table(config.custom_ops)
     ops = read_ops(source.model, table, float_ops(finder, config))
@@ -114,7 +114,7 @@ def read_graph(source: Source, config: QuantizerConfig) -> FloatGraph:
 
 
 def _drop_risky_forms(graph: FloatGraph) -> None:
-    """Drops the forms that later calls could ruin, unless the user or target asks for them."""
+    """Drop the forms that later calls could ruin, unless the user or target asks for them."""
     # A Conv has no integer form without a range, so a product behind it takes no further risk.
     convs = (op for op in graph.layers if op.family is Family.CONV and Form.STATIC in op.forms)
     ranged = {*graph.constraints.fixed, *(name_of(op.outputs[0]) for op in convs)}
@@ -135,7 +135,7 @@ def _drop_risky_forms(graph: FloatGraph) -> None:
 def _make_other_layers(
     source: Source, ops: dict[str, Op], finder: OpFinder, config: QuantizerConfig
 ) -> list[Op]:
-    """Makes layers of other ops with large weights, unless they already run on integers."""
+    """Make layers of other ops with large weights, unless they already run on integers."""
     parts = {node for op in ops.values() for node in op.absorbed}
     found = worth_storing(
         (op for op in ops.values() if op.node not in parts), weight_bytes(source.model)

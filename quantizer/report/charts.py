@@ -1,4 +1,4 @@
-"""The plots, as inline SVG that takes its colours from the page."""
+"""Draws the plots, as inline SVG that takes its colours from the page."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ _DEPTH_SPAN_DB = 60  # layers further than this below the sum are of no interest
 
 @dataclass(frozen=True)
 class _Frame:
-    """A plot's size, with the values at its left and right, and at its bottom and top."""
+    """Holds a plot's size, with the values at its left and right, and at its bottom and top."""
 
     width: int
     height: int
@@ -63,7 +63,7 @@ def _share(value: float, ends: tuple[float, float]) -> float:
 
 
 def _ticks(low: float, high: float, most: int, finest: float = 0) -> list[float]:
-    """Multiples of a round step."""
+    """Return an axis's ticks, at multiples of a round step."""
     rough = max((high - low) / most, finest)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -71,7 +71,7 @@ def _ticks(low: float, high: float, most: int, finest: float = 0) -> list[float]
 
 
 def depth_chart(layers: Sequence[tuple[str, str, float]]) -> Markup:
-    """A bar for each (name, form, noise), and a line for the running sum. Higher is worse."""
+    """Draw a bar for each (name, form, noise), and a line for the running sum."""
     own = [to_decibels(noise) for _, _, noise in layers]
     summed = [to_decibels(total) for total in accumulate(noise for _, _, noise in layers)]
     top = 10 * math.floor(summed[-1] / 10 - 0.1)
@@ -97,7 +97,7 @@ def depth_chart(layers: Sequence[tuple[str, str, float]]) -> Markup:
 
 
 def trade_chart(plans: Sequence[Seen], least_db: float) -> Markup:
-    """Speed to the right and fidelity upwards, with a line at the least fidelity asked for."""
+    """Plot speed to the right and fidelity upwards, with a line at the least fidelity allowed."""
     levels = [min(plan.sqnr_db, _EXACT_DB) for plan in plans]
     least_db, fastest = min(max(least_db, 0), _EXACT_DB), max(plan.speedup for plan in plans)
     xs = 0.9 * min(1, *(plan.speedup for plan in plans)), 1.1 * max(fastest, 1)
@@ -123,7 +123,7 @@ def trade_chart(plans: Sequence[Seen], least_db: float) -> Markup:
 def histogram_chart(
     histogram: Histogram, chosen: tuple[float, float] | None, has_scale: bool = True
 ) -> Markup:
-    """Log counts of a histogram that holds values, over a band for the `chosen` range.
+    """Draw the log counts of a non-empty histogram, over a band for the `chosen` range.
 
     Unless it `has_scale`, only zero is marked.
     """
@@ -148,14 +148,14 @@ def histogram_chart(
 
 
 def clipped_share(histogram: Histogram, chosen: tuple[float, float], step: float) -> float:
-    """The share of values that lie further outside the range than rounding would move them."""
+    """Return the share of values further outside the range than rounding would move them."""
     values, weights = _points(histogram)
     outside = (values < chosen[0] - step / 2) | (values > chosen[1] + step / 2)
     return float(weights[outside].sum() / weights.sum())
 
 
 def _points(histogram: Histogram) -> tuple[np.ndarray, np.ndarray]:
-    """The middle of each bin and its count, and last the exact zeros."""
+    """Return the middle of each bin and its count, and last the exact zeros."""
     bins = np.array(histogram.bins, float)
     middles = np.ldexp(bins + np.sign(bins) / 2, histogram.exponent)
     middles = np.clip(middles, histogram.minimum, histogram.maximum)

@@ -1,4 +1,4 @@
-"""What `compare` returns, laid out once for a terminal and for a notebook."""
+"""Holds what `compare` returns, and lays it out for a terminal and for a notebook."""
 
 import json
 import math
@@ -18,7 +18,9 @@ _MOST_KERNELS, _MOST_STATES = 8, 4
 
 @dataclass(frozen=True)
 class OutputFidelity:
-    """`sqnr_db` is None for an output that is not float, `agreement` for one with no argmax.
+    """Says how closely one output of the INT8 model follows the float model's.
+
+    `sqnr_db` is None for an output that is not float, `agreement` for one with no argmax.
 
     `judged_db` is the figure that `quantize` goes by: that of `worst_part`, around its mean.
     `kl` is the mean KL divergence of an output that scores the next token.
@@ -33,7 +35,10 @@ class OutputFidelity:
 
 @dataclass(frozen=True)
 class ModelCost:
-    """The shares are of the time in kernels. `kernels` has the costliest first."""
+    """Holds one model's size, latency and kernels.
+
+    The shares are of the time in kernels. `kernels` has the costliest first.
+    """
 
     size_bytes: int
     median_ms: float
@@ -45,7 +50,7 @@ class ModelCost:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """Two models, measured on the same batches. It prints as a table.
+    """Holds the measurements of two models on the same batches. It prints as a table.
 
     Internal: the constructor.
     """
@@ -65,11 +70,11 @@ class Comparison:
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, in JSON's types."""
+        """Return the fields, in JSON's types."""
         return dict(json.loads(self.to_json()))
 
     def to_json(self) -> str:
-        """Strict JSON: it holds neither NaN nor infinity."""
+        """Return the fields as strict JSON, which holds neither NaN nor infinity."""
         return json.dumps(asdict(self), indent=2, allow_nan=False)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The sections on where accuracy is lost."""
+"""Writes the sections on where accuracy is lost."""
 
 from collections.abc import Iterator
 from itertools import islice, pairwise
@@ -112,7 +112,7 @@ def _tensors(findings: Findings, worst: list[OpPlan]) -> Markup:
 
 
 def _inputs(findings: Findings, worst: list[OpPlan]) -> Iterator[tuple[OpPlan, str]]:
-    """Each observed tensor that an integer layer reads, with the worst such layer."""
+    """Return each observed tensor that an integer layer reads, with the worst such layer."""
     seen = set()
     for op in worst:
         for name in map(name_of, findings.graph.ops[op.name].data[:1]):
@@ -145,7 +145,7 @@ def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
 
 
 def _shows_input(findings: Findings, tensor: ir.Value) -> bool:
-    """Whether an input's values reach the tensor without a layer to mix them."""
+    """Tell whether an input's values reach the tensor without a layer to mix them."""
     layers = {op.node for op in findings.graph.layers}
     pending, seen = [tensor], {tensor}
     while pending:

@@ -13,7 +13,7 @@ _RANDOM_OPS = ("Bernoulli", "Multinomial", "Random")  # how their names start
 
 
 def describe_failure(findings: Findings) -> str:
-    """The message of an `AccuracyError`, or "" if the result passed or cannot be checked."""
+    """Return the message of an `AccuracyError`, or "" if the result passed or cannot be checked."""
     check = findings.check
     if check is None or check.passed or free_random_op(findings):
         return ""
@@ -34,7 +34,7 @@ def describe_miss(findings: Findings, check: Check) -> str:
 
 
 def free_random_op(findings: Findings) -> str:
-    """After a failed check, the type of an op whose draws the two models could not share."""
+    """Name the type of an op whose draws the models could not share, if the check failed."""
     if findings.check is None or findings.check.passed:
         return ""
     decided = {decision.node for decision in findings.check.task.decisions}

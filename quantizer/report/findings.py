@@ -19,7 +19,10 @@ from ..statistics.sampling import CheckSample
 
 @dataclass(frozen=True)
 class Check:
-    """With `passes_differ`, the float model fails it too, once it has been through the passes."""
+    """Holds the outcome of the final check.
+
+    With `passes_differ`, the float model fails it too, once it has been through the passes.
+    """
 
     task: Task
     data: CheckSample
@@ -40,7 +43,10 @@ class StoredFacts:
 
 @dataclass(frozen=True)
 class Findings:
-    """Without data there is no `check`. `scores` are the user's metric, for float and for INT8."""
+    """Holds all that is known about one result.
+
+    Without data there is no `check`. `scores` are the user's metric, for float and for INT8.
+    """
 
     graph: FloatGraph
     plan: Plan
@@ -48,7 +54,7 @@ class Findings:
     check: Check | None = None
     timing: Timing | None = None
     scores: tuple[float, float] | None = None
-    skipped_repairs: tuple[str, ...] = ()
+    skipped_algorithms: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     float_speedup: float | None = None  # of the float model after the passes
     plans_seen: tuple[Seen, ...] = ()
@@ -58,7 +64,7 @@ class Findings:
     kernels: tuple[Kernel, ...] = ()  # of the INT8 model, if it is slow
 
     def op_id(self, name: str) -> int | str:
-        """The ID by which a config reaches the op that the plan calls `name`."""
+        """Return the ID by which a config reaches the op that the plan calls `name`."""
         ids = positions(self.graph.ops[name].node)
         own = [self.graph.source.ops[position] for position in ids]
         if not own or any(op.name == name for op in own):

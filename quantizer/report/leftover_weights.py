@@ -1,4 +1,4 @@
-"""The weights that stay float, and why."""
+"""Finds the weights that stay float, and why."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,10 @@ _IN_AN_ATTRIBUTE = f"it is an attribute of an {_ML} op, which has no integer for
 
 @dataclass(frozen=True)
 class FloatWeights:
-    """Those that stay for one reason, the largest first. `share` is of all the float bytes."""
+    """Describes a group of weights that stay float.
+
+    Those that stay for one reason, the largest first. `share` is of all the float bytes.
+    """
 
     names: list[str]
     share: float
@@ -26,7 +29,7 @@ class FloatWeights:
 
 
 def float_weights(findings: Findings) -> list[FloatWeights]:
-    """Empty unless they are over a tenth in all."""
+    """Return the groups of float weights, or none unless they are over a tenth in all."""
     if findings.stored:
         return [FloatWeights(**each) for each in findings.stored.float_weights]
     graph, plans = findings.graph, {op.name: op for op in findings.plan.ops}
@@ -56,7 +59,7 @@ def float_weights(findings: Findings) -> list[FloatWeights]:
 
 
 def _attribute_weights(node: ir.Node) -> Iterator[tuple[int, str]]:
-    """The bytes and name of each: classical models, such as trees, keep their numbers there."""
+    """Give the bytes and name of each weight in an attribute, where trees keep theirs."""
     for name, attribute in node.attributes.items() if node.domain == _ML else ():
         label = f"{name_of(node)}.{name}"
         if attribute.type == ir.AttributeType.FLOATS:

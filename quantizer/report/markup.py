@@ -7,7 +7,7 @@ from ..io.text import printable
 
 
 class Markup(str):
-    """Text that is already HTML."""
+    """Marks text that is already HTML."""
 
 
 def join(children: Iterable[str]) -> Markup:
@@ -15,7 +15,10 @@ def join(children: Iterable[str]) -> Markup:
 
 
 def tag(name: str, /, *children: str, **attributes: str | float) -> Markup:
-    """In an attribute's name, `_` stands for `-`, and is dropped at the end: `class_`."""
+    """Build one element.
+
+    In an attribute's name, `_` stands for `-`, and is dropped at the end: `class_`.
+    """
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"'
         for key, value in attributes.items()
@@ -40,13 +43,13 @@ def fold(summary: str, *children: str) -> Markup:
 
 
 def table(columns: dict[str, int], rows: Iterable[Sequence[str]]) -> Markup:
-    """`columns` gives each heading's share of the width, in percent."""
+    """Build a table. `columns` gives each heading's share of the width, in percent."""
     head = tag("tr", *(tag("th", h, style=f"width:{width}%") for h, width in columns.items()))
     return tag("table", head, *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
 
 
 def name_tag(name: str) -> Markup:
-    """A name from the model. A very long one scrolls in its own box."""
+    """Show a name from the model. A very long one scrolls in its own box."""
     return tag("code", name, class_="name")
 
 

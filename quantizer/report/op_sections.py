@@ -1,4 +1,4 @@
-"""The section on what each op became."""
+"""Writes the section on what each op became."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def forms_section(findings: Findings) -> Markup:
 
 
 def _groups(ops: Sequence[OpPlan]) -> Markup:
-    """A fold for each form and reason, the largest first. A rare reason joins its form's rest."""
+    """Fold the ops by form and reason, the largest group first. Rare reasons share one fold."""
     sizes = Counter((op.form, op.reason) for op in ops)
     common = {
         key

@@ -1,4 +1,4 @@
-"""The warnings that follow from the findings, and notes on what was ignored or not verified."""
+"""Words the warnings, and the notes on what was ignored or not verified."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -122,8 +122,8 @@ def find_notes(findings: Findings) -> Iterator[str]:
             'use target="portable".'
         )
     undone = ["equalization" for s in findings.plan.steps if s.name == EQUALIZE.name and s.refusal]
-    if undone := undone + list(findings.skipped_repairs):
-        yield f"These repairs did not help, and were left out: {', '.join(undone)}."
+    if undone := undone + list(findings.skipped_algorithms):
+        yield f"These algorithms did not help, and were left out: {', '.join(undone)}."
 
 
 def _broken_rules(findings: Findings) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The report on one result. It formats the findings, and runs nothing."""
+"""Formats the findings on one result. It runs nothing."""
 
 from dataclasses import asdict
 from functools import cached_property
@@ -16,7 +16,7 @@ from .wording import headline, verdict_lines
 
 
 class Report:
-    """`str()` gives the verdict, and `html` the whole page.
+    """A Report says what was done to a model: `str()` gives the verdict, and `html` the page.
 
     Internal: the constructor.
     """
@@ -30,20 +30,28 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
+        """The warnings that `quantize` gave."""
         return list(self._verdict.warnings)
 
     @cached_property
     def html(self) -> str:
-        """One self-contained page."""
+        """The whole report as one self-contained HTML page."""
         return render_page(self._verdict, self._findings)
 
     def save(self, path: PathLike) -> None:
-        """Write the page atomically, but not over a file that the run read."""
+        """Write the page atomically, in UTF-8.
+
+        Args:
+            path: Where to write it.
+
+        Raises:
+            QuantizerError: The path cannot be written, or is a file that the run read.
+        """
         with replacing(path, inputs=self._plan._inputs) as draft:
             draft.write_bytes(self.html.encode())
 
     def to_dict(self) -> dict[str, Any]:
-        """The verdict, the ops and the rewrites, as strict JSON. What was not measured is None."""
+        """Return the verdict, the ops and the rewrites as strict JSON, with None if unmeasured."""
         plan = self._plan
         ops = [
             {

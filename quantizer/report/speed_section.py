@@ -1,4 +1,4 @@
-"""The section on why a model is not faster: where its time goes, and what to try."""
+"""Writes the section on why a model is not faster: where its time goes, and what to try."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _WORTH_LISTING = 0.02  # of the run time
 
 
 def may_be_slow(findings: Findings) -> bool:
-    """Tells whether a result is not clearly faster, or is untimed and has a float layer."""
+    """Tell whether a result is not clearly faster, or is untimed and has a float layer."""
     if findings.timing is not None:
         return findings.timing.speedup < _FAST_ENOUGH
     layers = layers_of(findings)

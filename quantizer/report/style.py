@@ -1,4 +1,4 @@
-"""The page's style sheet, for light and dark screens."""
+"""Holds the page's style sheet, for light and dark screens."""
 
 from ..forms import described_forms
 

@@ -1,4 +1,4 @@
-"""The sections on what made the model faster, and on the trade between speed and fidelity."""
+"""Writes the sections on the speed passes, and on the trade between speed and fidelity."""
 
 from .charts import trade_chart
 from .findings import Findings
@@ -34,7 +34,7 @@ def trade_section(findings: Findings) -> Markup:
     return section(
         "Speed against fidelity",
         aside(
-            "Each dot is a plan that the search judged, on the batches that it tuned on. "
+            "Each dot is a plan that the search evaluated, on the batches that it tuned on. "
             "Speeds are estimates. The options prefer and min_sqnr_db move the choice."
         ),
         trade_chart(findings.plans_seen, findings.graph.config.min_sqnr_db),

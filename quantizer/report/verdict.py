@@ -1,4 +1,4 @@
-"""The facts that a report opens with. Finding them runs no model."""
+"""Gathers the facts that a report opens with."""
 
 import math
 from collections import Counter
@@ -26,7 +26,10 @@ from .remarks import find_notes, find_warnings, no_gain
 
 @dataclass(frozen=True)
 class OutputVerdict:
-    """`judged_db` is what counts: the figure of `worst_part`, or None if it is unverified."""
+    """Holds the fidelity of one output.
+
+    `judged_db` is what counts: the figure of `worst_part`, or None if it is unverified.
+    """
 
     name: str
     sqnr_db: float | None
@@ -37,7 +40,10 @@ class OutputVerdict:
 
 @dataclass(frozen=True)
 class PassVerdict:
-    """`gain` is the INT8 model's speed with the pass over that without, if it was timed."""
+    """Says what became of one speed pass.
+
+    `gain` is the INT8 model's speed with the pass over that without, if it was timed.
+    """
 
     name: str
     meaning: str
@@ -49,7 +55,7 @@ class PassVerdict:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Plain values that JSON can hold. None stands for what was not measured."""
+    """Holds a report's facts as plain values for JSON. None stands for what was not measured."""
 
     float_bytes: int
     int8_bytes: int
@@ -147,7 +153,7 @@ def _output(score: Score) -> OutputVerdict:
 
 
 def layers_of(findings: Findings) -> list[OpPlan]:
-    """The ops that have weights, whether or not those were quantized, in running order."""
+    """Return the ops that have weights, whether or not those were quantized, in running order."""
     stored = findings.stored
     names = set(stored.layers) if stored else {op.name for op in findings.graph.layers}
     return [op for op in findings.plan.ops if op.weights or op.name in names]

@@ -1,4 +1,4 @@
-"""The verdict in words, for the page and for a terminal alike."""
+"""Puts the verdict into words, for the page and for a terminal alike."""
 
 from collections.abc import Mapping
 
@@ -42,7 +42,7 @@ def headline(verdict: Verdict) -> str:
 
 
 def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[tuple[str, str]]:
-    """Pairs of a label and a text. Of many outputs, the worst are named."""
+    """Return pairs of a label and a text. Of many outputs, the worst are named."""
     sizes = f"{in_bytes(verdict.float_bytes)} to {in_bytes(verdict.int8_bytes)}"
     outputs = sorted(verdict.outputs, key=lambda output: output.judged_db or 0)
     unnamed = len(outputs) - most_outputs
@@ -118,7 +118,10 @@ def _fidelity(verdict: Verdict) -> str:
 
 
 def _coverage(verdict: Verdict) -> str:
-    """Inputs of like sizes, as a mask or a cache's layers are, are named once."""
+    """Describe the batches and sizes that the check covered.
+
+    Inputs of like sizes, as a mask or a cache's layers are, are named once.
+    """
     names: dict[str, str] = {}
     for name, axes in verdict.checked_sizes.items():
         spans = (str(low) if low == high else f"{low} to {high}" for low, high in axes)

@@ -56,8 +56,8 @@ class Tuned:
     """A plan with its model, and the means to revise it.
 
     `variant` gives a layer in another form, or None if that form is not worth taking. `replan`
-    completes layers into a plan. `score` is the user's metric, and `skipped` are repairs that did
-    not help.
+    completes layers into a plan. `score` is the user's metric, and `skipped` are the algorithms
+    that did not help.
     """
 
     plan: Plan
@@ -113,7 +113,7 @@ def tune(
     """
     search = _Search(graph, statistics, evaluator, float_score, executor)
     trial, score = search.climb()
-    search.repair.forget()  # to make room for the user's file
+    search.algorithms.forget()  # to make room for the user's file
     skipped, seen = tuple(sorted(search.skipped)), search.plans_seen(trial)
     replan = partial(plan_model, graph, search.ranges, glue=trial.glue)
     noises = {
@@ -139,7 +139,7 @@ class _Search:
         self.float_score = float_score
         ruled = plan_model(graph, self.ranges, first_forms(graph))
         work, seen = statistics.work, statistics.layer_inputs
-        self.repair = AlgorithmRunner(graph, seen)
+        self.algorithms = AlgorithmRunner(graph, seen)
         self._lister = CandidateLister(graph, ruled, work, seen, statistics.rates)
         units = join_shared_weights(self._lister.units())
         for unit in units:
@@ -151,10 +151,10 @@ class _Search:
         few = len(self.evaluator.sample) // _GLANCE
         self.few = self.evaluator.spread(few) if few >= _FEWEST_FEEDS else self.evaluator
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
-        measure_options(graph, ruled, units, self.repair, evaluator, run_time, executor)
+        measure_options(graph, ruled, units, self.algorithms, evaluator, run_time, executor)
         logger.debug("options:\n%s", "\n".join(map(str, units)))
         self.glue = True
-        self.skipped: set[str] = set()  # repairs that did not help
+        self.skipped: set[str] = set()  # algorithms that did not help
         self.fair_price = self.price = self.chooser.fair_price()
         self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
 
@@ -163,7 +163,7 @@ class _Search:
         is_offered = unit.settled or any(option.form is form for option in unit.options)
         if form.is_integer and not is_offered:
             return None
-        return self.repair(self._lister.variant(op, form), self.skipped)
+        return self.algorithms(self._lister.variant(op, form), self.skipped)
 
     def _prices(self) -> Sequence[float]:
         prefer = self.graph.config.prefer
@@ -186,7 +186,7 @@ class _Search:
             self.price = price
             trial, last_noise = self._try(choice), noise
             if best is None:
-                trial = self._try_without_repairs(self._try_range_algos(trial))
+                trial = self._try_without_algorithms(self._try_range_algos(trial))
             trial = self._try_float_glue(trial, price)
             logger.debug("noise price %g gives %.1f dB", price, trial.sqnr_db)
             if self.metric is not None:
@@ -238,17 +238,17 @@ class _Search:
         self._seen.append((time, to_decibels(noise)))
         return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1, self.glue)
 
-    def _try_without_repairs(self, trial: _Trial) -> _Trial:
-        """Each repair stays only if the outputs are worse without it."""
-        used = {repair for op in trial.plan.ops for repair in algorithms_of(op)}
+    def _try_without_algorithms(self, trial: _Trial) -> _Trial:
+        """Each algorithm stays only if the outputs are worse without it."""
+        used = {algorithm for op in trial.plan.ops for algorithm in algorithms_of(op)}
         unrounded = trial
-        doubted = [repair for repair in (CORRECTED, ROUNDED) if repair in used]
-        for repair in track(doubted, "try repairs", self.graph.config.progress):
-            unrounded = self._try(trial.choice, repair, rival=trial)
-            logger.debug("without %s: %.1f dB", repair, unrounded.sqnr_db)
+        doubted = [algorithm for algorithm in (CORRECTED, ROUNDED) if algorithm in used]
+        for algorithm in track(doubted, "try algorithms", self.graph.config.progress):
+            unrounded = self._try(trial.choice, algorithm, rival=trial)
+            logger.debug("without %s: %.1f dB", algorithm, unrounded.sqnr_db)
             if unrounded.noise <= trial.noise:
                 trial = unrounded
-                self.skipped.add(repair)
+                self.skipped.add(algorithm)
         if SMOOTHED not in used:
             return trial
         # Rounding other weights takes long, so it waits for a sign that smoothing does harm.
@@ -287,7 +287,7 @@ class _Search:
 
     def _plan(self, choice: Choice, skipped: Container[str]) -> Plan:
         layers = {
-            layer.name: replace(self.repair(layer, skipped), reason=reason)
+            layer.name: replace(self.algorithms(layer, skipped), reason=reason)
             for unit, option in choice.items()
             for reason in [self.chooser.reason(unit, option, self.price)]
             for layer in (

@@ -23,7 +23,7 @@ from .work import Work
 
 @dataclass(frozen=True)
 class Statistics:
-    """What running the float model on the warm-up data has shown."""
+    """Holds what running the float model on the warm-up data has shown."""
 
     ranges: Ranges
     rates: Rates = X86_VNNI  # the target's, or with `timing` this machine's
@@ -38,21 +38,21 @@ class Statistics:
 def collect_histograms(
     graph: FloatGraph, feeds: Iterable[Feed], tensors: Sequence[str], masks: Sequence[Mask]
 ) -> dict[str, Histogram]:
-    """Runs the feeds once, and returns a histogram for each of the `tensors`."""
+    """Run the feeds once, and returns a histogram for each of the `tensors`."""
     return collect_and_count(graph, feeds, tensors, masks)[0]
 
 
 def collect_and_count(
     graph: FloatGraph, feeds: Iterable[Feed], tensors: Sequence[str], masks: Sequence[Mask]
 ) -> Collected:
-    """Returns those histograms, and from how many feeds they are."""
+    """Return those histograms, and from how many feeds they are."""
     return collect_from(feeds, observer_of(graph, tensors, masks), core_count(), graph.channel_axes)
 
 
 def with_doubts(
     graph: FloatGraph, statistics: Statistics, tensors: Sequence[str], feeds: Sequence[Feed]
 ) -> Statistics:
-    """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
+    """Mark those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
     model, histograms = graph.model, statistics.ranges.histograms
     own = {name: histograms[name] for name in tensors if name in histograms}
     specs = specs_of(model.graph.inputs)
@@ -72,7 +72,7 @@ def with_doubts(
 def with_layer_inputs(
     graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed]
 ) -> Statistics:
-    """Adds samples of what each layer multiplies its weight by."""
+    """Add samples of what each layer multiplies its weight by."""
     return replace(
         statistics, layer_inputs=sample_inputs(graph, statistics.ranges, statistics.masks, feeds)
     )

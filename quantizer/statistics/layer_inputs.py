@@ -33,7 +33,7 @@ _SPILL_SHARE = 1 / 32  # of the memory budget
 
 
 class _Part(NamedTuple):
-    """Of one feed. `ends` is [(without, with padding), (lowest, highest), channel]."""
+    """Holds one feed's rows. `ends` is [(without, with padding), (lowest, highest), channel]."""
 
     size: int
     rows: Spilled
@@ -43,7 +43,9 @@ class _Part(NamedTuple):
 
 @dataclass(eq=False)
 class LayerInput:
-    """`calibrated` is [(lowest, highest), channel] over all the data, where that is known.
+    """Holds samples of what one weight is multiplied by.
+
+    `calibrated` is [(lowest, highest), channel] over all the data, where that is known.
 
     `margin` and `doubt` are those of the tensor's range.
     """
@@ -58,18 +60,18 @@ class LayerInput:
         return sum(part.size for part in self.parts)
 
     def rows(self, most: int | None = None) -> Array:
-        """[row, group, value], with the values in the order of `to_rows`."""
+        """Return [row, group, value], with the values in the order of `to_rows`."""
         stride = 1 if most is None else -(-len(self) // most)
         starts = accumulate((part.size for part in self.parts), initial=0)
         pairs = zip(self.parts, starts, strict=False)
         return np.concatenate([p.rows()[-at % stride :: stride] for p, at in pairs], dtype="f4")
 
     def firsts(self) -> Array:
-        """[row, group, value] at the start of each sequence."""
+        """Return [row, group, value] at the start of each sequence."""
         return np.concatenate([part.firsts for part in self.parts]).astype("f4")
 
     def ends(self) -> Array:
-        """Those of the parts, stacked. Patches and states have none."""
+        """Return each feed's channel extremes, stacked. Patches and states have none."""
         return np.stack([part.ends() for part in self.parts])
 
 
@@ -79,7 +81,7 @@ Slot = tuple[str, str]  # an op's name and the connection of a weight
 def sample_inputs(
     graph: FloatGraph, ranges: Ranges, masks: Sequence[Mask], feeds: Sequence[Feed]
 ) -> dict[Slot, LayerInput]:
-    """For the weights whose inputs can be fetched, and are finite and not empty."""
+    """Sample the input of each weight where it can be fetched, and is finite and not empty."""
     slots = {
         (op.name, connection): tensor
         for op in graph.layers
@@ -104,7 +106,7 @@ def sample_inputs(
 def _sample_slots(
     graph: FloatGraph, feeds: Sequence[Feed], masks: Sequence[Mask], tensors: Mapping[Slot, str]
 ) -> dict[Slot, LayerInput]:
-    """From evenly spaced feeds, and from more of them if a layer's rounding would gain by that."""
+    """Sample from evenly spaced feeds, and from more of them if GPTQ would gain by that."""
     if not tensors:
         return {}
     spill = SpillFile(int(_SPILL_SHARE * (graph.config.memory_budget_mb << 20)))
@@ -150,7 +152,7 @@ def _sample_slots(
 
 
 def _feeds_needed(op: Op, rows_a_feed: float, available: int, most_rows: int) -> int:
-    """0 if even all of them are too few."""
+    """Return how many feeds give GPTQ enough rows, or 0 if even all are too few."""
     together = min(_width(op) // op.groups, LONGEST_BLOCK)
     if rows_a_feed * available < _HOPELESS * together:
         return 0
@@ -158,7 +160,7 @@ def _feeds_needed(op: Op, rows_a_feed: float, available: int, most_rows: int) ->
 
 
 def _multiplied(op: Op, connection: str) -> str:
-    """The name of the tensor that the weight multiplies, or "" if we cannot sample it."""
+    """Return the name of the tensor that the weight multiplies, or "" if we cannot sample it."""
     if op.family is not Family.RECURRENT:
         return name_of(op.data[0]) if Form.STATIC in (*op.forms, *op.dropped) else ""
     if op.node.attributes.get_int("layout"):
@@ -175,7 +177,7 @@ def _width(op: Op) -> int:
 def _sample(
     op: Op, connection: str, x: Array, masks: list[Array], count: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Rows, and their ends."""
+    """Return rows of one input, and the extremes of its channels."""
     if op.layer is not None and connection in op.layer.rows:
         return op.layer.rows[connection](op, x, count, rng), np.zeros(0)
     masks = [] if op.family is Family.RECURRENT else masks  # those run along the first axis

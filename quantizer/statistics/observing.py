@@ -17,7 +17,7 @@ from ..runtime.sessions import core_count, open_briefly
 
 
 def observer_of(graph: FloatGraph, tensors: Sequence[str], masks: Sequence[Mask] = ()) -> Observer:
-    """Returns a function that runs a feed, and yields the `tensors` without their padding."""
+    """Return a function that runs a feed, and yields the `tensors` without their padding."""
     config = graph.config
     return Observer(
         graph.model, tensors, config.memory_budget_mb, config.custom_op_libraries, masks
@@ -25,7 +25,7 @@ def observer_of(graph: FloatGraph, tensors: Sequence[str], masks: Sequence[Mask]
 
 
 def replay_runner(model: ir.Model, config: QuantizerConfig) -> Callable[[Feed], Outputs]:
-    """Returns a function that runs a recorded call, to restore the state that followed it."""
+    """Return a function that runs a recorded call, to restore the state that followed it."""
     run = lazy_runner(model, opener_for(config), core_count())
     return lambda feed: run(fit_feed(feed, model.graph.inputs))
 
@@ -33,6 +33,6 @@ def replay_runner(model: ir.Model, config: QuantizerConfig) -> Callable[[Feed], 
 def padding_masks(
     model: ir.Model, config: QuantizerConfig, feeds: Sequence[Feed]
 ) -> tuple[Mask, ...]:
-    """Returns the inputs that mark padding, as these feeds show."""
+    """Return the inputs that mark padding, as these feeds show."""
     opener = partial(open_briefly, libraries=config.custom_op_libraries)
     return find_masks(feeds, lazy_runner(model, opener))

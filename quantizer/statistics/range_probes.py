@@ -19,7 +19,7 @@ _MOVED = 1.5  # times the calibrated width. Other values alone, at the seams, do
 def probe_ranges(
     histograms: Mapping[str, Histogram], observe: Observe, alterations: Iterable[Alteration]
 ) -> dict[str, Histogram]:
-    """The same histograms, with a `doubt` on each whose range moves with one of the changes."""
+    """Put a `doubt` on each histogram whose range moves with one of the alterations."""
     doubts: dict[str, str] = {}
     for alteration in alterations if histograms else ():
         for name, (low, high) in _extremes(observe, alteration).items():
@@ -30,7 +30,7 @@ def probe_ranges(
 
 
 def _extremes(observe: Observe, alteration: Alteration) -> dict[str, tuple[float, float]]:
-    """Of each tensor, in the first call that the model accepts and that fits the memory budget."""
+    """Return each tensor's extremes in the first call that runs within the memory budget."""
     for feed in alteration.attempts:
         try:
             return {n: (float(x.min()), float(x.max())) for n, x in observe(feed) if x.size}

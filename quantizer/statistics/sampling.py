@@ -26,7 +26,7 @@ _MOST = {Effort.FAST: (16, 64), Effort.BALANCED: (96, 256)}
 
 @dataclass(frozen=True)
 class CheckSample:
-    """The batches to check on, of which `held_out` set no range and tuned nothing, and to time.
+    """Holds the batches to check on, of which `held_out` shaped nothing, and those to time.
 
     They are warm-up batches, unless `is_given` as check_data.
     """
@@ -68,7 +68,7 @@ class Reader:
                 yield from self._hold_out.surplus()
 
     def sample(self) -> Sample:
-        """Of the feeds that were passed on."""
+        """Return a sample of the feeds that were passed on."""
         sample = finite_feeds(self._sampler.sample(), self.run)
         if self._windows.is_needed:
             return self._windows.sample(sample)
@@ -79,7 +79,7 @@ class Reader:
         return sample
 
     def state_links(self, first: Sequence[Feed], sample: Sample) -> dict[str, str]:
-        """Returns the output that feeds each state input, as given or as these feeds show."""
+        """Return the output that feeds each state input, as given or as these feeds show."""
         feeds = [
             *first,
             *sample.spread(len(sample) if sample.has_sequences else EVIDENCE_FEEDS).feeds,
@@ -87,7 +87,7 @@ class Reader:
         return settle_links(self._graph, self._links, feeds, self.run) if feeds else {}
 
     def check_sample(self, sets_ranges: bool) -> CheckSample:
-        """The held-out batches; and of a kind that has none, those that were passed on.
+        """Return the held-out batches; and of a kind that has none, those that were passed on.
 
         Without `sets_ranges`, the ranges came from elsewhere, perhaps from these very batches.
         """
@@ -101,7 +101,7 @@ class Reader:
 
 
 def read_check_data(feeds: Iterable[Feed], model: ir.Model, config: QuantizerConfig) -> CheckSample:
-    """The user chose this data for the check, so it gets the larger sample at any effort."""
+    """Sample the user's own check data, which gets the larger sample at any effort."""
     reader = Reader(model, replace(config, effort=Effort.BALANCED), by_loudness=True)
     deque(reader.read(feeds, holds_out=False), maxlen=0)
     own = reader.check_sample(sets_ranges=False)

@@ -25,7 +25,7 @@ Shard = Feed | Path
 
 @dataclass(frozen=True)
 class Collecting:
-    """All that a worker needs. `config` holds no data and no callback."""
+    """Holds all that a worker needs. `config` has no data and no callback."""
 
     model: ModelSource
     steps: tuple[Step, ...]
@@ -56,7 +56,7 @@ def collect_on(
     shards: Iterable[Shard],
     in_flight: int = 16,
 ) -> Collected:
-    """`model` is the user's, which the workers take through the graph's steps."""
+    """Collect histograms on workers, which take the user's `model` through the graph's steps."""
     source = graph.source
     config = replace(graph.config, warmup_data=None, metric=None, progress=False)
     sent = _sendable(model, source.size)
@@ -68,7 +68,10 @@ def collect_on(
 
 
 def _sendable(model: ModelSource, size: int) -> ModelSource:
-    """Workers need no shared disk for the model, unless its weights are in other files."""
+    """Return the model in a form that a worker can load.
+
+    Workers need no shared disk for the model, unless its weights are in other files.
+    """
     if isinstance(model, onnx.ModelProto):
         return model.SerializeToString()
     if isinstance(model, bytes):

@@ -155,7 +155,7 @@ def test_every_long_stage_tells_its_total_so_that_a_bar_shows_the_time_left():
     config = QuantizerConfig(progress=lambda stage, done, total: totals.update({stage: total}))
     quantize(mlp(), config, rows(16))
     stages = {"calibrate", "sample", "time layers", "round weights", "measure layers"}
-    assert {*stages, "try repairs"} <= totals.keys()
+    assert {*stages, "try algorithms"} <= totals.keys()
     assert None not in totals.values()
 
 
