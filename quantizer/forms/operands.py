@@ -1,4 +1,4 @@
-"""A layer's weight and bias as the plan has them, after any repair."""
+"""A layer's weight and bias as the plan has them, after SmoothQuant, GPTQ and bias correction."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Gives each tensor of the island its scale: one choice for each group that shares codes."""
+"""Gives each tensor of an integer region its scale: one for each group that shares codes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

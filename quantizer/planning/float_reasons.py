@@ -1,4 +1,4 @@
-"""Finds the ops of an island that cannot work on statically quantized tensors after all."""
+"""Finds the ops of an integer region that cannot work on quantized tensors after all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Chooses each layer's form, and repairs it, by measuring the model's outputs and its speed."""
+"""Chooses each layer's form and algorithms, by their measured error and estimated cost."""
 
 from ..algorithms.applying import algorithms_of
 from ..algorithms.equalization import equalize

@@ -42,7 +42,7 @@ class Option:
     size: float
     local_error: float | None = None
     noise: float = 0.0
-    unsmoothed: Callable[[], list[OpPlan]] | None = None  # the same form without that repair
+    unsmoothed: Callable[[], list[OpPlan]] | None = None  # the same form without SmoothQuant
 
     @property
     def form(self) -> Form:
