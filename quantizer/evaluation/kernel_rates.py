@@ -74,13 +74,15 @@ def _kernels() -> dict[str, _Kernel]:
     rows, image, values = (128, 512), (1, 64, 48, 48), 64 * 48 * 48
     products, blocks = layer("MatMul", rows, (512, 512), 128), _noise((512, 16, 32), np.uint8)
     wide = layer("MatMul", (1, 2048), (2048, 2048), 4)[0]
-    turned = "  {y}t = Transpose<perm=[0,2,3,1]>({y}d)  {y} = Sum({y}t)"
+    # Integer Convs keep the channels last, and float ones in blocks.
+    turned = "  {y}t = Transpose<perm=[0,2,3,1]>({y}d)  {y}u = Sum({y}t)"
+    turned += "  {y} = Transpose<perm=[0,3,1,2]>({y}u)"
     return {
         "node": _Kernel("{y} = Mul({x}, {x})", (1, 1), 1, repeats=200),
         "value": _Kernel("{y} = Add({x}, {x})", image, values),
         "weight_byte": wide._replace(repeats=1),
         "unfolding": layer("Conv<pads=[3,3]>", (1, 4, 4096), (4, 4, 7), 1024)[0],
-        "border": _Kernel(_QUANTIZE + turned, (1, 48, 48, 48), 48**3),
+        "border": _Kernel(_QUANTIZE + turned, (1, 256, 56, 56), 256 * 56 * 56, repeats=1),
         **dict(zip(("float_product", "integer_product"), products, strict=True)),
         "blockwise_product": products[0]._replace(text=_BLOCKWISE, weight=blocks),
         "pair_product": _Kernel(_PAIR, (256, 256), 256**3),

@@ -21,6 +21,8 @@ from .tuning import Tuned
 logger = logging.getLogger(__name__)
 
 _AIM = 1.4  # times below the allowed noise, since the checked batches now take part in the choice
+# Beside a move to another integer form: one costs much time, the other the file's size.
+_MOVE_COSTS = {Form.STORAGE: 1, Form.FLOAT: 16}
 _PATIENT_ROUNDS = 4  # after these, the fewest layers that a round moves doubles each time
 
 
@@ -89,7 +91,14 @@ def _worst(
 ) -> list[Op]:
     """The layers that can move and make up `share` of the noise of all that can."""
     movable = [op for op in graph.choosers if any(_safer_forms(graph, op, layers[op.name].form))]
-    ranked = sorted(movable, key=lambda op: -noises.get(op.name, 0))
+    mean_size = sum(map(_size, graph.choosers)) / len(graph.choosers) or 1
+
+    def gain(op: Op) -> float:
+        """Its noise, over what its move costs: that grows with its weights."""
+        safer = next(_safer_forms(graph, op, layers[op.name].form))
+        return noises.get(op.name, 0) / (1 + _MOVE_COSTS.get(safer, 0) * _size(op) / mean_size)
+
+    ranked = sorted(movable, key=gain, reverse=True)
     left, chosen = min(share, 0.9) * sum(noises.get(op.name, 0) for op in ranked), list[Op]()
     for op in ranked:
         if left > 0 or len(chosen) < fewest:
@@ -100,6 +109,10 @@ def _worst(
     like = {(op.op_type, layers[op.name].form) for op in chosen}
     sharers = (op for op in ranked[len(chosen) :] if op.name in readers)
     return chosen + [op for op in sharers if (op.op_type, layers[op.name].form) in like]
+
+
+def _size(op: Op) -> int:
+    return sum(op.weight(connection).size for connection in op.weights)
 
 
 def _next_safer(graph: FloatGraph, tuned: Tuned, op: Op, layer: OpPlan) -> OpPlan:

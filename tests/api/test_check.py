@@ -206,3 +206,15 @@ def test_the_check_sees_the_loud_batches_of_long_check_data(period):
         model, None, batches(2, 32, 16), check_data=given, effort="fast", progress=False
     )
     assert sqnr(model, result.model, loud) > 20
+
+
+def test_a_failed_check_moves_a_product_before_it_makes_a_large_table_float():
+    """Each adds about half of the noise, but only the table's move costs size."""
+    text = """g (int64[n] ids) => (float[n,64] y)
+              { [table] v = Gather(e, ids)  [layer] y = MatMul(v, w) }"""
+    model = build(text, e=normal(4096, 64) ** 3, w=weights(64, 64))
+    feeds = [{"ids": np.random.default_rng(i).integers(4096, size=32)} for i in range(8)]
+    first = untimed(model, feeds, effort="fast").report.to_dict()["sqnr_db"]
+    result = untimed(model, feeds, effort="fast", min_sqnr_db=first + 1)
+    assert result.report.to_dict()["sqnr_db"] >= first + 1
+    assert result.plan.ops[0].form == "storage"

@@ -97,14 +97,15 @@ def test_a_full_disk_is_named_with_the_fix(monkeypatch):
 
 def test_sigterm_in_the_users_own_program_leaves_no_weights(tmp_path):
     program = (
-        "import os, signal; from test_depot import FEEDS, large, untimed\n"
+        "import os, signal; from test_mapped_weights import FEEDS, large, untimed\n"
         "def feeds():\n"
         "    yield from FEEDS\n"
         "    os.kill(os.getpid(), signal.SIGTERM)\n"
         "untimed(large(), feeds())"
     )
     tests = Path(__file__).parents[1]
-    env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(tests)}
+    paths = map(str, (tests, Path(__file__).parent))
+    env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(paths)}
     ended = subprocess.run([sys.executable, "-c", program], env=env, cwd=tests.parent)
     assert ended.returncode == -signal.SIGTERM
     assert not list(tmp_path.iterdir())

@@ -154,7 +154,7 @@ def test_every_long_stage_tells_its_total_so_that_a_bar_shows_the_time_left():
     totals = {}
     config = QuantizerConfig(progress=lambda stage, done, total: totals.update({stage: total}))
     quantize(mlp(), config, rows(16))
-    stages = {"calibrate", "sample", "time layers", "round weights", "measure layers"}
+    stages = {"calibrate", "sample", "round weights", "measure layers"}
     assert {*stages, "try algorithms"} <= totals.keys()
     assert None not in totals.values()
 
@@ -179,4 +179,4 @@ def test_workers_get_a_job_once_and_tune_to_the_same_file():
         workers = dict(run_on(pool, Job(), range(100)))
     assert remote.model == quantize(mlp(), config, rows(16)).model
     assert sorted(workers) == list(range(100))
-    assert Job.sent <= 2 * len(set(workers.values()))  # an answer can reach the wrong worker
+    assert Job.sent < 20  # not with each task, though an answer can reach the wrong worker

@@ -82,7 +82,7 @@ def test_it_is_timed_there_and_writes_a_page(monkeypatch):
 
     run = Compiled.run
     monkeypatch.setattr(Compiled, "run", slowed)
-    result = untimed(cnn(), PICTURES, target="openvino", timing=True)
+    result = quantize(cnn(), None, PICTURES, target="openvino", progress=False)
     (call,) = result.report.to_dict()["calls"]
     assert call["float_ms"] >= 2
     assert "judged on OpenVINO" in result.report.html
