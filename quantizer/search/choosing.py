@@ -21,9 +21,9 @@ from .regions import Regions
 
 Choice = dict[Unit, Option]
 
-# Halving the noise is worth 14% of the run time, so a model that is noisy in any form does not pay
+# Halving the noise is worth 10% of the run time, so a model that is noisy in any form does not pay
 # dearly for a decibel. Past 33 dB it is worth less and less.
-_NOISE_WORTH, _QUIET = 0.2, 5e-4
+_NOISE_WORTH, _QUIET = 0.14, 5e-4
 _FAIR_PRICES = (400, 280, 200, 140, 100, 70, 50, 35, 25)
 _SIZE_PRICE = 8.0  # keeping 1% of the weights float costs as much as 6% of the run time
 _NODE_BYTES = 150
