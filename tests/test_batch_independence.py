@@ -89,6 +89,17 @@ def test_integer_attention_gives_each_sample_its_own_scales(left, right):
     np.testing.assert_allclose(got[:2], want[:2], atol=0.2)
 
 
+def test_a_free_axis_behind_a_fixed_one_may_hold_samples():
+    model = build(
+        "g (float[1,n,256] x) => (float[1,n,256] y) { y = MatMul(x, u) }", u=weights(256, 256)
+    )
+    result, x = untimed(model, batches(1, 8, 256), effort="fast"), normal(1, 2, 256, seed=99)
+    alone, beside = (
+        result.session().run(None, {"x": v})[0] for v in (x, x * np.float32([[1], [99]]))
+    )
+    np.testing.assert_allclose(beside[0, 0], alone[0, 0], atol=1e-5)
+
+
 def test_one_scale_stays_open_to_a_model_of_one_sample():
     result = untimed(mlp(batch=1), batches(1, 24, 256), effort="fast")
     assert kernels(result.model)["DynamicQuantizeMatMul"] == 2

@@ -194,3 +194,15 @@ def test_options_are_laid_over_the_config_which_stays_as_it_is():
         quantize(conv(), config, batches(2, 32, 50), efort="fast")
     with pytest.raises(ConfigError, match="drop effort"):
         quantize(conv(), result.plan, effort="fast")
+
+
+@pytest.mark.parametrize("period", [2, 40])
+def test_the_check_sees_the_loud_batches_of_long_check_data(period):
+    text = "g (float[n,32,16] x) => (float[n,32,16] y) { y = Conv(x, w) }"
+    model, given = build(text, w=weights(32, 32, 1)), batches(2, 32, 16, count=200)
+    loud = [feed | {"x": 8 * feed["x"]} for feed in given[1::period]]
+    given[1::period] = loud
+    result = quantize(
+        model, None, batches(2, 32, 16), check_data=given, effort="fast", progress=False
+    )
+    assert sqnr(model, result.model, loud) > 20

@@ -204,3 +204,10 @@ def test_bfloat16_is_computed_in_float32():
     prepared = to_proto(load_source(bfloat16_model(True)).model)
     assert op_types(prepared) == {"Cast": 2, "MatMul": 2, "Relu": 1}
     assert {tensor.data_type for tensor in prepared.graph.initializer} == {onnx.TensorProto.FLOAT}
+
+
+def test_a_lone_number_stays_an_input_where_all_weights_are_listed():
+    text = """g (float[n,64] x, float[64,64] w, float heat) => (float[n,64] y)
+              { a = MatMul(x, w)  y = Div(a, heat) }"""
+    result = untimed(build(text, w=weights(64, 64), heat=1.0), batches(4, 64), effort="fast")
+    assert [value.name for value in result.session().get_overridable_initializers()] == ["heat"]

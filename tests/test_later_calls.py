@@ -70,7 +70,7 @@ def test_a_range_that_moves_with_the_length_is_not_trusted(first, grows):
 def test_an_input_that_never_varied_may_vary_later(first, declared, idle, later, effort):
     model = convs(first, f", {declared} e")
     result = untimed(model, [feed | {"e": idle} for feed in CLIPS], effort=effort)
-    assert "'e' varies" in after(result).reason
+    assert "'e'" in after(result).reason
     assert sqnr(model, result.model, [CLIPS[0] | {"e": later}]) > 30
 
 
@@ -167,3 +167,33 @@ def test_a_probe_does_not_blow_up_a_size_that_an_input_sets():
     specs = specs_of(load_model(model).graph.inputs)
     tried = [feed for each in alterations(feeds, specs, {"pace"}) for feed in each.attempts]
     assert 2.1 < max(feed["pace"] for feed in tried) < 3
+
+
+@pytest.mark.parametrize(
+    ("first", "inputs", "blank"),
+    [
+        ("g = Mul(a1, a2)", "float[1] a1, float[1] a2", np.float32([0])),
+        ("f = Cast<to=1>(a1)  g = Div(f, five)", "int64[1] a1, int64[1] a2", np.array([0])),
+        ("g = Gather(gains, a1)", "int64[1] a1, int64[1] a2", np.array([0])),
+    ],
+)
+def test_no_range_depends_on_an_input_that_was_always_zero(first, inputs, blank):
+    model = convs(f"{first}  z = Add(x, g)", f", {inputs}")
+    result = untimed(model, [feed | {"a1": blank, "a2": blank} for feed in CLIPS], effort="fast")
+    assert "zero throughout the warm-up" in after(result).reason
+
+
+def test_a_slow_trend_shows_on_a_far_longer_call():
+    first = """s = Shape(x)  t = Gather(s, time)  p = Range(start, t, step)  f = Cast<to=1>(p)
+               q = Mul(f, slope)  z = Add(x, q)"""
+    model = convs(first, start=0, step=1, slope=0.015)
+    result = untimed(model, batches(2, 32, 32), effort="fast")
+    assert sqnr(model, result.model, [{"x": normal(1, 32, 1024)}]) > 30
+
+
+def test_a_mean_over_a_free_length_gets_no_fixed_range():
+    text = """g (float[n,t,256] x) => (float[n,256] y)
+              { h = Tanh(x)  p = ReduceMean<axes=[1], keepdims=0>(h)  y = MatMul(p, w) }"""
+    model = build(text, w=weights(256, 256))
+    result = untimed(model, batches(16, 4, 256), effort="fast")
+    assert sqnr(model, result.model, [{"x": normal(2, 2048, 256)}]) > 30

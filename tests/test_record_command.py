@@ -81,6 +81,19 @@ if __name__ == "__main__":
     assert (done.returncode, done.stdout, recorded()) == (0, "done\n", 10)
 
 
+def test_a_child_with_an_environment_of_its_own_is_recorded(folder):
+    (folder / "app.py").write_text(f"""{APP}call()
+if not sys.argv[1:]:
+    subprocess.run([sys.executable, "app.py", "child"], env={{"PYTHONPATH": "src"}}, check=True)""")
+    done = run(*RECORD, "calls", "--", "env", "PYTHONPATH=lib", sys.executable, "app.py")
+    assert (done.returncode, recorded()) == (0, 2)
+
+
+def test_a_process_that_outlives_the_command_is_named(folder):
+    (folder / "app.py").write_text(f"{APP}call()\nif not os.fork(): time.sleep(3)")
+    assert "left processes running" in run(*RECORD, "calls", "app.py").stderr
+
+
 @pytest.mark.parametrize("kill", [os.kill, getattr(os, "killpg", None)])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_the_program_gets_each_signal_once(folder, kill, number):

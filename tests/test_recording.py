@@ -209,6 +209,18 @@ def test_a_full_recording_keeps_a_rare_kind_of_call(rows, factor):
     assert any(np.array_equal(feed["x"], rare) for feed in feeds_of(calls, linear()))
 
 
+@pytest.mark.parametrize("odd", [{"mode": np.array([2])}, {"gain": np.float32([50])}])
+def test_a_full_recording_keeps_a_rare_value_of_a_small_input(odd):
+    text = """g (float[n,64] x, int64[1] mode, float[1] gain) => (float[n,64] y, int64[1] m)
+              { y = Mul(x, gain)  m = Neg(mode) }"""
+    model, ((name, value),) = build(text), odd.items()
+    running, usual = session(model), {"mode": np.array([0]), "gain": np.float32([1])}
+    with record(memory_mb=1) as calls:
+        for i in range(2000):
+            running.run(None, usual | {"x": normal(16, 64, seed=i)} | (odd if i == 700 else {}))
+    assert any(feed[name] == value for feed in feeds_of(calls, model))
+
+
 def test_an_endless_stream_is_sampled_to_its_end_and_leaves_room():
     text = """g (float[1,512] x, float[1,8] h) => (float[1,8] g)
               { a = MatMul(x, u)  b = Add(a, h)  g = Sin(b) }"""
@@ -264,28 +276,30 @@ def test_a_session_that_opened_earlier_counts_only_if_its_file_is_the_same(tmp_p
     if fate != "kept":
         path.unlink() if fate == "removed" else onnx.save(linear(1), path)
     with warnings.catch_warnings(record=True, action="always") as caught, record() as calls:
+        running.run(None, {"x": 0 * feed["x"]})  # on which both models agree
         running.run(None, feed)
     if fate == "kept":
-        assert_same(feeds_of(calls, linear()), [feed])
+        assert_same(feeds_of(calls, linear())[1:], [feed])
         return
     assert "opened before the recording began" in str(caught[0].message)
-    for seed in (0, 1):
-        with pytest.raises(DataError, match=r"model\.onnx could not be identified"):
-            feeds_of(calls, linear(seed))
+    with pytest.raises(DataError, match=r"model\.onnx could not be identified"):
+        feeds_of(calls, linear())
+    assert sum(len(track.sequences) for track in calls.tracks) <= 1
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs permissions")
 def test_the_file_is_private_and_replaces_no_recorded_model(tmp_path):
-    onnx.save(linear(), tmp_path / "model.onnx")
+    onnx.save(linear(), tmp_path / "model.onnx", save_as_external_data=True, location="w.bin")
     with record() as calls:
         ort.InferenceSession(tmp_path / "model.onnx").run(None, {"x": normal(1, 64)})
     (tmp_path / "old").touch(0o644)
     for name in ("old", "new"):
         calls.save(tmp_path / name)
         assert (tmp_path / name).stat().st_mode & 0o777 == 0o600
-    with pytest.raises(QuantizerError, match="would overwrite the input"):
-        calls.save(tmp_path / "model.onnx")
-    assert onnx.load(tmp_path / "model.onnx") == linear()
+    for name in ("model.onnx", "w.bin"):
+        with pytest.raises(QuantizerError, match="would overwrite the input"):
+            calls.save(tmp_path / name)
+    assert len(feeds_of(calls, tmp_path / "model.onnx")) == 1
 
 
 def test_the_file_has_a_version_and_no_pickle(tmp_path):

@@ -11,6 +11,7 @@ from ..config import QuantizerConfig
 from ..config.options import parse_setting
 from ..core.atomic import PathLike, check_side_file, file_path, model_owns
 from ..core.errors import ConfigError, DataError
+from ..core.loading import model_files
 from ..core.protos import MOST_PROTO_BYTES
 from ..core.text import format_table, printable
 from ..data.feeds.pictures import image_folder
@@ -20,7 +21,7 @@ from .comparing import compare
 from .dump import dump_files
 from .inputs import files_read
 from .listing import list_ops
-from .output_checks import beside, check_distinct, check_writable, model_files
+from .output_checks import beside, check_distinct, check_writable
 from .quantizing import quantize
 
 _PICTURE_FLAGS = ("mean", "std", "scale", "channels", "size", "fit")

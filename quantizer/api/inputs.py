@@ -7,10 +7,9 @@ from typing import Any
 
 from ..config import QuantizerConfig
 from ..core.errors import DataError
-from ..core.loading import ModelSource, path_of
+from ..core.loading import ModelSource, model_files, path_of
 from ..data.feeds.preprocessor import find_preprocessor
 from ..data.feeds.reading import files_of, sources_of
-from .output_checks import model_files
 
 
 def files_read(model: ModelSource, config: QuantizerConfig, *data: Any) -> tuple[Path, ...]:

@@ -6,12 +6,8 @@ from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 
-import onnx
-from google.protobuf.message import DecodeError
-
 from ..core.atomic import PathLike, replacing
 from ..core.errors import QuantizerError
-from ..core.external_data import ExternalData
 from ..core.paths import check_inputs_stay, identities, user_path
 
 
@@ -22,16 +18,6 @@ class _Abandoned(Exception):
 def beside(path: PathLike, suffix: str) -> Path:
     """A file that is written along with `path`, which is where its links lead."""
     return Path(os.path.realpath(user_path(path)) + suffix)
-
-
-def model_files(path: PathLike) -> list[Path]:
-    """The model's file, and those of its external data."""
-    # Loading it in earnest names what is wrong, and a pipe can be read only once.
-    with suppress(OSError, ValueError, TypeError, DecodeError):
-        if Path(path).is_file():
-            proto = onnx.load_model(path, format="protobuf", load_external_data=False)
-            return [Path(path), *ExternalData(Path(path)).files(proto)]
-    return [Path(path)]
 
 
 def check_distinct(outputs: Sequence[PathLike], inputs: Iterable[PathLike]) -> None:

@@ -12,7 +12,7 @@ from ..core.child_process import run_command
 from ..core.errors import DataError, QuantizerError
 from ..core.paths import check_inputs_stay
 from ..data.recording import Recording, is_recording_file
-from ..runtime.remote_calls import listening_to_children
+from ..runtime.remote_calls import count_survivors, listening_to_children, with_hook
 from .listening import DEFAULT_MEMORY_MB, CallListener
 from .output_checks import check_writable
 
@@ -26,6 +26,10 @@ def record_command(words: Sequence[str], output: str, tell: Callable[[str, objec
     listener = CallListener(DEFAULT_MEMORY_MB)
     with listening_to_children(listener) as settings:
         code = run_command(command, os.environ | settings)
+        if count_survivors(settings):
+            tell(
+                "warning", "The command left processes running. Their later calls are not recorded."
+            )
     for message in listener.warnings():
         tell("warning", message)
     recording = listener.recorder.recording
@@ -50,6 +54,9 @@ def _command(words: Sequence[str]) -> list[str]:
     is_program = shutil.which(first) is not None
     if Path(first).is_file() and not (is_program and (has_dashes or Path(first).suffix != ".py")):
         return [sys.executable, *command]
+    if Path(first).name == "env":
+        pairs = (word.partition("=") for word in command)
+        return [n + s + (with_hook(v) if n == "PYTHONPATH" else v) for n, s, v in pairs]
     if not is_program:
         raise QuantizerError(f"The script or program {first} does not exist. Check its path.")
     return command

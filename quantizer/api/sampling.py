@@ -28,13 +28,15 @@ _MOST = {Effort.FAST: (16, 64), Effort.BALANCED: (96, 256)}
 class Reader:
     """Keeps bounded samples of one pass over some data."""
 
-    def __init__(self, model: ir.Model, config: QuantizerConfig, opener: Opener) -> None:
+    def __init__(
+        self, model: ir.Model, config: QuantizerConfig, opener: Opener, by_loudness: bool = False
+    ) -> None:
         self.run, self.branches = lazy_runner(model, opener), Branches(model, opener)
         self.notes: list[str] = []
         self._graph, self._links = model.graph, config.state_links
         (feeds, calls), budget = _MOST[config.effort], config.memory_budget_mb
         self._cutter = Cutter(model.graph.inputs, self.run)
-        self._sampler = Sampler(feeds, self.branches, self._cutter, budget)
+        self._sampler = Sampler(feeds, self.branches, self._cutter, budget, by_loudness)
         self._windows, self._hold_out = WindowSampler(calls, budget), HoldOut(budget)
         self._whole: Feed | None = None  # the only batch, if its rows were divided
 
@@ -83,7 +85,7 @@ def read_check_data(
     feeds: Iterable[Feed], model: ir.Model, config: QuantizerConfig, opener: Opener
 ) -> CheckSample:
     """The user chose this data for the check, so it gets the larger sample at any effort."""
-    reader = Reader(model, replace(config, effort=Effort.BALANCED), opener)
+    reader = Reader(model, replace(config, effort=Effort.BALANCED), opener, by_loudness=True)
     deque(reader.read(feeds, holds_out=False), maxlen=0)
     own = reader.check_sample(sets_ranges=False)
     return replace(own, held_out=len(own.sample), is_given=True)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,16 @@ def load_model(source: ModelSource) -> ir.Model:
         raise ModelError(f"The model is malformed: {cause!s:.300}. Export it again.") from error
     model.meta[_SIZE] = size
     return model
+
+
+def model_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The model's file, and those of its external data."""
+    # Loading it in earnest names what is wrong, and a pipe can be read only once.
+    with suppress(OSError, ValueError, TypeError, DecodeError):
+        if Path(path).is_file():
+            proto = onnx.load_model(path, format="protobuf", load_external_data=False)
+            return [Path(path), *ExternalData(Path(path)).files(proto)]
+    return [Path(path)]
 
 
 def model_size(model: onnx.ModelProto | ir.Model) -> int:

@@ -1,5 +1,6 @@
 """Alters warm-up calls in the ways that later calls may differ from them."""
 
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,10 @@ from .feeds.specs import InputSpec
 
 Axes = frozenset[tuple[str, int]]  # input names, each with one of its axes
 
-_LONGER, _SHORTER = (4, 2, 1.5), (1 / 4, 1 / 2)
+_LONGER, _SHORTER = (32, 16, 8, 4, 2, 1.5), (1 / 4, 1 / 2)
 _MOST_GROWTH = 8  # of a call's bytes
+# A call may grow further while it stays this small: slow trends show only over long inputs.
+_SMALL_BYTES, _FEW_TOKENS, _LONGEST = 1 << 20, 512, 1024
 _LONG = 256  # An axis that is longer already only doubles: attention takes its square.
 _LOUDER = 4
 _GENTLE = 1.25  # for an input that sets sizes, as a voice's durations do through an Exp
@@ -35,28 +38,54 @@ def alterations(
     if not feeds:
         return
     largest = max(feeds, key=feed_bytes)
-    arrays = {name: value for name, value in largest.items() if isinstance(value, np.ndarray)}
+    arrays = _arrays_of(largest)
     groups = _free_axes(arrays, specs)
     every = frozenset[tuple[str, int]]().union(*groups)
     for axes in groups:
         # Axes of other names may have to change too, as a mask's does with a cache's.
         alike = frozenset(at for at in every if _size(arrays, at) == _size(arrays, min(axes)))
         name, axis = min(axes)
-        longer = _LONGER[1:] if _size(arrays, min(axes)) > _LONG else _LONGER
+        size, is_cheap = _size(arrays, min(axes)), axis > 0 and name not in sizing
+        most = 2 if size > _LONG else max(4, is_cheap * _LONGEST / size)
+        longer = [factor for factor in _LONGER if factor <= most]
         for word, factors in (("longer", longer), ("shorter", _SHORTER)):
             tried = (
                 _resized(arrays, chosen, factor)
                 for chosen in dict.fromkeys([axes, alike, every])
                 for factor in factors
-                if round(factor * _size(arrays, min(axes))) not in (0, _size(arrays, min(axes)))
+                if round(factor * size) not in (0, size)
+                if factor <= 4 or _stays_small(arrays, chosen, factor)
             )
-            fitting = [a for a in tried if feed_bytes(a) <= _MOST_GROWTH * feed_bytes(arrays)]
+            room = max(_MOST_GROWTH * feed_bytes(arrays), _SMALL_BYTES)
+            fitting = [a for a in tried if feed_bytes(a) <= room]
             yield Alteration(f"axis {axis} of {name!r} is {word}", [largest | a for a in fitting])
-    for name in _idle_inputs(feeds, arrays, specs):
-        for value in _other_values(name, arrays, _GENTLE if name in sizing else _LOUDER):
+    blank = blank_inputs(feeds, specs)
+    for name in (name for name in _idle_inputs(feeds, arrays, specs) if name not in blank):
+        for value in _other_values(arrays[name], _GENTLE if name in sizing else _LOUDER):
             yield Alteration(
                 f"{name!r} varies, as it never did at warm-up", [largest | {name: value}]
             )
+
+
+def blank_inputs(feeds: Sequence[Feed], specs: Sequence[InputSpec]) -> list[str]:
+    """The numbers that were zero throughout, so that nothing tells how large they may get."""
+    arrays = _arrays_of(feeds[0]) if feeds else {}
+    idle = _idle_inputs(feeds, arrays, specs)
+    return [name for name in idle if arrays[name].dtype != bool and not arrays[name].any()]
+
+
+def _arrays_of(feed: Feed) -> dict[str, Array]:
+    return {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
+
+
+def _stays_small(arrays: Mapping[str, Array], axes: Axes, factor: float) -> bool:
+    """A whole number may be a token, which stands for far more values than itself."""
+    growth = Counter(name for name, _ in axes)
+    sizes = [(arrays[name], factor**count) for name, count in growth.items()]
+    return all(
+        a.nbytes * more <= _SMALL_BYTES if a.dtype.kind == "f" else a.size * more <= _FEW_TOKENS
+        for a, more in sizes
+    )
 
 
 def _size(arrays: Mapping[str, Array], at: tuple[str, int]) -> int:
@@ -110,18 +139,12 @@ def _same(value: object, array: Array) -> bool:
     return bool(is_uniform) or np.array_equal(value, array)
 
 
-def _other_values(name: str, arrays: Mapping[str, Array], factor: float) -> list[Array]:
-    array = arrays[name]
+def _other_values(array: Array, factor: float) -> list[Array]:
     if array.dtype.kind in "biu":
         is_switch = array.min() >= 0 and array.max() <= 1
         flipped = (array == 0) ^ (np.arange(array.size).reshape(array.shape) % 4 == 3)
         others = [flipped] if is_switch else [array * 2, array // 2]
-    elif array.any():
+    else:
         others = [array * factor, array / factor]
-    else:  # nothing tells its size, so it gets more than any other input has
-        floats = (a for a in arrays.values() if a.dtype == array.dtype)
-        peak = max(float(np.abs(a[np.isfinite(a)]).max(initial=1)) for a in floats)
-        noise = np.random.default_rng(0).uniform(0.5, 1, array.shape)
-        others = [sign * (factor - 1) * peak * noise for sign in (1, -1)]
     with np.errstate(over="ignore"):
         return [np.asarray(other).astype(array.dtype) for other in others]

@@ -6,7 +6,6 @@ the largest kind of call of the largest model gives way, and keeps a random samp
 
 import hashlib
 import heapq
-import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
@@ -17,13 +16,14 @@ import numpy as np
 
 from ..core.graphs import Array
 from .recording import Call, Place, Recording, Track, keys_of
+from .sample import loudness_of
 from .sequences import may_be_state
 
 _OPEN_SEQUENCES = 64  # of one model, that a call may continue
 _PLACE_BYTES, _ARRAY_BYTES = 150, 400  # Python's own, for each input of a call and for each array
 _LONGEST = 1 / 16  # of the bound. Past that a stream starts anew, so all of it can be sampled
 _AFTER_THINNING = 0.9  # of the bound, so that not every call has to make room
-_UNLIKE = 4  # Calls whose sizes or peaks differ by about this factor are of different kinds.
+_MOST_KINDS, _MOST_FLAG_VALUES = 128, 8  # Past these, a flag is a counter or an ID.
 
 
 def key_of(array: Array) -> str:
@@ -65,6 +65,22 @@ class _Tape:
     track: Track
     open: list[_Sequence] = field(default_factory=list)
     kinds: dict[Hashable, _Kind] = field(default_factory=lambda: defaultdict(_Kind))
+    flags: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by input
+
+    def kind_of(self, arrays: list[Array]) -> _Kind:
+        """Calls differ by their rough shapes; and up to a limit, by their flags and loudness."""
+        shapes = tuple(
+            size.bit_length() // 2 if size > 1 else -size for a in arrays for size in a.shape
+        )
+        key = shapes, tuple(map(self._look, range(len(arrays)), arrays))
+        return self.kinds[key if key in self.kinds or len(self.kinds) < _MOST_KINDS else shapes]
+
+    def _look(self, position: int, array: Array) -> int | None:
+        if array.size != 1 or array.dtype.kind not in "biu":
+            return loudness_of(array)
+        known = self.flags[position]
+        known.update([array.item()] * (len(known) < _MOST_FLAG_VALUES))
+        return array.item() if array.item() in known else None
 
 
 class Recorder:
@@ -122,7 +138,7 @@ class Recorder:
         return None
 
     def _start(self, tape: _Tape, feed: Mapping[str, Any]) -> _Sequence:
-        kind = tape.kinds[_looks(list(_arrays(feed, sorted(feed))))]
+        kind = tape.kind_of(list(_arrays(feed, sorted(feed))))
         lot = self._lots.random() if tape.track.sequences else 0  # the first call always stays
         sequence = _Sequence(kind, is_recorded=lot < kind.cut)
         if sequence.is_recorded:
@@ -190,15 +206,3 @@ def _has_several(kind: _Kind) -> bool:
 def _arrays(feed: Mapping[str, Any], names: list[str]) -> Iterator[Array]:
     for name in names:
         yield from feed[name] if isinstance(feed[name], list) else [feed[name]]
-
-
-def _looks(arrays: list[Array]) -> Hashable:
-    """A call's kind: its rough shapes, its flags, and the rough peak of its largest real input."""
-    shapes = tuple(tuple(map(_order, array.shape)) for array in arrays)
-    flags = tuple(array.item() for array in arrays if array.size == 1 and array.dtype == bool)
-    data = max((a for a in arrays if a.dtype.kind == "f"), key=np.size, default=np.zeros(0))
-    return shapes, flags, _order(float(np.abs(data).max(initial=0)))
-
-
-def _order(size: float) -> int | None:
-    return round(math.log(size, _UNLIKE)) if 0 < size < math.inf else None

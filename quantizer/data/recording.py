@@ -13,6 +13,7 @@ from ..core.archives import load_archive, save_archive
 from ..core.atomic import PathLike
 from ..core.errors import DataError
 from ..core.graphs import Array, Feed
+from ..core.loading import model_files
 from ..core.versions import check_version
 from .sequences import Continued
 
@@ -87,8 +88,8 @@ class Recording:
         """
         header = {"format": _FORMAT, "version": _VERSION, "tracks": list(map(asdict, self.tracks))}
         arrays = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **self.arrays}
-        models = [Path(track.name) for track in self.tracks]
-        save_archive(path, arrays, [model for model in models if model.is_absolute()], private=True)
+        paths = (track.name for track in self.tracks if Path(track.name).is_absolute())
+        save_archive(path, arrays, [file for p in paths for file in model_files(p)], private=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":

@@ -1,5 +1,7 @@
 """A bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
 
+import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -138,18 +140,19 @@ def _is_flag(value: Array) -> bool:
 
 class _Kept(NamedTuple):
     order: int
+    number: int  # within its kind
     feed: Feed
     size: int
 
 
 @dataclass
 class _Kind:
-    """Keeps every `stride`-th of its feeds. `uncut` is its latest batch, if that was cut."""
+    """Keeps the feeds that survive its `halvings`. `uncut` is its latest batch, if that was cut."""
 
     first_batch: int
     batches: int = 0
     offered: int = 0
-    stride: int = 1
+    halvings: int = 0
     kept: list[_Kept] = field(default_factory=list)
     uncut: Feed | None = None
 
@@ -157,7 +160,7 @@ class _Kind:
 class Sampler:
     """Calls differ in kind by their flags, their sizes, and the `branches` that they take.
 
-    `cut` gives the pieces of a large batch.
+    `cut` gives the pieces of a large batch. With `by_loudness`, that sets kinds apart too.
     """
 
     def __init__(
@@ -166,7 +169,9 @@ class Sampler:
         branches: Callable[[Feed], Hashable] = lambda feed: (),
         cut: Callable[[Feed], list[Feed]] = lambda feed: [feed],
         budget_mb: int = 1024,
+        by_loudness: bool = False,
     ) -> None:
+        self._by_loudness = by_loudness
         self.seen, self._most_bytes = 0, min(_BUDGET_SHARE * (budget_mb << 20), _MOST_BYTES)
         self._most_feeds, self._branches, self._cut = most_feeds, branches, cut
         self._kinds: dict[Hashable, _Kind] = {}
@@ -191,10 +196,10 @@ class Sampler:
         pieces = self._cut(feed) if feed_bytes(feed) > PIECE_BYTES else [feed]
         kind.uncut = feed if len(pieces) > 1 else kind.uncut
         for piece in pieces:
-            if kind.offered % kind.stride == 0:
+            if _survives(kind.offered, kind.halvings):
                 # A view would keep its whole batch alive.
                 own = piece if piece is feed else {n: array.copy() for n, array in piece.items()}
-                kind.kept.append(_Kept(self._order, own, feed_bytes(own)))
+                kind.kept.append(_Kept(self._order, kind.offered, own, feed_bytes(own)))
                 self._make_room()
             kind.offered, self._order = kind.offered + 1, self._order + 1
 
@@ -221,7 +226,8 @@ class Sampler:
         }
         looks = tuple((name, self._look(name, value, sizes)) for name, value in feed.items())
         # Past the limit, only another branch makes another kind.
-        key: Hashable = branches, looks, feed_bytes(feed).bit_length() // 2
+        loudness = tuple(map(loudness_of, feed.values())) if self._by_loudness else ()
+        key: Hashable = branches, looks, feed_bytes(feed).bit_length() // 2, loudness
         for limit, coarser in ((_MOST_KINDS, (branches,)), (2 * _MOST_KINDS, ())):
             if key not in self._kinds and len(self._kinds) >= limit:
                 key = coarser
@@ -250,7 +256,24 @@ class Sampler:
         else:
             return
         if len(fullest.kept) > 1:
-            fullest.kept, fullest.stride = fullest.kept[::2], 2 * fullest.stride
+            fullest.halvings += 1
+            fullest.kept = [k for k in fullest.kept if _survives(k.number, fullest.halvings)]
+
+
+def _survives(number: int, halvings: int) -> bool:
+    """Each halving keeps one of two neighbours, by lot: every second would miss calls in turn."""
+    pairs = [number >> level + 1 for level in range(halvings)]
+    lots = [
+        pair and hashlib.sha256(b"%d %d" % (i, pair)).digest()[0] for i, pair in enumerate(pairs)
+    ]
+    return all((number >> level) % 2 == lot % 2 for level, lot in enumerate(lots))
+
+
+def loudness_of(value: object) -> int | None:
+    """The peak of an array of real numbers, in steps of a factor of four."""
+    is_real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    peak = float(np.abs(np.asarray(value)).max(initial=0)) if is_real else 0
+    return round(math.log(peak, 4)) if 0 < peak < math.inf else None
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

@@ -13,21 +13,28 @@ from .step import Pass, Step
 
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every weight had to be listed as an input
 _LAYERS = ("Conv", "ConvTranspose", "Einsum", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
+_GRID_OPS = ("Clip", "DequantizeLinear", "QuantizeLinear")
 _FEW_VALUES = 16
 _DECLARED = "declared_shapes"
 
 
 def defaults_step(model: ir.Model, fed: Collection[str]) -> Step:
-    """Some exporters list all weights as inputs. Of those, only what the data feeds stays one."""
+    """Some exporters list all weights as inputs. Of those, only settings and fed ones stay so."""
     weights = [value for value in all_values(model) if _is_weight(value)]
     lists_weights = bool(weights) and all(value.is_graph_input() for value in weights)
     inputs = [
         name_of(value)
         for value in model.graph.inputs
         if is_constant(value) and model.ir_version >= _FIRST_IR_WITH_DEFAULTS
-        if value.name in fed or not lists_weights
+        if value.name in fed or not lists_weights or _is_setting(value)
     ]
     return Step(DETACH_DEFAULTS.name, DETACH_DEFAULTS.version, {"inputs": inputs})
+
+
+def _is_setting(value: ir.Value) -> bool:
+    """A lone real number in the arithmetic, such as a temperature or a threshold."""
+    is_number = value.shape == () and value.dtype is not None and value.dtype.is_floating_point()
+    return is_number and not any(is_op(node, *_GRID_OPS) for node in value.consumers())
 
 
 def _is_weight(value: ir.Value) -> bool:

@@ -1,6 +1,6 @@
 """What the graph alone tells about the size of its tensors."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 import onnx_ir as ir
 
@@ -14,8 +14,8 @@ _NORMS = ("GroupNormalization", "InstanceNormalization", "LpNormalization", "RMS
 # Their results are no larger than their float inputs allow, whatever the lengths.
 _KEEPING = (
     *("Add", "AveragePool", "Cast", "Clip", "Concat", "Expand", "Flatten", "Gather", "Identity"),
-    *("GlobalAveragePool", "LeakyRelu", "MaxPool", "Mul", "Pad", "ReduceMax", "ReduceMean", "Relu"),
-    *("Reshape", "Slice", "Split", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze", "Where"),
+    *("LeakyRelu", "MaxPool", "Mul", "Pad", "ReduceMax", "Relu", "Reshape"),
+    *("Slice", "Split", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze", "Where"),
 )
 # The operands that tell an op how much to make.
 _SIZES = dict.fromkeys(("Expand", "OneHot", "Pad", "Tile", "Upsample"), slice(1, 2))
@@ -29,18 +29,21 @@ def bounded_tensors(graph: ir.Graph, fixed: Container[str]) -> set[ir.Value]:
     for node in graph:
         data = [value for value in node.inputs if value and _is_float(value)]
         moving = [value for value in data if not is_constant(value)]
-        keeps = is_op(node, *_KEEPING) and moving and bounded.issuperset(moving)
+        keeps = (
+            (is_op(node, *_KEEPING) or _is_fixed_mean(node))
+            and moving
+            and bounded.issuperset(moving)
+        )
         bounded.update(v for v in node.outputs if keeps or _bounds(node) or v.name in fixed)
     return bounded
 
 
-def past_unseen_branches(graph: ir.Graph, ifs: Container[str]) -> dict[str, str]:
-    """For each tensor whose size depends on one of these Ifs, by name, that If."""
-    found: dict[str, str] = {}
-    for node in graph:
-        causes = (found.get(name_of(value)) for value in reads_of(node) if not _bounds(node))
-        if cause := node.name if node.name in ifs else next(filter(None, causes), None):
-            found |= {name_of(value): cause for value in node.outputs if _is_float(value)}
+def spread_doubts(graph: ir.Graph, doubts: Mapping[str, str]) -> dict[str, str]:
+    """Adds each tensor whose size depends on one of the doubted ones, with the same doubt."""
+    found = dict(doubts)
+    for node in (node for node in graph if not (_bounds(node) or is_op(node, "Shape", "Size"))):
+        if doubt := next(filter(None, (found.get(name_of(v)) for v in reads_of(node))), None):
+            found |= {name_of(v): doubt for v in node.outputs if v.dtype != ir.DataType.BOOL}
     return found
 
 
@@ -51,6 +54,14 @@ def sizing_inputs(model: ir.Model) -> set[str]:
     nodes = upstream(sizes, stop=("Shape", "Size"))
     read = {*sizes, *(value for node in nodes for value in node.inputs)}
     return {name_of(value) for value in model.graph.inputs if value in read}
+
+
+def _is_fixed_mean(node: ir.Node) -> bool:
+    """A mean over a free length shrinks as that grows, until a fixed range is too coarse."""
+    if not is_op(node, "GlobalAveragePool", "ReduceMean") or node.inputs[0] is None:
+        return False
+    shape = node.inputs[0].shape
+    return shape is not None and all(isinstance(size, int) for size in shape[1:])
 
 
 def _is_float(value: ir.Value) -> bool:

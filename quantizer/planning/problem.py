@@ -11,7 +11,7 @@ from ..calibration import Histogram, collect
 from ..config import QuantizerConfig
 from ..core.choices import Form, ScaleAlgo
 from ..core.graphs import Array, Feed, name_of, weight_bytes
-from ..data.altered import alterations
+from ..data.altered import alterations, blank_inputs
 from ..data.feeds.specs import specs_of
 from ..data.sample import Sample
 from ..forms import offer_forms, spec_of
@@ -31,7 +31,7 @@ from ..runtime.observer import Observer
 from ..runtime.sessions import Opener, core_count
 from ..runtime.targets import TARGETS, TargetSpec
 from ..statistics.range_probes import probe_ranges
-from .bounds import bounded_tensors, past_unseen_branches, sizing_inputs
+from .bounds import bounded_tensors, sizing_inputs, spread_doubts
 from .fixed_scales import fix_scales
 from .island import find_island
 from .tied_tables import find_tied_tables
@@ -122,12 +122,18 @@ class Problem:
     ) -> dict[str, Histogram]:
         """Marks those of the `tensors` whose range may not hold on calls unlike the `feeds`."""
         own = {name: histograms[name] for name in tensors if name in histograms}
-        altered = alterations(feeds, specs_of(self.model.graph.inputs), sizing_inputs(self.model))
+        graph, specs = self.model.graph, specs_of(self.model.graph.inputs)
+        altered = alterations(feeds, specs, sizing_inputs(self.model))
         own = probe_ranges(own, self.observer(list(own)), altered)
-        unseen = past_unseen_branches(self.model.graph, self.evidence.one_sided_ifs)
-        for name in own.keys() & unseen.keys():
-            doubt = f"its range depends on a branch of {unseen[name]!r} that no warm-up batch takes"
-            own[name] = replace(own[name], doubt=doubt)
+        unseen = {
+            n: f"{n!r}, which was zero throughout the warm-up" for n in blank_inputs(feeds, specs)
+        }
+        for node in (node for node in graph if node.name in self.evidence.one_sided_ifs):
+            branch = f"a branch of {node.name!r} that no warm-up batch takes"
+            unseen |= {name_of(v): branch for v in node.outputs if v.dtype != ir.DataType.INT64}
+        for name, cause in spread_doubts(graph, unseen).items():
+            if name in own:
+                own[name] = replace(own[name], doubt=f"its range depends on {cause}")
         return {**histograms, **own}
 
     @cached_property

@@ -113,9 +113,11 @@ def _seen(method: Callable[..., Any], name: str) -> Callable[..., Any]:
             made = ((names[i], _plain(result)) for i, result in enumerate(results))
             outputs = {key: value for key, value in made if isinstance(value, np.ndarray)}
             feed = _arrays(session, given[_SEEN[name]])
-            if session not in models:
-                models[session] = listener.opened(_source_of(session), (feed, outputs))
-            listener.heard(models[session], feed, outputs)
+            if (model := models.get(session)) is None:
+                model = listener.opened(_source_of(session), (feed, outputs))
+                if not all(map(_is_blank, feed.values())):  # on zeros, many models agree
+                    models[session] = model
+            listener.heard(model, feed, outputs)
 
         results = method(session, *arguments, **keywords)
         _tell(session, tell)
@@ -137,6 +139,10 @@ def _source_of(session: Any) -> str | bytes:
     if path := getattr(session, "_model_path", None):
         return str(Path(os.fsdecode(path)).absolute())
     return bytes(getattr(session, "_model_bytes", None) or b"")
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and not value.any()
 
 
 def _plain(value: Any) -> Any:

@@ -8,10 +8,13 @@ from multiprocessing import connection
 from pathlib import Path
 from threading import Thread
 
+import psutil
+
 from .interception import Listener
 
 _LONGEST_FOLDER = 70  # bytes. A socket's whole path may have about 100
 _BACKLOG = 128
+_VARIABLE = "QUANTIZER_RECORDER"
 
 
 @contextmanager
@@ -20,20 +23,28 @@ def listening_to_children(listener: Listener) -> Iterator[dict[str, str]]:
     is_short = os.name != "posix" or len(tempfile.gettempdirb()) <= _LONGEST_FOLDER
     # Only the user can enter the folder, and so only they can send anything.
     with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as folder:
-        address = str(Path(folder, "calls")) if os.name == "posix" else None
-        with connection.Listener(address, backlog=_BACKLOG) as server:
+        socket = str(Path(folder, "calls")) if os.name == "posix" else None
+        with connection.Listener(socket, backlog=_BACKLOG) as server:
+            address = str(server.address)
             serving = Thread(target=_serve, args=(server, listener), daemon=True)
             serving.start()
-            paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
             try:
-                yield {
-                    "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-                    "QUANTIZER_RECORDER": str(server.address),
-                }
+                yield {"PYTHONPATH": with_hook(os.environ.get("PYTHONPATH")), _VARIABLE: address}
             finally:
-                with connection.Client(server.address) as last:
+                with connection.Client(address) as last:
                     last.send(None)
                 serving.join()
+
+
+def with_hook(python_path: str | None) -> str:
+    """Put the hook's folder first in a value of PYTHONPATH."""
+    return os.pathsep.join(filter(None, [str(Path(__file__).with_name("startup")), python_path]))
+
+
+def count_survivors(settings: dict[str, str]) -> int:
+    """Count the processes that still run under these settings, such as a server's workers."""
+    environments = (each.info["environ"] or {} for each in psutil.process_iter(["environ"]))
+    return sum(each.get(_VARIABLE) == settings[_VARIABLE] for each in environments)
 
 
 def _serve(server: connection.Listener, listener: Listener) -> None:

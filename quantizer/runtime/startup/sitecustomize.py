@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = os.path.dirname(__file__)
-_ADDRESS = os.environ.get("QUANTIZER_RECORDER", "")
+_VARIABLE = "QUANTIZER_RECORDER"
+_ADDRESS = os.environ.get(_VARIABLE, "")
+_BEFORE_ENV = 11  # positional arguments of Popen
 
 
 class _Recorder:
@@ -40,7 +42,7 @@ class _Recorder:
         return lambda *arguments: self._ask(method, arguments)
 
 
-def _intercept() -> None:
+def _intercept(_: ModuleType) -> None:
     from importlib.util import module_from_spec, spec_from_file_location
 
     path = os.path.join(os.path.dirname(_FOLDER), "interception.py")
@@ -51,23 +53,44 @@ def _intercept() -> None:
     module.listen(_Recorder())
 
 
+def _pass_on(subprocess: ModuleType) -> None:
+    """Keep the hook in a child whose environment the program makes anew."""
+    from functools import wraps
+
+    start = subprocess.Popen.__init__
+
+    @wraps(start)
+    def start_with_hook(*arguments: Any, **keywords: Any) -> None:
+        own = os.environ if keywords.get("env") is None else keywords["env"]
+        paths = own.get("PYTHONPATH", "")
+        if _FOLDER not in os.fsdecode(paths) and len(arguments) <= _BEFORE_ENV:
+            paths = os.pathsep.join(filter(None, [_FOLDER, os.fsdecode(paths)]))
+            keywords["env"] = {**own, "PYTHONPATH": paths, _VARIABLE: _ADDRESS}
+        start(*arguments, **keywords)
+
+    subprocess.Popen.__init__ = start_with_hook
+
+
+_STEPS = {"onnxruntime": _intercept, "subprocess": _pass_on}
+
+
 class _AfterImport:
     """An import finder that leaves the finding to the others, and only adds a last step."""
 
     def find_spec(self, name: str, *details: Any) -> ModuleSpec | None:
-        if name != "onnxruntime":
+        if name not in _STEPS:
             return None
         others = (finder for finder in sys.meta_path if not isinstance(finder, _AfterImport))
         spec = next(filter(None, (finder.find_spec(name, *details) for finder in others)), None)
         if spec and spec.loader:
             loader, load = spec.loader, spec.loader.exec_module
 
-            def load_and_intercept(module: ModuleType) -> None:
+            def load_and_go_on(module: ModuleType) -> None:
                 del loader.exec_module
                 load(module)
-                _intercept()
+                _STEPS[name](module)
 
-            loader.exec_module = load_and_intercept  # type: ignore[method-assign]
+            loader.exec_module = load_and_go_on  # type: ignore[method-assign]
         return spec
 
 
