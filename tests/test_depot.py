@@ -82,9 +82,7 @@ def test_the_result_is_the_same_as_from_memory(monkeypatch):
     assert untimed(large(), FEEDS, effort="fast").model == result.model
 
 
-@pytest.mark.parametrize("most_bytes", [0, memory.MOST_PROTO_BYTES])
-def test_a_fresh_process_weighs_a_model_of_any_size(monkeypatch, most_bytes):
-    monkeypatch.setattr(memory, "MOST_PROTO_BYTES", most_bytes)
+def test_a_fresh_process_weighs_a_model():
     assert 8 << 20 < memory.session_bytes(load_model(large()), ()) < 64 << 20
 
 

@@ -238,8 +238,8 @@ def test_external_data_from_a_path(tmp_path, effort):
     onnx.save(classifier(17), path, save_as_external_data=True, location="data", size_threshold=0)
     result = check(classifier(17), IMAGES, effort, source=path)
     (tmp_path / "data").unlink()
-    result.save(path)
-    assert sqnr(classifier(17), onnx.load(path), IMAGES) > 22
+    result.save(tmp_path / "int8.onnx")
+    assert sqnr(classifier(17), onnx.load(tmp_path / "int8.onnx"), IMAGES) > 22
 
 
 def test_dynamic_shapes_and_an_empty_batch(effort):
