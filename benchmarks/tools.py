@@ -40,7 +40,7 @@ def ours(model: Path, feeds: Iterable[Feed], out: Path, **options: Any) -> dict[
     result = quantize(model, QuantizerConfig(progress=False, **options), feeds)
     result.save(out)
     # to_dict() would also weigh the sessions, which is no part of making the file.
-    return {"float_speedup": result.report._brief.float_speedup}
+    return {"float_speedup": result._findings.float_speedup}
 
 
 def ort_static(
