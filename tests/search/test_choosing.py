@@ -127,13 +127,13 @@ def test_a_product_of_activations_cannot_saturate():
 
 def noisy_products():
     """A few large rows make the fast forms rough."""
-    sizes = np.where(np.arange(128) % 16, 1, 5).astype(np.float32)[:, None]
+    sizes = np.where(np.arange(64) % 16, 1, 5).astype(np.float32)[:, None]
     model = build(
-        """g (float[n,256] x) => (float[n,256] y) {
+        """g (float[n,384] x) => (float[n,384] y) {
             a = MatMul(x, u)  b = Tanh(a)  c = MatMul(x, v)  d = Mul(b, c)  y = MatMul(d, w) }""",
-        **{name: weights(256, 256, seed=i) for i, name in enumerate("uvw")},
+        **{name: weights(384, 384, seed=i) for i, name in enumerate("uvw")},
     )
-    return model, [{"x": np.sign(normal(128, 256, seed=i)) * sizes} for i in range(8)]
+    return model, [{"x": np.sign(normal(64, 384, seed=i)) * sizes} for i in range(8)]
 
 
 def test_prefer_moves_the_choice_and_the_report_plots_it():
