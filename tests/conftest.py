@@ -14,7 +14,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
-    """The default call times its result, which no test relies on."""
+    """The default call times its result, which no test relies on. So chance must not warn."""
+    monkeypatch.setattr("quantizer.report.remarks._SLOWER", 0.02)
     monkeypatch.setattr("quantizer.evaluation.speed._SECONDS", 0)
 
 
