@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -72,16 +73,29 @@ class Histogram:
         shift = -self.exponent
         return range(int(math.ldexp(self.minimum, shift)), int(math.ldexp(self.maximum, shift)) + 1)
 
-    def add(self, values: ArrayLike, axis: int | None = None) -> None:
-        """Count every element of `values`, whose channels lie along `axis`."""
-        if np.size(values):
-            own = None if axis is None else ChannelRanges.of(np.asarray(values), axis)
-            self.channels = self._channels_with(own)
-            self._add_peaks(np.atleast_2d(values))
-        flat = np.asarray(values).ravel(order="K")
-        flat = flat.astype(np.float32 if np.can_cast(flat.dtype, np.float32) else float, copy=False)
+    def add(self, values: ArrayLike, axis: int | None = None, most: int | None = None) -> None:
+        """Count the elements of `values`, whose channels lie along `axis`.
+
+        Of a slice along the first axis that has over `most` elements, about so many count: evenly
+        spaced ones, and its two extremes. So the range stays exact, and no outlier goes unseen.
+        """
+        values = np.atleast_1d(values)
+        if not values.size:
+            return
+        own = None if axis is None else ChannelRanges.of(values, axis)
+        self.channels = self._channels_with(own)
+        exact = np.float32 if np.can_cast(values.dtype, np.float32) else float
+        slices = np.atleast_2d(values).astype(exact, copy=False)
+        slices = slices.reshape(len(slices), -1)
+        is_long = most is not None and slices.shape[1] > most
+        # Past so many slices, only their number counts.
+        rows = slices if is_long or len(slices) < ENOUGH else slices.reshape(1, -1)
+        ends = np.stack([rows.min(1), rows.max(1)], axis=1)
+        self._add_peaks(np.abs(ends).max(1).astype(float), len(slices))
+        if most and is_long and np.isfinite(ends).all():
+            slices = np.hstack([slices[:, :: _stride(slices.shape[1], most)], ends])
         with np.errstate(under="ignore", invalid="ignore"):
-            self._add_floats(flat)
+            self._add_floats(slices.ravel(), float(ends.min()), float(ends.max()))
 
     def merge(self, other: Histogram) -> Histogram:
         """Return a new histogram of the values of both."""
@@ -141,22 +155,18 @@ class Histogram:
     def _channels_with(self, other: ChannelRanges | None) -> ChannelRanges | None:
         return other if self._is_empty() else self.channels and other and self.channels.merge(other)
 
-    def _add_peaks(self, values: NDArray[Any]) -> None:
-        # Past so many slices, only their number counts.
-        rows = values.reshape(len(values) if len(values) < ENOUGH else 1, -1)
-        own = Peaks.of(np.maximum(rows.max(1).astype(float), -rows.min(1).astype(float)))
+    def _add_peaks(self, magnitudes: NDArray[Any], slices: int) -> None:
+        own = Peaks.of(magnitudes)
         self.batch_peaks = self.batch_peaks.merge(Peaks.of(own.largest[:1]))
-        count = own.count * len(values) // len(rows)
-        self.sample_peaks = self.sample_peaks.merge(replace(own, count=count))
+        filled = own.count * slices // len(magnitudes)
+        self.sample_peaks = self.sample_peaks.merge(replace(own, count=filled))
 
-    def _add_floats(self, flat: NDArray[Any]) -> None:
-        if not flat.size:
-            return
-        low, high = float(flat.min()), float(flat.max())
+    def _add_floats(self, flat: NDArray[Any], low: float, high: float) -> None:
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = flat[np.isfinite(flat)]
             self.non_finite += flat.size - finite.size
-            self._add_floats(finite)
+            if finite.size:
+                self._add_floats(finite, float(finite.min()), float(finite.max()))
             return
         counts = self._widen(low, high)
         first, exponent = self.bins.start, self.exponent
@@ -196,6 +206,11 @@ class Histogram:
         else:
             offset = bins.start - wider.bins.start
             counts[offset : offset + own.size] += own
+
+
+def _stride(size: int, most: int) -> int:
+    """Return a stride that shares no factor with any axis, so that it meets every channel."""
+    return next(n for n in count(-(-size // most)) if math.gcd(n, size) == 1)
 
 
 def _in_bin_widths(values: NDArray[Any], exponent: int) -> NDArray[Any]:

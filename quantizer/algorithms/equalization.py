@@ -26,7 +26,7 @@ from ..statistics.collecting import Statistics, collect_histograms
 
 logger = logging.getLogger(__name__)
 
-_OBSERVED_FEEDS, _JUDGED_FEEDS = 24, 8
+_FEWEST_FEEDS, _MOST_FEEDS = 6, 24  # on which the rescaled tensors are observed
 _CLEAR = 1.6  # a ratio of noises that GPTQ will not turn around
 _MENDED = 0.7  # of the weights' noise, by GPTQ, which is too slow to do twice
 # Half-way, since the readers' weights get as uneven as the channels get even.
@@ -49,8 +49,7 @@ def equalize(
         for name, group in groups.items()
         if _is_free(graph, group) and all(op.name in static for op in group.writers)
     }
-    feeds = spread(sample.feeds, _OBSERVED_FEEDS)
-    ends = _channel_ends(graph, statistics, groups, feeds)
+    ends = _channel_ends(graph, statistics, groups, spread(sample.feeds, _MOST_FEEDS))
     peaks = {name: np.abs(list(own.values())).max((0, 1)) for name, own in ends.items() if own}
     factors = {name: _factors(peak) for name, peak in peaks.items() if peak.any()}
     if not factors:
@@ -58,6 +57,8 @@ def equalize(
     step = equalization_step(factors)
     equalized = _after(graph, step)
     new_ends = {t: own / factors[name] for name in factors for t, own in ends[name].items()}
+    # The evaluator's batches are as many as this model's run time affords.
+    feeds = spread(sample.feeds, min(max(len(evaluator.sample) // 3, _FEWEST_FEEDS), _MOST_FEEDS))
     fresh = collect_histograms(
         equalized, track(feeds, "equalize", graph.config.progress), list(new_ends), statistics.masks
     )
@@ -76,7 +77,7 @@ def equalize(
     kept = {name: each for name, each in ranges.histograms.items() if name not in stale}
     new_ranges = Ranges(kept | fresh, graph.config.percentile)
     before, after = _noises(
-        [(graph, ranges), (equalized, new_ranges)], evaluator.spread(_JUDGED_FEEDS)
+        [(graph, ranges), (equalized, new_ranges)], evaluator.spread(_FEWEST_FEEDS)
     )
     change = f"it takes the outputs from {to_decibels(before):.1f} to {to_decibels(after):.1f} dB"
     logger.debug("equalization: %s", change)

@@ -144,7 +144,9 @@ def _finish(
         move_to_disk(graph.model)
     validator = Validator(data.original, graph, task, data.check.sample, subjects)
     if tunes:
-        statistics = with_layer_inputs(graph, statistics, sample.feeds)
+        statistics = with_layer_inputs(
+            graph, statistics, sample.feeds, _run_time(graph, statistics)
+        )
         tuned = _search(graph, statistics, evaluator, validator.float_score, executor)
         del evaluator
     else:
@@ -154,7 +156,9 @@ def _finish(
         if not tunes:
             calls = data.check.sample.spread(1)
             statistics = replace(statistics, work=measure_work(graph, calls, calls))
-            statistics = with_layer_inputs(graph, statistics, data.check.sample.feeds)
+            statistics = with_layer_inputs(
+                graph, statistics, data.check.sample.feeds, _run_time(graph, statistics)
+            )
             tuned = by_rules(graph, statistics)
         tuned, outcome = validator.make_pass(tuned, outcome, _run_time(graph, statistics))
     models = chain([tuned.model], _after_speed_passes(graph))

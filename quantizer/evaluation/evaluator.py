@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..config import QuantizerConfig
 from ..data.padding import Mask, Run
 from ..data.sample import Sample
+from ..data.sequences import Continued
 from ..graph.basics import Feed, name_of
 from ..runtime.draws import draw_for, draws_numbers, with_fixed_draws
 from ..runtime.drivers import Driver, Outputs, Parallel, Stream
@@ -118,12 +119,15 @@ class Evaluator:
         part, reference = self.sample.take(kept), self.reference
         if len(part) == len(self.sample):
             return self
-        if self.task.is_stream or any(
-            f is not self.sample.feeds[i] for i, f in zip(kept, part.feeds, strict=True)
-        ):
+        if self.task.is_stream or (self.task.draws and self.sample.has_sequences):
             # A call that follows another one than before has other outputs.
             return make_evaluator(self.task, self.float_model, part, reference.subjects)
         calls, outputs = [reference.calls[i] for i in kept], [reference.outputs[i] for i in kept]
+        # A call that now starts a sequence takes its recorded state, which is the float model's.
+        calls = [
+            call if isinstance(feed, Continued) else call._replace(feed=dict(call.feed))
+            for call, feed in zip(calls, part.feeds, strict=True)
+        ]
         return replace(
             self, sample=part, reference=replace(reference, calls=calls, outputs=outputs)
         )

@@ -16,7 +16,7 @@ from .sound import is_made_up_sound
 from .structure import structure_of
 from .values import as_array, plain_numbers, real_places
 
-LEARNING_FEEDS = 32
+LEARNING_FEEDS = 16
 _MOST_BYTES = 128 << 20  # of outputs to learn from
 _ONE_PART = Layout(columns=[], centre=np.zeros(()), row_axes=1)
 # The scores of a search are log-probabilities, whose own size is the signal. Their spread is

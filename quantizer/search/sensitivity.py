@@ -1,5 +1,7 @@
 """Measures what single layers, quantized alone, do to the model's outputs."""
 
+import math
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from concurrent.futures import Executor
 
@@ -9,23 +11,23 @@ from ..algorithms.applying import AlgorithmRunner
 from ..core.choices import Form
 from ..core.progress import track
 from ..evaluation.evaluator import Evaluator
-from ..evaluation.sensitivity import sweep
+from ..evaluation.sensitivity import Switches, open_sweep
 from ..forms import emit_switchboard
 from ..plan import OpPlan, Plan
 from ..planning import FloatGraph, share_grid
 from .candidates import Option, Unit
 
-_MOST_PARTS = 96  # past this, neighbours are measured together, so the cost stays linear
-_MOST_SEGMENTS, _SEGMENT_TIME = 12, 1e6  # a shorter segment is not worth its call
-_BUDGET = 9e9  # estimated nanoseconds of running the model
+_BUDGET = 4e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
+_FEWEST_TRIALS, _MOST_TRIALS = 28, 128
 # A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
+_MOST_SEGMENTS, _SEGMENT_TIME = 12, 1e6  # a shorter segment is not worth its call
+_PARTS = 4  # into which a loud group of layers is divided
 
 
-def _in_parts(count: int) -> list[range]:
-    size = max(-(-count // _MOST_PARTS), 1)
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+def _affordable_runs(run_time: float, switches: int) -> int:
+    return int(_BUDGET / (run_time + _SWITCH_TIME * switches + 1))
 
 
 def _noises(
@@ -33,16 +35,38 @@ def _noises(
     plan: Plan,
     probes: Sequence[Sequence[OpPlan]],
     evaluator: Evaluator,
-    feeds: int,
+    runs: int,
     run_time: float,
     executor: Executor | None = None,
 ) -> list[float]:
-    """Returns the noise of each probe, which is a few layers in their forms, on so many feeds."""
+    """Return the noise of each probe, which is a few layers in one form, from about `runs` calls.
+
+    Where that does not afford a trial for each, neighbours are tried together first. Most of the
+    noise comes from a few layers, so only the loudest groups are then divided.
+    """
     if not probes:
         return []
     model, switches = emit_switchboard(graph.model, plan, probes)
+    trials = min(int(np.clip(runs // _FEWEST_FEEDS, _FEWEST_TRIALS, _MOST_TRIALS)), len(probes))
     segments = int(np.clip(run_time / _SEGMENT_TIME, 1, _MOST_SEGMENTS))
-    return sweep(evaluator.spread(max(feeds, _FEWEST_FEEDS)), model, switches, segments, executor)
+    evaluator = evaluator.spread(max(runs // trials, _FEWEST_FEEDS))
+    measure = open_sweep(evaluator, model, segments, executor)
+    by_form = defaultdict(list)  # a layer has one form at a time
+    for switch, probe in zip(switches, probes, strict=True):
+        by_form[probe[0].form].append(switch)
+    size = 1 if trials == len(probes) else math.ceil(2 * len(probes) / trials)
+    groups = [group for own in by_form.values() for group in _chunks(own, size)]
+    found = measure(groups)
+    loudest = sorted((group for group in groups if group[1:]), key=lambda group: -found[group])
+    divided = loudest[: max(trials - len(groups), 0) // min(size, _PARTS)]
+    parts = [part for group in divided for part in _chunks(group, math.ceil(size / _PARTS))]
+    found = {group: found[group] for group in groups if group not in divided} | measure(parts)
+    noises = {switch: noise / len(group) for group, noise in found.items() for switch in group}
+    return [noises[switch] for switch in switches]
+
+
+def _chunks(switches: Sequence[str], size: int) -> list[Switches]:
+    return [tuple(switches[start : start + size]) for start in range(0, len(switches), size)]
 
 
 def measure_options(
@@ -54,33 +78,30 @@ def measure_options(
     run_time: float,
     executor: Executor | None,
 ) -> None:
-    """Set the noise of every option.
+    """Set the noise of every option. `plan` has the scales of the static layers.
 
     Where measuring each form would take too long, a unit's roughest is measured, and the others
-    follow from it by their local errors. `plan` has the scales of the static layers.
+    follow from it by their local errors.
     """
-    units = [unit for unit in units if not unit.settled]
-    parts = [[units[i] for i in part] for part in _in_parts(len(units))]
-    runs = int(_BUDGET / (run_time + _SWITCH_TIME * sum(len(unit.options) for unit in units)))
-    groups = _group(parts, every_form=True)
-    if len(groups) * min(len(evaluator.sample), _ENOUGH_FEEDS) > runs:
-        groups = _group(parts, every_form=False)
+    owners = {option: unit for unit in units if not unit.settled for option in _quantized(unit)}
+    runs = _affordable_runs(run_time, len(owners))
+    feeds = min(len(evaluator.sample), _ENOUGH_FEEDS)
+    affords_all = len(owners) <= min(runs // feeds, _MOST_TRIALS)
+    derived = {
+        option: _roughest(unit)
+        for option, unit in owners.items()
+        if not (affords_all or option.local_error is None or option is _roughest(unit))
+    }
+    measured = [option for option in owners if option not in derived]
     probes = [
-        _with_tied_tables(graph, plan, [apply(x) for option in group for x in option.layers])
-        for group in track(groups, "round weights", graph.config.progress)
+        _with_tied_tables(graph, plan, [apply(layer) for layer in option.layers])
+        for option in track(measured, "round weights", graph.config.progress)
     ]
-    noises = _noises(
-        graph, plan, probes, evaluator, runs // max(len(groups), 1), run_time, executor
-    )
-    for group, noise in zip(groups, noises, strict=True):
-        for option in group:
-            option.noise = noise / len(group)
-    measured = {option for group in groups for option in group}
-    for unit in units:
-        for option in _quantized(unit):
-            if option not in measured:
-                known = _roughest(unit)
-                option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
+    noises = _noises(graph, plan, probes, evaluator, runs, run_time, executor)
+    for option, noise in zip(measured, noises, strict=True):
+        option.noise = noise
+    for option, known in derived.items():
+        option.noise = known.noise * (option.local_error or 0) / (known.local_error or 1)
 
 
 def _with_tied_tables(graph: FloatGraph, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
@@ -104,16 +125,6 @@ def _roughest(unit: Unit) -> Option:
     return next((option for option in options if option.form is Form.DYNAMIC), options[0])
 
 
-def _group(parts: list[list[Unit]], every_form: bool) -> list[list[Option]]:
-    groups: dict[tuple[int, Form], list[Option]] = {}
-    for number, part in enumerate(parts):
-        for unit in part:
-            for option in _quantized(unit):
-                if every_form or option.local_error is None or option is _roughest(unit):
-                    groups.setdefault((number, option.form), []).append(option)
-    return list(groups.values())
-
-
 def layer_sensitivity(
     graph: FloatGraph,
     plan: Plan,
@@ -121,15 +132,10 @@ def layer_sensitivity(
     run_time: float,
     only: Container[str] | None = None,
 ) -> dict[str, float]:
-    """Returns the noise that each quantized layer of a finished plan adds alone, by op name."""
+    """Return the noise that each quantized layer of a finished plan adds alone, by op name."""
     choosers = {op.name for op in graph.choosers}
     layers = [op for op in plan.ops if op.name in choosers and op.form is not Form.FLOAT]
-    if not layers:
-        return {}
-    run_time += _SWITCH_TIME * len(layers)
-    feeds = int(_BUDGET / run_time / len(_in_parts(len(layers))))
-    layers = [layer for layer in layers if only is None or layer.name in only]
-    probes = [[layers[i] for i in part] for part in _in_parts(len(layers))]
-    noises = _noises(graph, plan, probes, evaluator, feeds, run_time)
-    pairs = zip(probes, noises, strict=True)
-    return {layer.name: noise / len(probe) for probe, noise in pairs for layer in probe}
+    probes = [[layer] for layer in layers if only is None or layer.name in only]
+    runs = _affordable_runs(run_time, len(layers)) * len(probes) // max(len(layers), 1)
+    noises = _noises(graph, plan, probes, evaluator, runs, run_time)
+    return {probe[0].name: noise for probe, noise in zip(probes, noises, strict=True)}

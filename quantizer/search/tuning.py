@@ -38,7 +38,7 @@ _WORTH_TRYING = 0.7  # of the last trial's expected noise
 # and 2% of the float size.
 _MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME, _MARGIN_SIZE = 3, 0.5, 1.03, 0.02
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
-_JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
+_JUDGING_BUDGET = 1.5e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
 _GLANCE, _CLEARLY_WORSE = 4, 1.12  # a variant that is so on one feed in 4 is judged no further
 

@@ -70,9 +70,8 @@ def with_doubts(
 
 
 def with_layer_inputs(
-    graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed]
+    graph: FloatGraph, statistics: Statistics, feeds: Sequence[Feed], run_time: float
 ) -> Statistics:
-    """Add samples of what each layer multiplies its weight by."""
-    return replace(
-        statistics, layer_inputs=sample_inputs(graph, statistics.ranges, statistics.masks, feeds)
-    )
+    """Add samples of what each layer multiplies its weight by, from the feeds that time affords."""
+    found = sample_inputs(graph, statistics.ranges, statistics.masks, feeds, run_time)
+    return replace(statistics, layer_inputs=found)

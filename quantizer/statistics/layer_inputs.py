@@ -21,11 +21,12 @@ from ..planning import FloatGraph, Ranges
 from ..runtime.sessions import core_count
 from .observing import observer_of
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 6144, 256, 2
+_MOST_ROWS, _FEWEST_ROWS, _MOST_FIRSTS = 4096, 256, 2
 _DEPTHWISE_ROWS = 512  # their rows are the widest, yet only a kernel is rounded together
 _MOST_BYTES = 512 << 20
 _STORED = ml_dtypes.bfloat16  # half the room of float32, and all of its range
 _FIRST_FEEDS, _FEWEST_FOR_RANGES = 32, 1024  # feeds, rows
+_BUDGET, _FEWEST_FEEDS = 3e9, 12  # estimated nanoseconds of running the model
 # Rows for each weight that is rounded together. Below the first, feedback gains nearly nothing.
 _HOPELESS, _AMPLE = 0.25, 3
 LONGEST_BLOCK = 1152  # weights that make up for each other; the cost grows with its square
@@ -79,7 +80,7 @@ Slot = tuple[str, str]  # an op's name and the connection of a weight
 
 
 def sample_inputs(
-    graph: FloatGraph, ranges: Ranges, masks: Sequence[Mask], feeds: Sequence[Feed]
+    graph: FloatGraph, ranges: Ranges, masks: Sequence[Mask], feeds: Sequence[Feed], run_time: float
 ) -> dict[Slot, LayerInput]:
     """Sample the input of each weight where it can be fetched, and is finite and not empty."""
     slots = {
@@ -94,6 +95,7 @@ def sample_inputs(
         slot: tensor if graph.ops[slot[0]].family is Family.PRODUCT else slot
         for slot, tensor in slots.items()
     }
+    feeds = spread(feeds, max(int(_BUDGET / (run_time + 1)), _FEWEST_FEEDS))
     leaders = {key: slot for slot, key in keys.items()}
     found = _sample_slots(graph, feeds, masks, {slot: slots[slot] for slot in leaders.values()})
     for slot, seen in found.items():

@@ -89,7 +89,7 @@ def test_patches_times_weight_rows_are_the_conv_outputs(attributes, x_shape, w_s
             {{ [conv] y = Conv<{attributes}>(x, w) }}""",
         w=w,
     )
-    patches = sample_inputs(graph_of(model), Ranges({}, 100), (), feeds)["conv", "W"].rows()
+    patches = sample_inputs(graph_of(model), Ranges({}, 100), (), feeds, 0)["conv", "W"].rows()
     rows = to_rows(w, 0).reshape(patches.shape[1], -1, patches.shape[2])
     got = np.einsum("pgv,gov->pgo", patches, rows).reshape(-1, len(w))
     want = np.moveaxis(session(model).run(None, feeds[0])[0], 1, -1).reshape(-1, len(w))

@@ -12,7 +12,7 @@ from quantizer import (
     QuantParams,
     quantize,
 )
-from quantizer.evaluation.sensitivity import sweep
+from quantizer.evaluation.sensitivity import open_sweep
 
 pytestmark = pytest.mark.filterwarnings(
     "error::quantizer.QuantizerWarning", "ignore:.*bytes stay float"
@@ -102,10 +102,10 @@ def test_a_slow_form_that_the_user_set_stays_and_warns():
 def test_a_slow_model_has_its_worst_op_named_from_two_batches(monkeypatch):
     def counted(evaluator, *rest):
         sizes.append(len(evaluator.sample))
-        return sweep(evaluator, *rest)
+        return open_sweep(evaluator, *rest)
 
     sizes = []
-    monkeypatch.setattr("quantizer.search.sensitivity.sweep", counted)
+    monkeypatch.setattr("quantizer.search.sensitivity.open_sweep", counted)
     for budget in (1e12, 0):
         monkeypatch.setattr("quantizer.search.sensitivity._BUDGET", budget)
         with pytest.raises(AccuracyError, match=r"'touchy'.*dB alone"):
