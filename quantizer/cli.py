@@ -1,4 +1,4 @@
-"""The command line: its arguments, its streams and its exit codes."""
+"""Defines the command line: its arguments, its streams and its exit codes."""
 
 import io
 import json
@@ -8,10 +8,10 @@ import sys
 import threading
 import warnings
 from argparse import REMAINDER, ArgumentParser
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import metadata
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
@@ -24,32 +24,22 @@ from .io.text import printable
 _FAILED, _MISUSED = 1, 2
 _INTERRUPTED, _PIPE_CLOSED, _TERMINATED = 130, 141, 143  # as a shell reports these signals
 _DATA = "an .npy or .npz file, a folder of them or of pictures, or a recording"
-_PATHS = {"model", "float_model", "int8_model", "warmup", "data", "config", "plan"}
-_PATHS |= {"check_data", "output", "report", "save_plan"}
 _RECORD = "run a command that runs Python, and save the calls that its models get"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    with _unwinding_on_sigterm():
-        return _run(argv)
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """By default it ends Python at once, which leaves temporary folders behind."""
+    """Run the command line, and return its exit code."""
     with ExitStack() as undo:
+        # By default, SIGTERM ends Python at once, which leaves temporary folders behind.
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
             undo.callback(signal.signal, signal.SIGTERM, before)
-        yield
+        return _run(argv)
 
 
 def _run(argv: Sequence[str] | None) -> int:
     try:
         arguments = _parser().parse_args(argv)
-        for name in _PATHS.intersection(vars(arguments)):  # not every shell expands ~
-            if (path := getattr(arguments, name)) is not None:
-                setattr(arguments, name, os.path.expanduser(path))  # noqa: PTH111
         if arguments.run is None:  # the command owns standard output
             with own_environment():  # for our imports alone: the command's settings stay its own
                 from .api.recording_commands import record_command
@@ -94,6 +84,9 @@ def _tell(kind: str, message: object) -> None:
 
 
 class _Parser(ArgumentParser):
+    def add_path(self, *names: str, **options: Any) -> None:
+        self.add_argument(*names, type=os.path.expanduser, **options)  # not every shell expands ~
+
     def error(self, message: str) -> NoReturn:
         _tell("error", f"{message}. See `{self.prog} --help`.")
         raise SystemExit(_MISUSED)
@@ -112,7 +105,7 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"quantizer {_version()}")
     subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, does: str) -> ArgumentParser:
+    def command(name: str, does: str) -> _Parser:
         sub = subcommands.add_parser(name, help=does, description=does, allow_abbrev=False)
         sub.set_defaults(run=f"run_{name}")  # a function of api/commands.py
         sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -125,26 +118,26 @@ def _parser() -> ArgumentParser:
         subcommands.add_parser("record", help=_RECORD, description=_RECORD, allow_abbrev=False)
     )
     ops = command("ops", "list a model's ops with their IDs")
-    ops.add_argument("model", metavar="MODEL", help="an ONNX file")
+    ops.add_path("model", metavar="MODEL", help="an ONNX file")
     command("options", "list the options for --set and --config")
     return parser
 
 
-def _quantize_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="the float ONNX file")
-    add("--warmup", metavar="DATA", help=f"typical inputs: {_DATA}")
-    add("--check-data", metavar="DATA", help="inputs for the final check and timing")
-    add("-o", "--output", metavar="OUT", required=True, help="where to write the INT8 model")
-    add("--config", metavar="FILE", help="options, in a .toml or .json file")
+def _quantize_arguments(parser: _Parser) -> None:
+    add, path = parser.add_argument, parser.add_path
+    path("model", metavar="MODEL", help="the float ONNX file")
+    path("--warmup", metavar="DATA", help=f"typical inputs: {_DATA}")
+    path("--check-data", metavar="DATA", help="inputs for the final check and timing")
+    path("-o", "--output", metavar="OUT", required=True, help="where to write the INT8 model")
+    path("--config", metavar="FILE", help="options, in a .toml or .json file")
     add("--allow-libraries", action="store_true", help="let the config file load native code")
     add("--set", metavar="NAME=VALUE", action="append", default=[], help="one option; repeatable")
     for name, choices in (("effort", Effort), ("target", Target), ("prefer", Prefer)):
         add(f"--{name}", choices=list(map(str, choices)), help=f"the option {name}")
     add("--exclude", metavar="ID", action="append", default=[], help="a float op; repeatable")
-    add("--report", metavar="PAGE.html", help="where to write the report")
-    add("--plan", metavar="FILE", help="make a saved plan's model again, without data")
-    add("--save-plan", metavar="FILE", help="where to write the plan")
+    path("--report", metavar="PAGE.html", help="where to write the report")
+    path("--plan", metavar="FILE", help="make a saved plan's model again, without data")
+    path("--save-plan", metavar="FILE", help="where to write the plan")
     _picture_arguments(parser)
 
 
@@ -159,18 +152,18 @@ def _picture_arguments(parser: ArgumentParser) -> None:
     add("--fit", choices=("crop", "stretch", "pad"), help="to that size (default: crop)")
 
 
-def _record_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", "--output", metavar="FILE", required=True, help="where to write the recording")
+def _record_arguments(parser: _Parser) -> None:
+    add, path = parser.add_argument, parser.add_path
+    path("-o", "--output", metavar="FILE", required=True, help="where to write the recording")
     add("command", metavar="-- COMMAND", nargs=REMAINDER, help="or a script; with its arguments")
     parser.set_defaults(run=None)
 
 
-def _compare_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("float_model", metavar="FLOAT", help="the ONNX file to measure against")
-    add("int8_model", metavar="INT8", help="an ONNX file with the same inputs and outputs")
-    add("--data", metavar="DATA", required=True, help=f"{_DATA}; an array `labels` is optional")
+def _compare_arguments(parser: _Parser) -> None:
+    add, path = parser.add_argument, parser.add_path
+    path("float_model", metavar="FLOAT", help="the ONNX file to measure against")
+    path("int8_model", metavar="INT8", help="an ONNX file with the same inputs and outputs")
+    path("--data", metavar="DATA", required=True, help=f"{_DATA}; an array `labels` is optional")
     add("--threads", metavar="N", type=int, default=1, help="the threads to time on (default: 1)")
     add("--target", choices=[each.value for each in Target], help="whose runtime to run both on")
     _picture_arguments(parser)

@@ -1,4 +1,4 @@
-"""What each subcommand does. It returns its result as text and as an object for JSON."""
+"""Runs the subcommands. Each returns its result as text, and as an object for JSON."""
 
 import json
 import textwrap
@@ -13,14 +13,14 @@ from ..core.errors import ConfigError, DataError
 from ..data.feeds.pictures import image_folder
 from ..data.feeds.reading import is_picture_folder, sources_of
 from ..graph.protos import MOST_PROTO_BYTES
-from ..io.atomic import PathLike, check_side_file, file_path
+from ..io.atomic import PathLike, check_side_file, check_writable, file_path
 from ..io.loading import model_files
+from ..io.paths import check_distinct, check_inputs_stay
 from ..io.text import format_table, printable
 from .comparing import compare
 from .dump import dump_files
 from .inputs import files_read
 from .listing import list_ops
-from .output_checks import beside, check_distinct, check_writable
 from .quantizing import quantize
 from .saved_plan import Plan
 
@@ -37,8 +37,7 @@ def run_quantize(arguments: Namespace) -> Answer:
     files = {kind: path for kind, path in named.items() if path is not None}
     checked = arguments.check_data and Path(arguments.check_data)
     config.warmup_data, checked = _with_picture_flags(arguments, config.warmup_data, checked)
-    _check_outputs(files, _inputs(arguments, config, checked), config)
-    _check_data_file(files["model"], arguments.model)
+    _check_outputs(arguments, files, config, checked)
     try:
         result = quantize(arguments.model, config if plan is None else plan, check_data=checked)
     except DataError:
@@ -55,7 +54,7 @@ def run_quantize(arguments: Namespace) -> Answer:
 
 
 def _config(arguments: Namespace) -> QuantizerConfig:
-    """The command line beats the config file."""
+    """Return the config file's options, with those of the command line laid over them."""
     flags = {name: value for name in _OPTION_FLAGS if (value := getattr(arguments, name))}
     others = [f"--{name}" for name in (*flags, *_CHOOSING_FLAGS) if getattr(arguments, name)]
     if arguments.plan is not None and others:
@@ -76,7 +75,7 @@ def _config(arguments: Namespace) -> QuantizerConfig:
 
 
 def _with_picture_flags(arguments: Namespace, *data: Any) -> list[Any]:
-    """Each set of data, with the flags applied to its folders of pictures."""
+    """Return each set of data, with the flags applied to its folders of pictures."""
     flags = {name: v for name in _PICTURE_FLAGS if (v := getattr(arguments, name)) is not None}
     paths = [path for each in data for path in sources_of(each)]
     # The flags also settle what a folder of mostly arrays is read as.
@@ -92,25 +91,20 @@ def _with_picture_flags(arguments: Namespace, *data: Any) -> list[Any]:
     ]
 
 
-def _inputs(arguments: Namespace, config: QuantizerConfig, checked: Any) -> list[PathLike]:
-    inputs: list[PathLike] = [arguments.model, *files_read(arguments.model, config, checked)]
-    if arguments.config is not None:
-        inputs.append(arguments.config)
+def _check_outputs(
+    arguments: Namespace, files: dict[str, str], config: QuantizerConfig, checked: Any
+) -> None:
+    """Refuse, before the long work, an output that cannot be written or would destroy a file."""
+    model, output = arguments.model, file_path(arguments.output)
+    inputs = [model, *files_read(model, config, checked), *filter(None, [arguments.config])]
     if arguments.plan is not None:
-        inputs += [arguments.plan, beside(arguments.plan, ".npz")]  # an old plan's arrays
-    return inputs
-
-
-def _check_outputs(files: dict[str, str], inputs: list[PathLike], config: QuantizerConfig) -> None:
-    outputs: list[PathLike] = [*files.values(), beside(files["model"], ".data")]
-    check_distinct([*outputs, *dump_files(config)], inputs)
+        inputs += [arguments.plan, f"{file_path(arguments.plan)}.npz"]  # an old plan's arrays
+    data = Path(f"{output}.data")
+    outputs: list[PathLike] = [*files.values(), data, *dump_files(config)]
+    check_inputs_stay(outputs, inputs)
+    check_distinct(outputs)
     for path in files.values():
         check_writable(path)
-
-
-def _check_data_file(path: str, model: str) -> None:
-    """Saving checks this too, but only after the long work."""
-    output, data = file_path(path), beside(path, ".data")
     if data.exists() and sum(f.stat().st_size for f in model_files(model)) >= MOST_PROTO_BYTES:
         check_side_file(output, data)
 

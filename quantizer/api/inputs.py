@@ -7,24 +7,27 @@ from typing import Any
 
 from ..config import QuantizerConfig
 from ..core.errors import DataError
-from ..data.feeds.preprocessor import find_preprocessor
+from ..data.feeds.preprocessor import PREPROCESSOR_FILE
 from ..data.feeds.reading import files_of, sources_of
 from ..io.loading import ModelSource, model_files, path_of
 
 
 def files_read(model: ModelSource, config: QuantizerConfig, *data: Any) -> tuple[Path, ...]:
-    """Those of the model, the config and the data, as absolute paths."""
+    """Return the absolute paths of the files of the model, the config and the data."""
     files = [*config.rewrite_files, *config.custom_op_libraries]
     if (path := path_of(model)) is not None:
         files += [*model_files(path), *filter(None, [preprocessor_of(path)])]
     for each in (config.warmup_data, *data):
         for item in sources_of(each):
-            with suppress(DataError):  # reading it in earnest names the cause
+            with suppress(DataError):  # reading the data reports the cause
                 files += files_of(item)
     return tuple(file.absolute() for file in files if os.path.exists(file))  # noqa: PTH110
 
 
 def preprocessor_of(model: ModelSource) -> Path | None:
-    """The file that says how the model's pictures are prepared."""
-    path = path_of(model)
-    return None if path is None else find_preprocessor(path)
+    """Return the file that says how to prepare pictures, beside the model or its folder `onnx`."""
+    if (path := path_of(model)) is None:
+        return None
+    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100  # a link would lead into a cache
+    folders = [folder, folder.parent] if folder.name.lower() == "onnx" else [folder]
+    return next(filter(os.path.isfile, (each / PREPROCESSOR_FILE for each in folders)), None)

@@ -11,7 +11,7 @@ from ..planning import read_graph
 
 @dataclass(frozen=True)
 class OpInfo:
-    """One node of the user's graph. Its `id` and its `name` both work as an op ID."""
+    """Describes one node of the user's graph. Its `id` and its `name` both work as an op ID."""
 
     id: int
     name: str
@@ -20,7 +20,7 @@ class OpInfo:
 
 
 def list_ops(model: ModelSource) -> list[OpInfo]:
-    """Every node: those of the main graph first, then those of each subgraph."""
+    """Return every node: those of the main graph first, then those of each subgraph."""
     config = QuantizerConfig()
     source = run_passes(load_source(model), config, feeds=())
     graph = read_graph(source, config)

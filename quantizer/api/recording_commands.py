@@ -1,4 +1,4 @@
-"""`quantizer record`: runs a command as a child process, and saves the calls of its models."""
+"""Runs the command of `quantizer record` as a child process, and saves its models' calls."""
 
 import os
 import secrets
@@ -10,11 +10,10 @@ from pathlib import Path
 from ..core.child_process import run_command
 from ..core.errors import DataError, QuantizerError
 from ..data.recording import Recording, is_recording_file
-from ..io.atomic import file_path
+from ..io.atomic import check_writable, file_path
 from ..io.paths import check_inputs_stay
 from ..runtime.remote_calls import count_survivors, listening_to_children, with_hook
-from .listening import DEFAULT_MEMORY_MB, CallListener
-from .output_checks import check_writable
+from .recording_calls import DEFAULT_MEMORY_MB, CallListener
 
 
 def record_command(words: Sequence[str], output: str, tell: Callable[[str, object], None]) -> int:
@@ -27,9 +26,8 @@ def record_command(words: Sequence[str], output: str, tell: Callable[[str, objec
     with listening_to_children(listener) as settings:
         code = run_command(command, os.environ | settings)
         if count_survivors(settings):
-            tell(
-                "warning", "The command left processes running. Their later calls are not recorded."
-            )
+            message = "The command left processes running. Their later calls are not recorded."
+            tell("warning", message)
     for message in listener.warnings():
         tell("warning", message)
     recording = listener.recorder.recording
@@ -46,7 +44,7 @@ def record_command(words: Sequence[str], output: str, tell: Callable[[str, objec
 
 
 def _command(words: Sequence[str]) -> list[str]:
-    """A script runs on our Python. After `--`, one that is a program runs as it would alone."""
+    """Return the command to run. A script gets our Python, unless it is a program after `--`."""
     has_dashes = list(words[:1]) == ["--"]
     if not (command := list(words[has_dashes:])):
         raise QuantizerError("Name what to record: quantizer record -o FILE -- python app.py")
@@ -63,7 +61,7 @@ def _command(words: Sequence[str]) -> list[str]:
 
 
 def _check_replaceable(target: Path) -> None:
-    """Nobody can tell beforehand which files a command will read."""
+    """Refuse to replace any file but a recording, since the command might read it."""
     is_other = target.is_file() and target.stat().st_size and target.suffix != ".recording"
     if is_other and not is_recording_file(target):
         raise QuantizerError(
@@ -73,7 +71,7 @@ def _check_replaceable(target: Path) -> None:
 
 
 def _save(recording: Recording, target: Path) -> None:
-    """If the command has taken the name meanwhile, both files stay."""
+    """Save the recording, under another name if the command has taken its own meanwhile."""
     try:
         _check_replaceable(target)
         recording.save(target)

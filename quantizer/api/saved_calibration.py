@@ -11,10 +11,9 @@ import numpy as np
 from ..calibration import ChannelRanges, Histogram, Peaks, merge_histograms
 from ..core.errors import DataError
 from ..graph.basics import Array
-from ..io.archives import load_archive, save_archive
+from ..io.archives import check_version, load_archive, save_archive
 from ..io.atomic import PathLike, file_path
 from ..io.paths import check_inputs_stay
-from ..io.versions import check_version
 from ..migrations.released_passes import released_steps, steps_of_format_1
 from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..core.errors import ConfigError
 from ..graph.basics import Array
+from ..io.archives import DAMAGE
 from ..io.atomic import PathLike
 from ..io.paths import user_path
-from ..io.versions import DAMAGE
 from ..migrations.old_plans import is_old_plan, old_decisions, read_old_files
 from ..plan import Plan as Decisions
 from ..plan.archive import is_archive, read_archive, write_archive

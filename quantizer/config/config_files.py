@@ -19,7 +19,7 @@ from typing import Any, get_args, get_origin
 
 import tomli_w
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, prefixed
 from ..graph.op_ids import OpId
 from ..io.atomic import PathLike, replacing
 from ..io.text import read_text
@@ -50,11 +50,9 @@ def read_options(path: PathLike, options: Mapping[str, Field[Any]]) -> dict[str,
     values.pop("version", None)
     folder = types.path(path).parent
     for name, value in values.items():
-        try:
+        with prefixed(name):
             _check_numbers(value)
-            values[name] = _from_file(value, options[name], folder)
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error}") from None
+            values[name] = _from_file(value, options[name].type, folder)
     return values
 
 
@@ -66,10 +64,8 @@ def write_options(
     for name, value in values.items():
         if _has_op_keys(options[name].type):  # in their own order, which has a meaning
             table[name] = {_op_key_text(key): _plain(v, folder) for key, v in value.items()}
-        elif value is not None or not toml:
+        elif value is not None or not toml:  # TOML has no null, and None is always the default
             table[name] = _plain(value, folder)
-        elif options[name].default is not None:  # TOML has no null
-            table[name] = "none"
     text = tomli_w.dumps(table) if toml else json.dumps(table, indent=2, ensure_ascii=False) + "\n"
     try:
         data = text.encode()
@@ -88,10 +84,7 @@ def can_save(value: object, option: Field[Any]) -> bool:
 
 
 def nest(keys: str, value: object, annotation: Any) -> dict[Any, Any]:
-    """Return the table that a dotted name stands for.
-
-    Dots beyond its depth belong to an op's name.
-    """
+    """Return the table that a dotted name stands for. Surplus dots belong to an op's name."""
     if get_origin(annotation) is not dict:
         raise ConfigError(f"it is no table, so it has no entry {keys!r}.")
     if get_origin(get_args(annotation)[1]) is dict and not isinstance(value, Mapping):
@@ -148,10 +141,7 @@ def _parse(text: str, toml: bool) -> Any:
 
 
 def _check_nesting(text: str) -> None:
-    """Refuse text that is nested too deeply.
-
-    Done before parsing: the parsers recurse, and TOML's is quadratic in a key's depth.
-    """
+    """Refuse deep nesting before parsing: the parsers recurse, and TOML's is quadratic in it."""
     bare = _STRING_OR_COMMENT.sub("s", text)
     depths = accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", bare))
     if any(depth > MAX_NESTING for depth in depths) or _LONG_DOTTED_KEY.search(bare):
@@ -159,15 +149,13 @@ def _check_nesting(text: str) -> None:
 
 
 def _check_numbers(value: object) -> None:
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict | list):
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        elif isinstance(item, float) and not math.isfinite(item):
-            raise ConfigError(f"expected a finite number, not {item}.")
-        elif isinstance(item, int) and item.bit_length() > 63:
-            raise ConfigError("a whole number is too large for 64 bits.")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_numbers(item)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ConfigError(f"expected a finite number, not {value}.")
+    elif isinstance(value, int) and value.bit_length() > 63:
+        raise ConfigError("a whole number is too large for 64 bits.")
 
 
 def _check_version(version: object) -> None:
@@ -191,10 +179,7 @@ def _has_op_keys(annotation: Any) -> bool:
 
 
 def _op_key_text(op_id: OpId) -> str:
-    """Return an op ID as a key in a file.
-
-    Keys are strings, so position 3 is "#3", and an op that is named "#3" is "##3".
-    """
+    """Return an op ID as a key in a file: position 3 is "#3", and an op named "#3" is "##3"."""
     return f"#{op_id}" if isinstance(op_id, int) or _op_key(op_id) != op_id else op_id
 
 
@@ -205,16 +190,12 @@ def _op_key(text: str) -> OpId:
     return text[1:] if match[1] else int(text[1:])
 
 
-def _from_file(value: Any, option: Field[Any], folder: Path) -> object:
-    parts = _parts(option.type)
-    if NoneType in parts and option.default is not None and value == "none":
-        return None
-    if _has_op_keys(option.type) and isinstance(value, dict):
+def _from_file(value: Any, annotation: Any, folder: Path) -> object:
+    """Return a file's value with its op IDs decoded, and its paths joined to the file's folder."""
+    if _has_op_keys(annotation) and isinstance(value, dict):
         return types.unique((_op_key(key), entry) for key, entry in value.items())
-    if value is not None and (Path in parts or option.type is Any):
-        if isinstance(value, list):
-            return [types.path(item, folder) for item in value]
-        return types.path(value, folder)
+    if value is not None and (Path in _parts(annotation) or annotation is Any):
+        return types.paths(value, folder)
     return value
 
 

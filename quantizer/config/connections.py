@@ -14,6 +14,7 @@ from ..ops.op_spec import OpSpec
 from ..ops.op_table import op_types_of
 
 PER_CHANNEL = (ScaleAlgo.MAX_CH, ScaleAlgo.MAX_CH_RNN)
+_NUMBERED = re.compile(r"(in|out)put\d+")  # the connections of an op without a schema
 
 
 def spelled(name: str, known: Collection[str]) -> str:
@@ -35,7 +36,7 @@ def find_spec(op_type: str, specs: Iterable[OpSpec]) -> OpSpec:
 
 
 def spelled_connection(connection: str, *specs: OpSpec) -> str:
-    if re.fullmatch(r"(in|out)put\d+", connection.lower()):
+    if _NUMBERED.fullmatch(connection.lower()):
         return connection.lower()
     return spelled(connection, [name for spec in specs for name in _connections(spec)])
 
@@ -48,12 +49,6 @@ def spelled_spec(spec: OpSpec) -> OpSpec:
     return replace(spec, data=tuple(spelled_connection(name, spec) for name in spec.data))
 
 
-def _has_connection(spec: OpSpec, connection: str) -> bool:
-    if find_schema(spec.op_type, spec.domain) is None:
-        return re.fullmatch(r"(in|out)put\d+", connection) is not None
-    return connection in _connections(spec)
-
-
 def _connections(spec: OpSpec) -> list[str]:
     schema = find_schema(spec.op_type, spec.domain)
     if schema is None:
@@ -64,8 +59,8 @@ def _connections(spec: OpSpec) -> list[str]:
 def check_rule(spec: OpSpec, connection: str, algo: ScaleAlgo) -> str:
     """Return the connection as the schema spells it."""
     connection = spelled_connection(connection, spec)
-    if not _has_connection(spec, connection):
-        known = _connections(spec)
+    known, has_schema = _connections(spec), find_schema(spec.op_type, spec.domain) is not None
+    if connection not in known and (has_schema or not _NUMBERED.fullmatch(connection)):
         raise ConfigError(
             f"{spec.op_type} has no connection {connection!r}, only {', '.join(known)}. "
             + suggest(connection, known)

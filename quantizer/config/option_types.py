@@ -1,4 +1,4 @@
-"""The types of the options. pydantic checks a value against one, and returns a copy to store."""
+"""Defines the options' types. pydantic checks a value against one, and returns a copy."""
 
 import os
 import reprlib
@@ -91,20 +91,20 @@ def path(value: object, folder: Path = Path()) -> Path:
     return Path(os.path.realpath(full.parent), full.name) if ".." in full.parts else full
 
 
+def paths(value: object, folder: Path = Path()) -> Path | list[Path]:
+    """Return a path, or each one of a list, as an absolute path."""
+    is_list = isinstance(value, list | tuple)
+    return [path(item, folder) for item in _items(value)] if is_list else path(value, folder)
+
+
 def is_paths(value: object) -> bool:
     """Return whether this is a path or a list of them. An iterator is left unread."""
     items = value if isinstance(value, list | tuple) and value else [value]
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def _data(value: object) -> object:
-    if not is_paths(value):
-        return value
-    return list(map(path, value)) if isinstance(value, list | tuple) else path(value)
-
-
 def _items(value: object) -> list[Any]:
-    """A lone value counts as a collection of one."""
+    """Return a collection as a list. A lone value counts as a collection of one."""
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         return list(value)
     return [] if value is None else [value]
@@ -150,7 +150,7 @@ Flag = Annotated[bool, Strict(), _expected("True or False")]
 Text = Annotated[str, Strict(), After(str), _expected("a name")]
 OpId = Annotated[Text | Annotated[int, Strict()], _expected("an op's name or position")]
 FilePath = Annotated[Any, After(path)]
-Data = Annotated[Any, After(_data)]
+Data = Annotated[Any, After(lambda data: paths(data) if is_paths(data) else data)]
 Function = Annotated[Callable[..., Any], _expected("a function")]
 Progress = Annotated[Flag | Function, _expected("True, False or a callback (stage, done, total)")]
 ActivationAlgo = Annotated[Any, After(_activation_algo)]

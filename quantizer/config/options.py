@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, get_args, get_origin
 
 from ..core.choices import Effort, Form, Prefer, ScaleAlgo, Target
-from ..core.errors import ConfigError, QuantizerWarning, suggest
+from ..core.errors import ConfigError, QuantizerWarning, prefixed, suggest
 from ..core.progress import Progress
 from ..graph.op_ids import OpId
 from ..io.atomic import PathLike
@@ -22,7 +22,7 @@ from .connections import check_rule, find_spec, spelled_connection
 
 
 class Option(NamedTuple):
-    """One option, as a listing shows it."""
+    """Describes one option, as a listing shows it."""
 
     name: str
     type: str
@@ -180,7 +180,7 @@ class QuantizerConfig:
         super().__setattr__(name, self._read(name, value))
 
     def __copy__(self) -> Self:
-        """A copy shares no table or set with the original."""
+        """Return a copy that shares no table or set with the original."""
         return replace(self)
 
     @classmethod
@@ -209,10 +209,8 @@ class QuantizerConfig:
         head, dot, keys = types.read(types.Text, name).partition(".")
         option = find_option(head)
         if dot:
-            try:
+            with prefixed(option.name):
                 entry = config_files.nest(keys, value, option.type)
-            except ConfigError as error:
-                raise ConfigError(f"{option.name}: {error}") from None
             current = self._read(option.name, self.get(head))
             value = _merged(current, self._read(option.name, entry))
         setattr(self, option.name, value)
@@ -228,10 +226,8 @@ class QuantizerConfig:
         """
         values = vars(replace(self))
         kept = {n: v for n, v in values.items() if config_files.can_save(v, _FIELDS[n])}
-        try:
+        with prefixed(path):
             config_files.write_options(path, kept, _FIELDS)
-        except ConfigError as error:
-            raise ConfigError(f"{path}: {error}") from None
         if left_out := ", ".join(name for name in values if name not in kept):
             message = (
                 f"{path} is saved without {left_out}: a file cannot hold callables or "
@@ -250,7 +246,7 @@ class QuantizerConfig:
         Raises:
             ConfigError: The file cannot be read, or holds a wrong option or a refused library.
         """
-        try:
+        with prefixed(path):
             config = cls(**config_files.read_options(path, _FIELDS))
             if config.custom_op_libraries and not allow_libraries:
                 names = ", ".join(map(str, config.custom_op_libraries))
@@ -258,16 +254,12 @@ class QuantizerConfig:
                     f"its custom_op_libraries would run native code: {names}. If you trust that, "
                     "pass allow_libraries=True to QuantizerConfig.load, or --allow-libraries."
                 )
-            return config
-        except ConfigError as error:
-            raise ConfigError(f"{path}: {error}") from None
+        return config
 
     def _read(self, name: str, value: object) -> Any:
         kind = _kind_of(name)
-        try:
+        with prefixed(name):
             return self._against_op_table(name, types.read(kind, value))
-        except ConfigError as error:
-            raise ConfigError(f"{name}: {error}") from None
 
     def _against_op_table(self, name: str, value: Any) -> Any:
         """Check the op types and connections in a value, and spell them as their schemas do."""
@@ -303,16 +295,13 @@ class QuantizerConfig:
     def scale_algo(self, op_type: str, connection: str) -> ScaleAlgo:
         """Return the algorithm in force for one connection: your rule, or else the default."""
         spec = self._spec(op_type)
-        op_type, connection = (
-            spec.op_type,
-            check_rule(spec, types.read(types.Text, connection), ScaleAlgo.NONE),
-        )
-        if connection in self.rules.get(op_type, {}):
-            return ScaleAlgo(self.rules[op_type][connection])
+        connection = check_rule(spec, types.read(types.Text, connection), ScaleAlgo.NONE)
+        if connection in self.rules.get(spec.op_type, {}):
+            return ScaleAlgo(self.rules[spec.op_type][connection])
         if connection in spec.weights:
             return ScaleAlgo.MAX_CH
         calibrated = (*op_types_of(Family.CONV), *op_types_of(Family.PRODUCT))
-        if op_type in calibrated and connection != spec.bias:
+        if spec.op_type in calibrated and connection != spec.bias:
             return ScaleAlgo.KL
         return self.default_scale_algo
 

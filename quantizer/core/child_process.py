@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_MOMENT = 0.1  # seconds
+_POLL_SECONDS = 0.1
 _KILLED = 128  # plus the signal's number, as a shell reports it
 
 
@@ -40,14 +40,14 @@ def _caught_signals() -> Iterator[SimpleQueue[int]]:
 def _pass_on(caught: SimpleQueue[int], child: Popen[bytes]) -> None:
     """Forward signals until the child ends, or one goes to the whole process group, as Ctrl-C does.
 
-    The child has such a one already. An idle process in the group tells them apart, by dying.
+    The child has got that one already. An idle process in the group detects it, by dying of it.
     """
     idle = [sys.executable, "-I", "-S", "-c", "import sys; sys.stdin.read()"]
     with Popen(idle, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as witness:
         while child.poll() is None:
             with suppress(Empty):
-                number = caught.get(timeout=_MOMENT)
+                number = caught.get(timeout=_POLL_SECONDS)
                 with suppress(TimeoutExpired):
-                    witness.wait(_MOMENT)
+                    witness.wait(_POLL_SECONDS)
                     return
                 child.send_signal(number)

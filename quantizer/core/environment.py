@@ -10,10 +10,7 @@ _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
 def own_settings() -> dict[str, str]:
-    """Return the variables to add: no telemetry, and threads within the quota.
-
-    The user's own stay.
-    """
+    """Return the variables that turn telemetry off and limit threads, where the user set none."""
     quota = cpu_quota()
     threads = {} if quota is None else {"OMP_NUM_THREADS": str(quota)}  # NumPy's BLAS reads it
     settings = _NO_TELEMETRY | threads
@@ -22,7 +19,7 @@ def own_settings() -> dict[str, str]:
 
 @contextmanager
 def own_environment() -> Iterator[None]:
-    """Add `own_settings` to this process for the length of the block. For the command alone."""
+    """Apply `own_settings` within the block. Only the command line may, not the library."""
     added = own_settings()
     os.environ.update(added)
     try:

@@ -1,7 +1,8 @@
 """Defines the errors and the warning that the library raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -35,6 +36,16 @@ class AccuracyError(QuantizerError):
 
 class QuantizerWarning(UserWarning):
     """The call succeeded, but its result deserves a look."""
+
+
+@contextmanager
+def prefixed(label: object, kind: type[QuantizerError] = ConfigError) -> Iterator[None]:
+    """Put `label`, such as a file's or an option's name, before the message of such an error."""
+    try:
+        yield
+    except kind as error:
+        error.args = (f"{label}: {error}",) if label else error.args
+        raise
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -1,8 +1,9 @@
 """Alters warm-up calls in the ways that later calls may differ from them."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,15 +21,11 @@ _LOUDER = 4
 _GENTLE = 1.25  # for an input that sets sizes, as a voice's durations do through an Exp
 
 
-@dataclass(frozen=True)
-class Alteration:
-    """An alteration is one way in which later calls may differ from the warm-up.
-
-    One change, in words, and calls that make it. The model may refuse all but one of them.
-    """
+class Alteration(NamedTuple):
+    """Describes one way in which later calls may differ, with calls to try until one runs."""
 
     change: str
-    attempts: Sequence[Feed]
+    attempts: Iterable[Feed]
 
 
 def alterations(
@@ -45,33 +42,24 @@ def alterations(
     groups = _free_axes(arrays, specs)
     every = frozenset[tuple[str, int]]().union(*groups)
     for axes in groups:
-        # Axes of other names may have to change too, as a mask's does with a cache's.
-        alike = frozenset(at for at in every if _size(arrays, at) == _size(arrays, min(axes)))
         name, axis = min(axes)
-        size, is_cheap = _size(arrays, min(axes)), axis > 0 and name not in sizing
+        size, is_cheap = arrays[name].shape[axis], axis > 0 and name not in sizing
+        # Axes of other names may have to change too, as a mask's does with a cache's.
+        alike = frozenset((n, a) for n, a in every if arrays[n].shape[a] == size)
         most = 2 if size > _LONG else max(4, is_cheap * _LONGEST / size)
-        longer = [factor for factor in _LONGER if factor <= most]
-        for word, factors in (("longer", longer), ("shorter", _SHORTER)):
-            tried = (
-                _resized(arrays, chosen, factor)
-                for chosen in dict.fromkeys([axes, alike, every])
-                for factor in factors
-                if round(factor * size) not in (0, size)
-                if factor <= 4 or _stays_small(arrays, chosen, factor)
-            )
-            room = max(_MOST_GROWTH * feed_bytes(arrays), _SMALL_BYTES)
-            fitting = [a for a in tried if feed_bytes(a) <= room]
-            yield Alteration(f"axis {axis} of {name!r} is {word}", [largest | a for a in fitting])
+        for word, factors in (("longer", _LONGER), ("shorter", _SHORTER)):
+            usable = [f for f in factors if f <= most and round(f * size) not in (0, size)]
+            resizings = product(dict.fromkeys([axes, alike, every]), usable)
+            yield Alteration(f"axis {axis} of {name!r} is {word}", _attempts(largest, resizings))
     blank = blank_inputs(feeds, specs)
     for name in (name for name in _idle_inputs(feeds, arrays, specs) if name not in blank):
         for value in _other_values(arrays[name], _GENTLE if name in sizing else _LOUDER):
-            yield Alteration(
-                f"{name!r} varies, as it never did at warm-up", [largest | {name: value}]
-            )
+            change = f"{name!r} varies, as it never did at warm-up"
+            yield Alteration(change, [largest | {name: value}])
 
 
 def blank_inputs(feeds: Sequence[Feed], specs: Sequence[InputSpec]) -> list[str]:
-    """The numbers that were zero throughout, so that nothing tells how large they may get."""
+    """Return the numeric inputs that were zero throughout, so that their range is unknown."""
     arrays = _arrays_of(feeds[0]) if feeds else {}
     idle = _idle_inputs(feeds, arrays, specs)
     return [name for name in idle if arrays[name].dtype != bool and not arrays[name].any()]
@@ -81,18 +69,24 @@ def _arrays_of(feed: Feed) -> dict[str, Array]:
     return {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
 
 
+def _attempts(feed: Feed, resizings: Iterable[tuple[Axes, float]]) -> Iterator[Feed]:
+    """Yield the resized calls that stay small enough, each made only when it is asked for."""
+    arrays = _arrays_of(feed)
+    for axes, factor in resizings:
+        if factor <= 4 or _stays_small(arrays, axes, factor):
+            resized = _resized(arrays, axes, factor)
+            if feed_bytes(resized) <= max(_MOST_GROWTH * feed_bytes(arrays), _SMALL_BYTES):
+                yield feed | resized
+
+
 def _stays_small(arrays: Mapping[str, Array], axes: Axes, factor: float) -> bool:
-    """A whole number may be a token, which stands for far more values than itself."""
+    """Return whether resized inputs stay small. Integers may be tokens, so only few are allowed."""
     growth = Counter(name for name, _ in axes)
     sizes = [(arrays[name], factor**count) for name, count in growth.items()]
     return all(
         a.nbytes * more <= _SMALL_BYTES if a.dtype.kind == "f" else a.size * more <= _FEW_TOKENS
         for a, more in sizes
     )
-
-
-def _size(arrays: Mapping[str, Array], at: tuple[str, int]) -> int:
-    return int(arrays[at[0]].shape[at[1]])
 
 
 def _free_axes(arrays: Mapping[str, Array], specs: Sequence[InputSpec]) -> list[Axes]:
@@ -106,15 +100,15 @@ def _free_axes(arrays: Mapping[str, Array], specs: Sequence[InputSpec]) -> list[
     return list(map(frozenset, groups.values()))
 
 
-def _resized(arrays: Mapping[str, Array], axes: Axes, factor: float) -> Feed:
+def _resized(arrays: Mapping[str, Array], axes: Axes, factor: float) -> dict[str, Array]:
     """Return the feed with these axes resized by a factor.
 
     The values repeat, so they stay valid. An input that holds a length follows its axis.
     """
     resized = dict(arrays)
-    lengths = {_size(arrays, at): max(round(factor * _size(arrays, at)), 1) for at in axes}
+    lengths = {arrays[name].shape[axis] for name, axis in axes}
     for name, axis in axes:
-        places = np.arange(lengths[_size(arrays, (name, axis))])
+        places = np.arange(max(round(factor * arrays[name].shape[axis]), 1))
         resized[name] = resized[name].take(places, axis, mode="wrap")
     for name, array in arrays.items():
         is_count = array.dtype.kind == "i" and array.ndim < 2 and array.size

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..graph.basics import Feed
 from .sample import Sample
 from .sequences import Continued
-from .windows import Window, window_bytes
+from .windows import Window, exceed, window_bytes
 
 _EVERY = 4
 _BUDGET_SHARE = 1 / 16
@@ -58,8 +58,7 @@ class HoldOut:
             self._held[kind], self._strides[kind] = self._held[kind][::2], 2 * self._strides[kind]
 
     def sample(self, counts: dict[int, int]) -> Sample:
-        calls = [call for window in self._windows() for call in window]
-        return Sample([feed for feed, _ in calls], [kind for _, kind in calls], counts)
+        return Sample.of([call for window in self._windows() for call in window], counts)
 
     def _windows(self) -> list[Window]:
         numbered = (each for own in self._held.values() for each in own)
@@ -67,5 +66,4 @@ class HoldOut:
 
     def _is_full(self) -> bool:
         windows = self._windows()
-        is_many = len(windows) > _MOST_WINDOWS or sum(map(len, windows)) > _MOST_CALLS
-        return is_many or sum(map(window_bytes, windows)) > self._most_bytes
+        return len(windows) > _MOST_WINDOWS or exceed(windows, _MOST_CALLS, self._most_bytes)

@@ -1,4 +1,4 @@
-"""Deals the `labels` argument out to the batches."""
+"""Divides the `labels` argument among the batches."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,10 +15,7 @@ _FORMS = "Pass one array with a row for each sample, or a list with an entry for
 
 
 class Labels:
-    """This hands out the user's labels, batch by batch.
-
-    `batch_count` is None where it is not known in advance.
-    """
+    """Hands out the user's labels, batch by batch. `batch_count` is None if it is unknown."""
 
     def __init__(self, labels: Any, batch_count: int | None) -> None:
         self._batch_count = batch_count

@@ -6,6 +6,7 @@ but those at the same positions, and if those are junk or one fill value.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _SHORTEST = 3  # a trial pads the middle third, which a causal model too would o
 
 @dataclass(frozen=True)
 class Mask:
-    """An input that marks padding in [batch, position, ...] tensors, such as `outputs`."""
+    """A mask is an input that marks padding in [batch, position, ...] tensors, like `outputs`."""
 
     name: str
     zero_is_padding: bool
@@ -34,13 +35,10 @@ class Mask:
 
 
 def find_masks(feeds: Sequence[Feed], run: Run) -> tuple[Mask, ...]:
-    """Return the inputs that mark padding.
-
-    `run` is called only if some input could be a mask.
-    """
+    """Return the inputs that mark padding. The model runs only if some input could be one."""
     masks: dict[str, Mask] = {}
     for feed in feeds:
-        for name, zero_is_padding in ((name, zero) for name in feed for zero in (True, False)):
+        for name, zero_is_padding in product(feed, (True, False)):
             if name not in masks and (mask := _try_mask(feed, name, zero_is_padding, run)):
                 masks[name] = mask
     return tuple(masks.values())
@@ -60,10 +58,7 @@ def real_positions(masks: Iterable[Mask], feed: Feed) -> list[Array]:
 
 
 def drop_padding(tensor: Array, reals: Sequence[Array]) -> Array:
-    """Return only the real positions of a [batch, position, ...] tensor.
-
-    Others pass as they are.
-    """
+    """Return the real positions of a [batch, position, ...] tensor, and any other one whole."""
     for real in reals:
         if tensor.ndim > 2 and tensor.shape[:2] == real.shape:
             return np.asarray(tensor[real])
@@ -124,10 +119,7 @@ def _is_positional(array: object, padded: Array) -> bool:
 
 
 def _with_other_values(array: Array, padded: Array, shift: int) -> Array:
-    """Return the input with other values at its padded positions.
-
-    The input's own values from elsewhere, which are sure to be valid ones.
-    """
+    """Return the input with its padded positions overwritten by valid values from elsewhere."""
     changed = array.copy()
     changed[padded] = np.roll(array, shift, axis=1)[padded]
     return changed

@@ -1,5 +1,6 @@
 """Cuts a large batch into smaller ones, so that a sample of bounded size still has many."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,8 @@ from ..core.errors import DataError
 from ..graph.basics import Feed, feed_bytes
 from .feeds.specs import specs_of
 from .padding import Run
-from .sample import PIECE_BYTES
+
+_PIECE_BYTES = 3 << 19  # so that a sample of 96 MiB holds 64 pieces
 
 
 class Cutter:
@@ -21,11 +23,12 @@ class Cutter:
         self._works: bool | None = None
 
     def __call__(self, feed: Feed) -> list[Feed]:
-        axes = self._batch_axes(feed) if self._works is not False else {}
+        """Return the pieces of a large batch, or else the batch alone."""
+        wanted = math.ceil(feed_bytes(feed) / _PIECE_BYTES)
+        axes = self._batch_axes(feed) if wanted > 1 and self._works is not False else {}
         if not axes:
             return [feed]
-        length = next(feed[name].shape[axis] for name, axis in axes.items())
-        count = min(-(-feed_bytes(feed) // PIECE_BYTES), length)
+        count = min(wanted, *(feed[name].shape[axis] for name, axis in axes.items()))
         parts = {name: np.array_split(feed[name], count, axis) for name, axis in axes.items()}
         pieces = [feed | {name: part[i] for name, part in parts.items()} for i in range(count)]
         if self._works is None and count > 1:

@@ -11,10 +11,9 @@ import numpy as np
 
 from ..core.errors import DataError
 from ..graph.basics import Array, Feed
-from ..io.archives import load_archive, save_archive
+from ..io.archives import check_version, load_archive, save_archive
 from ..io.atomic import PathLike
 from ..io.loading import model_files
-from ..io.versions import check_version
 from .sequences import Continued
 
 _FORMAT, _VERSION, _HEADER = "onnx-int8-quantizer recording", 1, "quantizer.recording"
@@ -27,10 +26,7 @@ Call = dict[str, Place]
 
 @dataclass
 class Track:
-    """A track holds one model's calls, in sequences.
-
-    `fingerprint` is None if the model is unknown.
-    """
+    """A track holds one model's calls, in sequences. An unknown model has no `fingerprint`."""
 
     name: str
     fingerprint: str | None
@@ -106,11 +102,9 @@ def _from_arrays(arrays: Mapping[str, Array], path: PathLike) -> Recording:
     if header["format"] != _FORMAT:
         raise ValueError("it has another format")
     check_version(header["version"], _VERSION, path, "recording", DataError)
-    recording = Recording()
-    recording.tracks = [Track(**entry) for entry in header["tracks"]]
-    calls = (call for track in recording.tracks for each in track.sequences for call in each)
-    recording.arrays = {key: arrays[key] for key in {k for call in calls for k in keys_of(call)}}
-    return recording
+    tracks = [Track(**entry) for entry in header["tracks"]]
+    calls = (call for track in tracks for sequence in track.sequences for call in sequence)
+    return Recording(tracks, {key: arrays[key] for key in {k for c in calls for k in keys_of(c)}})
 
 
 def is_recording_file(path: Path) -> bool:
@@ -130,7 +124,7 @@ def keys_of(call: Call) -> Iterator[str]:
 class Replay:
     """A replay gives a track's calls as feeds.
 
-    A track's feeds. No state is stored: `start` gives a function that runs the float model.
+    No state is stored, so the float model computes it again: `start` gives a function to run it.
     """
 
     track: Track

@@ -1,7 +1,6 @@
 """Keeps a bounded, deterministic sample of a stream of feeds, which covers every kind of call."""
 
 import hashlib
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +8,14 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..graph.basics import Array, Feed, feed_bytes
+from ..graph.basics import Feed, feed_bytes
+from .kinds import CallKinds, flag_value
 from .sequences import Continued, chains_of
 
 T = TypeVar("T")
 
 _MOST_BYTES, _BUDGET_SHARE = 96 << 20, 1 / 8
-PIECE_BYTES = _MOST_BYTES // 64  # a larger batch is cut, if it can be
 _FEWEST_FEEDS = 4  # of a kind, however large they are
-_MOST_KINDS, _MOST_FLAG_VALUES = 12, 4
 _TIMED_FEEDS = 3
 _FEWEST_CHAINS, _SHORTEST_CHAIN = 4, 3  # in a part of a sample of sequences
 
@@ -34,6 +32,11 @@ class Sample:
     kinds: Sequence[int] = ()
     counts: dict[int, int] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, calls: Sequence[tuple[Feed, int]], counts: dict[int, int]) -> "Sample":
+        """Return the sample of these feeds, each of which comes with its kind."""
+        return cls([feed for feed, _ in calls], [kind for _, kind in calls], dict(counts))
+
     def __len__(self) -> int:
         return len(self.feeds)
 
@@ -44,7 +47,7 @@ class Sample:
     def take(self, indices: Iterable[int]) -> "Sample":
         """Return the sample of the feeds at these positions.
 
-        A feed whose forerunner is left out starts a sequence, from its recorded state.
+        A feed whose predecessor is left out starts a sequence, from its recorded state.
         """
         chosen = dict.fromkeys(sorted(set(indices)))
         starts = {i for i in chosen if i - 1 not in chosen and isinstance(self.feeds[i], Continued)}
@@ -103,7 +106,7 @@ class Sample:
             if len(set(map(_described, values.values()))) > 1:
                 for kind, value in values.items():
                     parts[kind].append(f"{name} {_described(value)}")
-            elif len(set(map(_flag_value, values.values()))) > 1:
+            elif len(set(map(flag_value, values.values()))) > 1:
                 for kind in values:
                     parts[kind].append(f"{name} as in batch {kind}")
         return {k: ", ".join(own[:2]) or f"inputs like batch {k}" for k, own in parts.items()}
@@ -129,23 +132,6 @@ def _described(value: object) -> str:
     return str(list(value.shape))
 
 
-def _flag_value(value: object) -> Hashable:
-    return value.item() if isinstance(value, np.ndarray) and _is_flag(value) else None
-
-
-def outline_of(value: object) -> Hashable:
-    """Return a switch's value, or else which axes are empty or single."""
-    if not isinstance(value, np.ndarray):
-        return None
-    is_switch = value.dtype == bool and value.size == 1
-    return value.item() if is_switch else tuple(min(size, 2) for size in value.shape)
-
-
-def _is_flag(value: Array) -> bool:
-    is_discrete = value.dtype.kind == "b" or (value.dtype.kind in "iu" and value.ndim < 2)
-    return is_discrete and value.size == 1
-
-
 class _Kept(NamedTuple):
     order: int
     number: int  # within its kind
@@ -154,22 +140,23 @@ class _Kept(NamedTuple):
 
 
 @dataclass
-class _Kind:
-    """Keeps the feeds that survive its `halvings`. `uncut` is its latest batch, if that was cut."""
+class _Reservoir:
+    """Holds the feeds of one kind that survive its `halvings`, and its last batch that was cut."""
 
-    first_batch: int
-    batches: int = 0
     offered: int = 0
     halvings: int = 0
     kept: list[_Kept] = field(default_factory=list)
     uncut: Feed | None = None
 
+    @property
+    def size(self) -> int:
+        return sum(kept.size for kept in self.kept)
+
 
 class Sampler:
-    """A sampler keeps well spread feeds of each kind of call, within a budget.
+    """Keeps well spread feeds of each kind of call, within a budget.
 
-    Calls differ in kind by their flags, their sizes, and the `branches` that they take. `cut` gives
-    the pieces of a large batch. With `by_loudness`, that sets kinds apart too.
+    `branches` tells which way a call goes at each If, and `cut` gives the pieces of a large batch.
     """
 
     def __init__(
@@ -180,91 +167,58 @@ class Sampler:
         budget_mb: int = 1024,
         by_loudness: bool = False,
     ) -> None:
-        self._by_loudness = by_loudness
         self.seen, self._most_bytes = 0, min(_BUDGET_SHARE * (budget_mb << 20), _MOST_BYTES)
         self._most_feeds, self._branches, self._cut = most_feeds, branches, cut
-        self._kinds: dict[Hashable, _Kind] = {}
-        self._flag_values: dict[str, list[object]] = {}
-        self._order = 0
+        self._kinds, self._order = CallKinds(by_loudness=by_loudness), 0
+        self._reservoirs: dict[int, _Reservoir] = {}
 
     def add(self, feed: Feed) -> int:
-        """Count the feed and offer it for the sample. Returns its kind."""
+        """Count the feed, offer it for the sample, and return its kind."""
         self.keep(feed, kind := self.count(feed))
         return kind
 
     def count(self, feed: Feed) -> int:
         """Count the feed, and return its kind."""
-        kind = self._kind_of(feed)
-        kind.batches, self.seen = kind.batches + 1, self.seen + 1
-        return kind.first_batch
+        self.seen += 1
+        kind = self._kinds.count(feed, self._branches(feed))
+        self._reservoirs.setdefault(kind, _Reservoir())
+        return kind
 
-    def keep(self, feed: Feed, first_batch: int) -> None:
+    def keep(self, feed: Feed, kind: int) -> None:
         """Offer a feed that was counted."""
         feed = dict(feed) if isinstance(feed, Continued) else feed  # it is kept by itself
-        kind = next(each for each in self._kinds.values() if each.first_batch == first_batch)
-        pieces = self._cut(feed) if feed_bytes(feed) > PIECE_BYTES else [feed]
-        kind.uncut = feed if len(pieces) > 1 else kind.uncut
+        own, pieces = self._reservoirs[kind], self._cut(feed)
+        own.uncut = feed if len(pieces) > 1 else own.uncut
         for piece in pieces:
-            if _survives(kind.offered, kind.halvings):
+            if _survives(own.offered, own.halvings):
                 # A view would keep its whole batch alive.
-                own = piece if piece is feed else {n: array.copy() for n, array in piece.items()}
-                kind.kept.append(_Kept(self._order, kind.offered, own, feed_bytes(own)))
+                copy = piece if piece is feed else {n: array.copy() for n, array in piece.items()}
+                own.kept.append(_Kept(self._order, own.offered, copy, feed_bytes(copy)))
                 self._make_room()
-            kind.offered, self._order = kind.offered + 1, self._order + 1
+            own.offered, self._order = own.offered + 1, self._order + 1
 
     def sample(self) -> Sample:
-        kinds = self._kinds.values()
-        kept = sorted((k.order, kind.first_batch, k.feed) for kind in kinds for k in kind.kept)
-        counts = {kind.first_batch: kind.batches for kind in kinds}
-        return Sample([feed for *_, feed in kept], [kind for _, kind, _ in kept], counts)
+        kept = sorted((k, kind) for kind, own in self._reservoirs.items() for k in own.kept)
+        return Sample.of([(k.feed, kind) for k, kind in kept], self._kinds.counts)
 
     def uncut(self) -> Sample:
         """Return one whole batch for each kind whose batches were cut."""
-        found = {k.first_batch: k.uncut for k in self._kinds.values() if k.uncut is not None}
-        return Sample(list(found.values()), list(found), self.sample().counts)
+        calls = [(own.uncut, kind) for kind, own in self._reservoirs.items() if own.uncut]
+        return Sample.of(calls, self._kinds.counts)
 
     def timed(self, count: int = _TIMED_FEEDS) -> Sample:
         """Return a few calls of each kind, at the size that they came in."""
         uncut = self.uncut()
         return self.sample().of_kinds_beyond(uncut).spread(count).plus(uncut)
 
-    def _kind_of(self, feed: Feed) -> _Kind:
-        branches = self._branches(feed)
-        sizes = {
-            size for value in feed.values() for size in getattr(value, "shape", ()) if size > 1
-        }
-        looks = tuple((name, self._look(name, value, sizes)) for name, value in feed.items())
-        # Past the limit, only another branch makes another kind.
-        loudness = tuple(map(loudness_of, feed.values())) if self._by_loudness else ()
-        key: Hashable = branches, looks, feed_bytes(feed).bit_length() // 2, loudness
-        for limit, coarser in ((_MOST_KINDS, (branches,)), (2 * _MOST_KINDS, ())):
-            if key not in self._kinds and len(self._kinds) >= limit:
-                key = coarser
-        return self._kinds.setdefault(key, _Kind(self.seen))
-
-    def _look(self, name: str, value: object, sizes: set[int]) -> Hashable:
-        """Return a flag's value, or else which axes are empty or single.
-
-        One of `sizes` is a length.
-        """
-        if not isinstance(value, np.ndarray):
-            return None
-        if not _is_flag(value) or value.item() in sizes:
-            return outline_of(value)
-        known = self._flag_values.setdefault(name, [])
-        if value.item() not in known and len(known) < _MOST_FLAG_VALUES:
-            known.append(value.item())
-        return value.item() if value.item() in known else None
-
     def _make_room(self) -> None:
-        """Halve the kind that holds the most."""
-        kinds = self._kinds.values()
-        sizes = [[kept.size for kept in kind.kept] for kind in kinds]
-        if sum(map(len, sizes)) > self._most_feeds:
-            fullest = max(kinds, key=lambda kind: len(kind.kept))
-        elif sum(map(sum, sizes)) > self._most_bytes and max(map(len, sizes)) > _FEWEST_FEEDS:
-            large = (kind for kind in kinds if len(kind.kept) > _FEWEST_FEEDS)
-            fullest = max(large, key=lambda kind: sum(kept.size for kept in kind.kept))
+        """Halve the kind that holds the most, if the sample is over one of its bounds."""
+        every = self._reservoirs.values()
+        large = [own for own in every if len(own.kept) > _FEWEST_FEEDS]
+        if sum(len(own.kept) for own in every) > self._most_feeds:
+            fullest = max(every, key=lambda own: len(own.kept))
+        elif large and sum(own.size for own in every) > self._most_bytes:
+            fullest = max(large, key=lambda own: own.size)
         else:
             return
         if len(fullest.kept) > 1:
@@ -273,19 +227,16 @@ class Sampler:
 
 
 def _survives(number: int, halvings: int) -> bool:
-    """Each halving keeps one of two neighbours, by lot: every second would miss calls in turn."""
-    pairs = [number >> level + 1 for level in range(halvings)]
-    lots = [
-        pair and hashlib.sha256(b"%d %d" % (i, pair)).digest()[0] for i, pair in enumerate(pairs)
-    ]
-    return all((number >> level) % 2 == lot % 2 for level, lot in enumerate(lots))
+    """Return whether a feed is still kept, when each halving draws one of two neighbours.
 
-
-def loudness_of(value: object) -> int | None:
-    """The peak of an array of real numbers, in steps of a factor of four."""
-    is_real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    peak = float(np.abs(np.asarray(value)).max(initial=0)) if is_real else 0
-    return round(math.log(peak, 4)) if 0 < peak < math.inf else None
+    Keeping every second one would miss one of two callers that take turns.
+    """
+    for level in range(halvings):
+        pair, side = divmod(number >> level, 2)
+        lot = pair and hashlib.sha256(b"%d %d" % (level, pair)).digest()[0]
+        if side != lot % 2:
+            return False
+    return True
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

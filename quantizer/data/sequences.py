@@ -12,16 +12,15 @@ import numpy as np
 from ..graph.basics import Array, Feed
 from .padding import Run
 
-_PATIENCE = 8  # calls without a state, after which the data is taken to have none
+_MOST_STATELESS = 8  # calls without a state, after which the data is taken to have none
 _TOLERANCE = 1e-3  # the user's session may round otherwise than ours
-_GLIMPSE = 64  # values that are compared first
+_FIRST_COMPARED = 64  # values, which rule out most outputs cheaply
 
 
 class Continued(dict[str, Any]):
-    """A continued feed takes its state from the call before it.
+    """A continued feed is a complete feed whose state came from the call before it.
 
-    A whole feed. `carried` has, for each state, the output of the call before that it came from. It
-    has None for a state that is as it was in that call.
+    `carried` maps each state input to the output that gave it, or to None if it did not change.
     """
 
     def __init__(self, feed: Mapping[str, Any], carried: Mapping[str, str | None]) -> None:
@@ -62,7 +61,7 @@ def link_feeds(feeds: Iterable[Feed], run: Run, inputs: Container[str] | None) -
     links: dict[str, str] = {}
     for number, given in enumerate(feeds):
         is_known = isinstance(given, Continued) and inputs is None
-        if not (links or is_known) and (number >= _PATIENCE or len(given) < 2):
+        if not (links or is_known) and (number >= _MOST_STATELESS or len(given) < 2):
             last = dict(given)
             yield last
             continue
@@ -111,7 +110,7 @@ def _is_same(value: Any, other: Any) -> bool:
 def _is_near(value: Array, other: Any) -> bool:
     if not is_alike(value, other):
         return False
-    for stride in (value.size // _GLIMPSE | 1, 1):
+    for stride in (value.size // _FIRST_COMPARED | 1, 1):
         ours, theirs = (side.ravel()[::stride].astype(np.float32) for side in (value, other))
         if not np.linalg.norm(ours - theirs) <= _TOLERANCE * np.linalg.norm(ours):
             return False

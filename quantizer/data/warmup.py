@@ -1,4 +1,4 @@
-"""Reads the warm-up data in one pass, of which the first feeds are needed early."""
+"""Reads the warm-up data in one pass, with an early look at its first feeds."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..core.errors import DataError
+from ..core.errors import DataError, prefixed
 from ..core.progress import Progress, track
 from ..graph.basics import Feed
 from .feeds import count_feeds, fit_feed, read_feeds
@@ -31,7 +31,7 @@ class Warmup:
         name: str = "",
     ) -> None:
         self.data, self._graph, self._progress, self._name = data, graph, progress, name
-        self._shape = (list(graph.inputs), batch_size)
+        self._reading = (list(graph.inputs), batch_size)
         self._rest = iter(()) if data is None else self._read()
         self._first = list(islice(self._rest, _FIRST_FEEDS))
         if data is not None:
@@ -55,15 +55,12 @@ class Warmup:
             )
 
     def _read(self) -> Iterator[Feed]:
-        try:
-            yield from read_feeds(self.data, *self._shape)
-        except DataError as error:
-            error.args = (f"{self._name}: {error}",) if self._name else error.args
-            raise
+        with prefixed(self._name, DataError):
+            yield from read_feeds(self.data, *self._reading)
 
     def __iter__(self) -> Iterator[Feed]:
         if not self._first:
             return iter(())
         feeds = (fit_feed(feed, self._graph.inputs) for feed in chain(self._first, self._rest))
         stage = f"read {self._name}" if self._name else "calibrate"
-        return track(feeds, stage, self._progress, count_feeds(self.data, *self._shape))
+        return track(feeds, stage, self._progress, count_feeds(self.data, *self._reading))

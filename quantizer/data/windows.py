@@ -18,11 +18,10 @@ Window = list[tuple[Feed, int]]  # each call with its kind
 class WindowSampler:
     """Keeps every `stride`-th window. One that starts in mid-sequence has the recorded state."""
 
-    def __init__(self, most_feeds: int, budget_mb: int = 1024) -> None:
+    def __init__(self, most_feeds: int, budget_mb: int) -> None:
         self._most_bytes = _BUDGET_SHARE * (budget_mb << 20)
         self._most_feeds, self._length = most_feeds, min(_LONGEST, most_feeds // 2)
         self._windows: list[Window] = []
-        self._sizes: list[int] = []
         self._current: Window = []
         self._offered, self._stride = 0, 1
         self.is_needed = False
@@ -48,19 +47,19 @@ class WindowSampler:
         kinds = {kind for _, kind in calls}
         spare = dict(zip(others.kinds, others.feeds, strict=True))
         calls += [(feed, kind) for kind, feed in spare.items() if kind not in kinds]
-        return Sample([feed for feed, _ in calls], [kind for _, kind in calls], others.counts)
+        return Sample.of(calls, others.counts)
 
     def _close(self) -> None:
         if self._current and self._offered % self._stride == 0:
             self._windows.append(self._current)
-            self._sizes.append(window_bytes(self._current))
         self._offered, self._current = self._offered + bool(self._current), []
-        is_over = (
-            sum(map(len, self._windows)) > self._most_feeds or sum(self._sizes) > self._most_bytes
-        )
+        is_over = exceed(self._windows, self._most_feeds, self._most_bytes)
         if is_over and len(self._windows) > _FEWEST_WINDOWS:
-            self._windows, self._sizes = self._windows[::2], self._sizes[::2]
-            self._stride *= 2
+            self._windows, self._stride = self._windows[::2], 2 * self._stride
+
+
+def exceed(windows: Sequence[Window], most_calls: int, most_bytes: float) -> bool:
+    return sum(map(len, windows)) > most_calls or sum(map(window_bytes, windows)) > most_bytes
 
 
 def window_bytes(window: Sequence[tuple[Feed, int]]) -> int:

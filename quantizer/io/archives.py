@@ -1,18 +1,25 @@
-"""Reads and writes files that are a zip of .npy arrays, and refuses pickles."""
+"""Reads and writes zips of .npy arrays, without pickles, and checks a stored file's version."""
 
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from ..core.errors import DataError
+from ..core.errors import DataError, QuantizerError
 from ..graph.basics import Array
 from .atomic import PathLike, replacing
 from .paths import user_path
-from .versions import DAMAGE
 
 T = TypeVar("T")
+
+# What json, numpy and our own readers raise for a file that is not as it was written.
+DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError, EOFError, RuntimeError, MemoryError),
+    *(zipfile.BadZipFile, zlib.error),
+)
 
 
 def save_archive(
@@ -35,3 +42,17 @@ def load_archive(
         raise DataError(
             f"{path} is no {name.lower()}, or is damaged. Pass a file that {name}.save wrote."
         ) from error
+
+
+def check_version(
+    found: object, current: int, path: PathLike, kind: str, error: type[QuantizerError]
+) -> None:
+    """Raise `error` for a later release's file, and ValueError for a version that none writes."""
+    if type(found) is int and 1 <= found <= current:
+        return
+    if isinstance(found, int) and found > current:
+        raise error(
+            f"{path} has {kind} format {found}, and this release reads up to {current}. "
+            "Upgrade onnx-int8-quantizer."
+        )
+    raise ValueError(f"its version is {found!r:.40}")

@@ -17,17 +17,12 @@ from ..core.errors import QuantizerError
 from ..graph.basics import weight_bytes
 from ..graph.protos import MOST_PROTO_BYTES, save_with_data, to_proto
 from .external_data import external_tensors
+from .paths import PathLike as PathLike
 from .paths import check_inputs_stay, user_path
-
-PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def replacing(
-    path: PathLike,
-    inputs: Iterable[Path] = (),
-    private: bool = False,
-) -> Iterator[Path]:
+def replacing(path: PathLike, inputs: Iterable[Path] = (), private: bool = False) -> Iterator[Path]:
     """Yield a path to write to, which on success replaces `path`.
 
     A model's data file may be written beside it, and replaces only that of the earlier model at
@@ -58,6 +53,17 @@ def replacing(
                 _move_pair(draft, side, target)
     except OSError as error:
         raise QuantizerError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+class _Abandoned(Exception):
+    """This ends a trial write before it replaces anything."""
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse a path that cannot be written. It starts a real write, so the two cannot disagree."""
+    with suppress(_Abandoned), replacing(path) as draft:
+        draft.touch()
+        raise _Abandoned
 
 
 def check_side_file(target: Path, side: Path) -> None:

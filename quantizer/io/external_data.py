@@ -17,7 +17,7 @@ LFS_HEADER = b"version https://git-lfs"
 
 
 class ExternalData:
-    """The data files of one model. Each is mapped once, however many tensors it holds."""
+    """Maps the data files of one model, each once, however many tensors it holds."""
 
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path

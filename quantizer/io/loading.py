@@ -17,9 +17,10 @@ from ..graph.basics import weight_bytes
 from ..graph.checks import bodies, check_structure
 from ..graph.protos import MOST_PROTO_BYTES, from_proto
 from .external_data import LFS_HEADER, ExternalData
-from .paths import user_path
+from .paths import PathLike, user_path
+from .spill_file import raw_bytes
 
-ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+ModelSource = PathLike | bytes | onnx.ModelProto
 
 _SIZE = "size"
 
@@ -49,9 +50,9 @@ def load_model(source: ModelSource) -> ir.Model:
     return model
 
 
-def model_files(path: str | os.PathLike[str]) -> list[Path]:
-    """The model's file, and those of its external data."""
-    # Loading it in earnest names what is wrong, and a pipe can be read only once.
+def model_files(path: PathLike) -> list[Path]:
+    """Return the model's file, and those of its external data."""
+    # `load_model` names what is wrong, and a pipe can be read only once.
     with suppress(OSError, ValueError, TypeError, DecodeError):
         if Path(path).is_file():
             proto = onnx.load_model(path, format="protobuf", load_external_data=False)
@@ -76,9 +77,8 @@ def fingerprint(model: ir.Model) -> str:
     digest = hashlib.sha256(repr(sorted(model.opset_imports.items())).encode())
     functions = [(key, function.graph) for key, function in model.functions.items()]
     defaults = [a for function in model.functions.values() for a in function.attributes.values()]
-    parts = [_describe(item) for item in (model.graph, functions, defaults)]
-    for part in parts:
-        for chunk in part:
+    for part in (model.graph, functions, defaults):
+        for chunk in _describe(part):
             digest.update(chunk)
     return digest.hexdigest()
 
@@ -100,7 +100,7 @@ def _describe(item: object) -> Iterator[bytes | memoryview]:
             yield from _describe(element)
     elif isinstance(item, ir.Tensor):
         yield f"{item.dtype}{item.shape}".encode()
-        yield np.ascontiguousarray(item.numpy()).reshape(-1).view(np.uint8).data
+        yield raw_bytes(item.numpy())
     elif isinstance(item, ir.TensorProtocol):
         yield f"{item.dtype}{item.shape}".encode()
         is_text = item.dtype == ir.DataType.STRING
@@ -169,12 +169,10 @@ def _densify(proto: onnx.ModelProto) -> None:
         if isinstance(body, onnx.GraphProto):
             body.initializer.extend(map(_dense, body.sparse_initializer))
             body.ClearField("sparse_initializer")
-        for node in body.node:
-            if node.op_type == "Constant":
-                for attribute in node.attribute:
-                    if attribute.HasField("sparse_tensor"):
-                        dense = _dense(attribute.sparse_tensor)
-                        attribute.CopyFrom(onnx.helper.make_attribute("value", dense))
+        values = (a for node in body.node if node.op_type == "Constant" for a in node.attribute)
+        for value in values:
+            if value.HasField("sparse_tensor"):
+                value.CopyFrom(onnx.helper.make_attribute("value", _dense(value.sparse_tensor)))
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:

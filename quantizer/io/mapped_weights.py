@@ -18,6 +18,7 @@ from onnx_ir.passes.common import LiftSubgraphInitializersToMainGraphPass
 from ..core.errors import QuantizerError
 from ..graph.basics import Array, name_of, weight_bytes
 from ..graph.protos import INLINE_BYTES, MOST_PROTO_BYTES, to_proto
+from .spill_file import raw_bytes
 
 # Past this, a detour over the disk is quicker than serializing, and spares three copies.
 IN_MEMORY_BYTES = 8 << 20
@@ -29,7 +30,7 @@ class _Mapping(mmap.mmap):
 
 
 class Detached(NamedTuple):
-    """A weight that a serialized model refers to, as if it filled the file `location`."""
+    """Holds a weight that a serialized model refers to, as if it filled the file `location`."""
 
     name: str
     location: str
@@ -101,7 +102,7 @@ def _append(file: IO[bytes], array: Array) -> int:
     """Append an array to the file, and return its offset."""
     file.write(bytes(-file.tell() % _ALIGNMENT))
     offset = file.tell()
-    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    file.write(raw_bytes(array))
     return offset
 
 

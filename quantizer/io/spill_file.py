@@ -15,7 +15,7 @@ Spilled = Callable[[], Array]  # gives a new copy
 class SpillFile:
     """A spill file stores arrays, in memory until they grow too large.
 
-    For any thread. The file has no name, so it goes with the process, however that ends.
+    It is thread-safe. The file has no name, so it goes with the process, however that ends.
     """
 
     def __init__(self, memory_bytes: int) -> None:
@@ -27,17 +27,18 @@ class SpillFile:
         shape, dtype = array.shape, array.dtype
         with self._lock:
             start = self._file.seek(self._end)
-            self._end += self._file.write(_bytes_of(np.ascontiguousarray(array)))
+            self._end += self._file.write(raw_bytes(array))
 
         def get() -> Array:
             copy = np.empty(shape, dtype)
             with self._lock:
                 self._file.seek(start)
-                self._file.readinto(_bytes_of(copy))
+                self._file.readinto(raw_bytes(copy))
             return copy
 
         return get
 
 
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def raw_bytes(array: Array) -> memoryview:
+    """Return an array's memory, whatever its dtype. Only a contiguous one is not copied."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

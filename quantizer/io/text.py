@@ -15,10 +15,7 @@ _NAME_OR_NUMBER = re.compile(
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Return the text of a UTF-8 or UTF-16 file of at most `limit` bytes.
-
-    The caller adds its name to an error.
-    """
+    """Return the text of a UTF-8 or UTF-16 file, or raise a `ConfigError` without its name."""
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..core.errors import ConfigError
 from ..graph.basics import Array
+from ..io.archives import check_version
 from ..io.atomic import PathLike, replacing
-from ..io.versions import check_version
 from .as_json import Json
 
 _FORMAT = "onnx-int8-quantizer plan"

@@ -15,7 +15,7 @@ _MOVES = ("Cast", "Constant", "Flatten", "Identity", "Reshape", "Shape", "Squeez
 
 
 class Branches:
-    """Call it with each feed. It runs only what the conditions depend on."""
+    """Gives the condition of each If for a feed, by running only what those depend on."""
 
     def __init__(self, model: ir.Model, open_model: Callable[[ir.Model, int], Session]) -> None:
         self._model, self._open = model, open_model
@@ -30,7 +30,7 @@ class Branches:
         return ways
 
     def one_sided(self) -> tuple[str, ...]:
-        """The Ifs at which every call went the same way."""
+        """Return the Ifs at which every call went the same way."""
         return tuple(name_of(node) for node, taken in self._taken.items() if len(taken) == 1)
 
     @cached_property

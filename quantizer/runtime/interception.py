@@ -22,15 +22,16 @@ OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the use
 
 _SEEN = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}  # the feed's keyword
 _UNSEEN = ("run_with_iobinding", "run_async", "run_with_ortvaluevector")
+_UNSTORABLE = "they hold a map, or cannot be stored"
 
 Arrays = dict[str, Any]
 
 
 class Listener(Protocol):
-    """It is called from the application's threads, with values that can be pickled."""
+    """A listener is told of calls, from the application's threads, in values that pickle."""
 
     def opened(self, source: str | bytes, call: tuple[Arrays, Arrays] | None) -> int:
-        """Gives a number for the model at this absolute path, or in these bytes.
+        """Return a number for the model at this absolute path, or in these bytes.
 
         `call` is the feed and the outputs of a session that opened earlier, unseen.
         """
@@ -55,7 +56,7 @@ def listen(listener: Listener) -> None:
 
 @contextmanager
 def intercepting(listener: Listener) -> Iterator[None]:
-    """Blocks may nest and overlap. The last one to end restores onnxruntime."""
+    """Listen within the block. Blocks may overlap, and the last to end restores onnxruntime."""
     try:
         listen(listener)
         yield
@@ -67,11 +68,10 @@ def intercepting(listener: Listener) -> Iterator[None]:
 
 
 def _wrap_methods() -> None:
-    wrappers = {"__init__": _opening} | dict.fromkeys(_SEEN, _seen)
-    for name, wrap in (wrappers | dict.fromkeys(_UNSEEN, _unseen)).items():
+    for name in ("__init__", *_SEEN, *_UNSEEN):
         if method := getattr(ort.InferenceSession, name, None):
             _replaced[name] = vars(ort.InferenceSession).get(name)
-            setattr(ort.InferenceSession, name, wraps(method)(wrap(method, name)))
+            setattr(ort.InferenceSession, name, _reporting(method, name))
 
 
 def _restore_methods() -> None:
@@ -83,56 +83,45 @@ def _restore_methods() -> None:
             setattr(ort.InferenceSession, name, own)
 
 
-def _tell(session: Any, tell: Callable[[Listener, WeakKeyDictionary[Any, int]], object]) -> None:
-    """Whatever happens in a listener, the application goes on."""
-    for listener, models in list(_listeners.items()):
-        try:
-            if session.get_session_options().logid != OWN_LOG_ID:
-                tell(listener, models)
-        except Exception as error:  # its text might show an input
-            with suppress(Exception):
-                listener.missed(f"they hold a map, or cannot be stored ({type(error).__name__})")
+def _reporting(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Return the method, made to report each call. No error in a listener reaches its caller."""
 
-
-def _opening(method: Callable[..., None], _: str) -> Callable[..., Any]:
-    def wrapper(session: Any, *arguments: Any, **keywords: Any) -> None:
-        def tell(listener: Listener, models: WeakKeyDictionary[Any, int]) -> None:
-            models[session] = listener.opened(_source_of(session), None)
-
-        method(session, *arguments, **keywords)
-        _tell(session, tell)
-
-    return wrapper
-
-
-def _seen(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @wraps(method)
     def wrapper(session: Any, *arguments: Any, **keywords: Any) -> Any:
-        def tell(listener: Listener, models: WeakKeyDictionary[Any, int]) -> None:
-            given = dict(zip(("output_names", _SEEN[name]), arguments)) | keywords  # noqa: B905
-            names = given["output_names"] or [output.name for output in session.get_outputs()]
-            made = ((names[i], _plain(result)) for i, result in enumerate(results))
-            outputs = {key: value for key, value in made if isinstance(value, np.ndarray)}
-            feed = _arrays(session, given[_SEEN[name]])
-            if (model := models.get(session)) is None:
-                model = listener.opened(_source_of(session), (feed, outputs))
-                if not all(map(_is_blank, feed.values())):  # on zeros, many models agree
-                    models[session] = model
-            listener.heard(model, feed, outputs)
-
         results = method(session, *arguments, **keywords)
-        _tell(session, tell)
+        for listener, models in list(_listeners.items()):
+            try:
+                if session.get_session_options().logid == OWN_LOG_ID:
+                    break
+                if name in _SEEN:
+                    given = dict(zip(("output_names", _SEEN[name]), arguments)) | keywords  # noqa: B905
+                    outputs = _outputs(session, given["output_names"], results)
+                    _report_run(listener, session, _arrays(session, given[_SEEN[name]]), outputs)
+                elif name in _UNSEEN:
+                    listener.missed(f"they went through {name}; use run or run_with_ort_values")
+                else:
+                    models[session] = listener.opened(_source_of(session), None)
+            except Exception as error:  # its text might show an input
+                with suppress(Exception):
+                    listener.missed(f"{_UNSTORABLE} ({type(error).__name__})")
         return results
 
     return wrapper
 
 
-def _unseen(method: Callable[..., Any], name: str) -> Callable[..., Any]:
-    def wrapper(session: Any, *arguments: Any, **keywords: Any) -> Any:
-        cause = f"they went through {name}; use run or run_with_ort_values"
-        _tell(session, lambda listener, _: listener.missed(cause))
-        return method(session, *arguments, **keywords)
+def _report_run(listener: Listener, session: Any, feed: Arrays, outputs: Arrays) -> None:
+    models = _listeners.get(listener, WeakKeyDictionary())  # its block may just have ended
+    if (model := models.get(session)) is None:
+        model = listener.opened(_source_of(session), (feed, outputs))
+        if not all(map(_is_blank, feed.values())):  # on zeros, many models agree
+            models[session] = model
+    listener.heard(model, feed, outputs)
 
-    return wrapper
+
+def _outputs(session: Any, names: list[str] | None, results: Any) -> Arrays:
+    names = names or [output.name for output in session.get_outputs()]
+    made = ((names[i], _plain(result)) for i, result in enumerate(results))
+    return {name: value for name, value in made if isinstance(value, np.ndarray)}
 
 
 def _source_of(session: Any) -> str | bytes:
@@ -161,7 +150,7 @@ def _arrays(session: Any, feed: Mapping[str, Any]) -> Arrays:
 
 
 def _array(value: Any, kind: str = "") -> Any:
-    """onnxruntime also takes nested lists, which it converts to the input's type."""
+    """Return an input as an array. A nested list gets the input's type, as in onnxruntime."""
     if isinstance(value, list) and kind.startswith("tensor(") and kind != "tensor(string)":
         element = kind[len("tensor(") : -1]
         return np.array(value, "float32" if element == "float" else element)

@@ -19,7 +19,7 @@ _VARIABLE = "QUANTIZER_RECORDER"
 
 @contextmanager
 def listening_to_children(listener: Listener) -> Iterator[dict[str, str]]:
-    """Yields the environment variables that make a Python process report to the listener."""
+    """Yield the environment variables that make a Python process report to the listener."""
     is_short = os.name != "posix" or len(tempfile.gettempdirb()) <= _LONGEST_FOLDER
     # Only the user can enter the folder, and so only they can send anything.
     with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as folder:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.linalg import norm
 
 from ..core.errors import ConfigError, suggest
 from ..data.padding import Run
@@ -19,7 +20,7 @@ from ..ops.op_table import op_types_of
 _STATE_NAME = re.compile(r"state|cache|hidden|cell|mem|past|prev|(^|[^a-z])[hc][xn]?($|[^a-z])")
 _MOVES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _FIRST_STATE_INPUT = 5  # of LSTM, GRU and RNN alike
-_LEAST_LIKENESS = 0.2  # as a cosine
+_LEAST_COSINE = 0.2  # between a state's input and its output
 _MOST_DRIFT = 2.5  # of its size
 EVIDENCE_FEEDS = 16
 
@@ -38,7 +39,7 @@ def check_links(graph: ir.Graph, links: Mapping[str, str]) -> None:
 def in_sequences(
     feeds: Iterable[Feed], graph: ir.Graph, given: Mapping[str, str] | None, run: Run
 ) -> Iterator[Feed]:
-    """Marks the feeds that continue the one before. A stream also gives out a result."""
+    """Mark the feeds that continue the one before. A model with one output has no state."""
     has_none = given == {} or len(graph.outputs) < 2
     return map(dict, feeds) if has_none else link_feeds(feeds, run, given)
 
@@ -46,7 +47,7 @@ def in_sequences(
 def settle_links(
     graph: ir.Graph, given: Mapping[str, str] | None, feeds: Sequence[Feed], run: Run
 ) -> dict[str, str]:
-    """The user's links, if they can be used; or else those that the float model bears out."""
+    """Return the user's links once they are checked, or else those that the float model shows."""
     if given is None:
         return links_of(feeds) or _find_links(graph, feeds, run)
     unproven = {name: output for name, output in given.items() if name not in links_of(feeds)}
@@ -68,11 +69,11 @@ def _described(value: Any) -> str:
 
 
 def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, str]:
-    """For batches that are no consecutive calls."""
+    """Infer the links from the graph and the names, where the feeds are no consecutive calls."""
     # A stream also takes in data, and gives out a result.
     if len(feeds[0]) < 2 or len(graph.outputs) < 2:
         return {}
-    sources = {name_of(value): _inputs_behind(value) for value in graph.outputs}
+    sources = {name_of(value): _inputs_behind([value]) for value in graph.outputs}
     results = run(feeds[0])
     inputs = {name_of(value): value for value in graph.inputs}
     pairs = [
@@ -94,30 +95,30 @@ def _find_links(graph: ir.Graph, feeds: Sequence[Feed], run: Run) -> dict[str, s
     if doubtful:
         refuted = _refuted(links, doubtful, feeds, run)
         links = {name: output for name, output in links.items() if name not in refuted}
-    # A state's error must show in some result, or nothing would judge it.
-    seen = set().union(
-        *(names for output, names in sources.items() if output not in links.values())
-    )
-    return links if links.keys() < seen else {}
+    # A state's error must show in some result, or nothing would measure it.
+    return links if links.keys() < _inputs_behind(_other_outputs(graph, links)) else {}
 
 
 def results_of(graph: ir.Graph, links: Mapping[str, str]) -> list[str]:
-    """The outputs, but for the states whose error shows in another one."""
-    others = [value for value in graph.outputs if value.name not in links.values()]
-    felt = set[str]().union(*map(_inputs_behind, others)) if links else set()
+    """Return the outputs, less the states whose error shows in another output."""
+    felt = _inputs_behind(_other_outputs(graph, links)) if links else set()
     hidden = {output for name, output in links.items() if name in felt}
     return [name_of(value) for value in graph.outputs if value.name not in hidden]
 
 
-def _inputs_behind(value: ir.Value) -> set[str]:
-    read = (each for node in upstream([value]) for each in node.inputs if each is not None)
+def _other_outputs(graph: ir.Graph, links: Mapping[str, str]) -> list[ir.Value]:
+    return [value for value in graph.outputs if value.name not in links.values()]
+
+
+def _inputs_behind(values: list[ir.Value]) -> set[str]:
+    read = (each for node in upstream(values) for each in node.inputs if each is not None)
     return {name_of(each) for each in read if each.is_graph_input()}
 
 
 def _refuted(
     links: Mapping[str, str], doubtful: set[str], feeds: Sequence[Feed], run: Run
 ) -> set[str]:
-    """A name proves nothing. A state comes out much as it went in, and stays so in a stream."""
+    """Return the inputs that are only named like a state, and do not behave like one."""
     recorded, state, streamed = [run(feed) for feed in feeds], dict[str, Any](), []
     for feed in feeds:
         made = run(feed | {n: value for n, value in state.items() if is_alike(value, feed.get(n))})
@@ -136,20 +137,17 @@ def _refuted(
 
 
 def _behaves_as_state(fed: Array, made: Array, streamed: Array) -> bool:
+    """Return whether the values come out much as they went in, and stay bounded in a stream."""
     if fed.dtype.kind != "f":
         return fed.dtype.kind in "iu"  # a counter
     if not np.isfinite(streamed).all():
         return False
     if (fed == fed[:1]).all():
         return True  # always the initial state, which is no data
-    fed, made, streamed = (values - fed.mean() for values in (fed, made, streamed))
-    is_alike = fed.astype(float) @ made > _LEAST_LIKENESS * _norm(fed) * _norm(made)
+    fed, made, streamed = ((values - fed.mean()).astype(float) for values in (fed, made, streamed))
+    is_similar = fed @ made > _LEAST_COSINE * norm(fed) * norm(made)
     # A short stream from a blank state need not reach the size of the recorded ones.
-    return bool(is_alike and _norm(streamed) < _MOST_DRIFT * _norm(fed))
-
-
-def _norm(values: Array) -> float:
-    return float(np.linalg.norm(values.astype(float).ravel()))
+    return bool(is_similar and norm(streamed) < _MOST_DRIFT * norm(fed))
 
 
 def _starts_recurrence(value: ir.Value) -> bool:

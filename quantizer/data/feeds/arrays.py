@@ -11,6 +11,8 @@ from ...graph.basics import Array, Feed
 from ...io.text import without_values
 from .specs import InputSpec, check_shape
 
+_OVERFLOW = "Some values overflow that type. Scale or clip them."
+
 
 def is_array(value: Any) -> bool:
     """Return whether this is an array or some framework's tensor."""
@@ -41,7 +43,7 @@ def as_array(value: Any, spec: InputSpec, where: str) -> Array:
         )
     # Python's 1 is as good as 1.0: whoever writes a list chooses no dtype.
     untyped = not is_array(value) and array.dtype == np.int_
-    return array.astype(float) if untyped and _is_float(spec) else array
+    return array.astype(float) if untyped and spec.dtype and spec.is_float else array
 
 
 def make_feed(named: Mapping[str, Any], specs: Sequence[InputSpec], where: str) -> Feed:
@@ -94,10 +96,6 @@ def _tensor(value: Any, spec: InputSpec, where: str) -> Array:
     return copy.astype(np.float32) if spec.dtype == ir.DataType.BFLOAT16 else copy
 
 
-def _is_float(spec: InputSpec) -> bool:
-    return spec.dtype is not None and spec.dtype.is_floating_point()
-
-
 def _conversion_fault(array: Array, spec: InputSpec, dtype: ir.DataType) -> str | None:
     """Return what would go wrong in the conversion, and what to do about it."""
     target = dtype.numpy()
@@ -107,7 +105,7 @@ def _conversion_fault(array: Array, spec: InputSpec, dtype: ir.DataType) -> str 
         return None
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         return "Pass real numbers."
-    if not _is_float(spec):
+    if not spec.is_float:
         return _integer_fault(array, target)
     if array.dtype.kind in "iu" and array.ndim:
         return (
@@ -116,7 +114,7 @@ def _conversion_fault(array: Array, spec: InputSpec, dtype: ir.DataType) -> str 
         )
     with np.errstate(over="ignore"):
         overflows = np.any(np.isfinite(array) & ~np.isfinite(array.astype(target)))
-    return "Some values overflow that type. Scale or clip them." if overflows else None
+    return _OVERFLOW if overflows else None
 
 
 def _integer_fault(array: Array, target: np.dtype[Any]) -> str | None:
@@ -125,16 +123,11 @@ def _integer_fault(array: Array, target: np.dtype[Any]) -> str | None:
     with np.errstate(over="ignore", invalid="ignore"):
         converted = array.astype(target)
     ends = [array.argmin(), array.argmax()]
-    if any(int(array.flat[end]) != int(converted.flat[end]) for end in ends):
-        return "Some values overflow that type. Scale or clip them."
-    return None
+    return _OVERFLOW if any(int(array.flat[i]) != int(converted.flat[i]) for i in ends) else None
 
 
 def _check_finite(arrays: list[tuple[str, Array]], where: str) -> None:
-    """Refuse a batch that has no finite number.
-
-    A mask may be all infinite, as long as some other input has numbers.
-    """
+    """Refuse an input with no finite value, unless it is an infinite mask beside other numbers."""
     broken = [(n, a) for n, a in arrays if a.dtype != object and not np.isfinite(a).any()]
     for name, array in broken:
         if len(broken) == len(arrays) or np.isnan(array).any():

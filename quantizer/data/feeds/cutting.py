@@ -12,15 +12,11 @@ from .specs import InputSpec, Shape, check_shape, fixed_length
 _BATCH_AXIS = re.compile(r"batch|^bs?$", re.IGNORECASE)
 _TIME_AXIS = re.compile(r"seq|time|^t$", re.IGNORECASE)
 _LARGE_ARRAY, _BATCH_VALUES = 1 << 21, 1 << 18  # values
-_USE_A_LIST = "Pass a list of batches instead, or stack the batches on a new first axis."
 
 
 @dataclass(frozen=True)
 class Cut:
-    """A cut says how whole arrays are divided into batches.
-
-    `length` rows, taken `size` at a time, or one by one without their axis if `stacked`.
-    """
+    """A cut takes `length` rows `size` at a time, or if `stacked`, singly without their axis."""
 
     length: int
     size: int = 1
@@ -62,10 +58,7 @@ def plan_cut(
 
 
 def _default_size(shapes: Mapping[str, Shape], given: Sequence[InputSpec]) -> int | None:
-    """Return a batch size for a large data set, or None to leave it whole.
-
-    A data set as one batch would fill the memory. Cut it, if the model names its batch axis.
-    """
+    """Return a batch size for data that would fill the memory, if the batch axis is named."""
     axes = [str(spec.dims[0]) if spec.dims else "" for spec in given]
     named = all(_BATCH_AXIS.search(axis) or axis.lower() == "n" for axis in axes)
     lengths = {shapes[spec.name][0] for spec in given}
@@ -115,7 +108,8 @@ def _check_batch_axis(specs: Sequence[InputSpec], where: str) -> None:
         if (elsewhere or leading.intersection(names)) and not _BATCH_AXIS.search(str(first)):
             raise DataError(
                 f"{where} cannot be cut into batches, because the first axis of the input "
-                f"{spec.name!r}, of shape {spec.shape_text}, is not its batch axis. {_USE_A_LIST}"
+                f"{spec.name!r}, of shape {spec.shape_text}, is not its batch axis. "
+                "Pass a list of batches instead, or stack the batches on a new first axis."
             )
 
 

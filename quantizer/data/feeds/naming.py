@@ -75,10 +75,7 @@ def _hint(batch: Mapping[Any, Any], missing: str, names: set[str]) -> str:
 
 
 def label_array(label: Any) -> Array | None:
-    """Return the label as an array.
-
-    Calibration does not need it, so one that is no array is dropped.
-    """
+    """Return the label as an array, or None if it is none: calibration does not need it."""
     try:
         array = to_numpy(label)
     except (TypeError, ValueError, RuntimeError, DataError):

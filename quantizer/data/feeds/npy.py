@@ -25,7 +25,7 @@ _DAMAGE = (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, z
 
 @dataclass(frozen=True)
 class _Member:
-    """An array in an .npz file, which is read only if it is needed."""
+    """Stands for an array in an .npz file, which is read only if it is needed."""
 
     path: Path
     name: str
@@ -65,7 +65,7 @@ def _natural_order(path: Path) -> tuple[list[int | str], str]:
 
 
 def open_file(path: Path) -> Iterable[Any]:
-    """Return each mapped array, or once an archive's arrays, as a dict or a tuple."""
+    """Return the arrays of a .npy file, or one dict or tuple with those of an .npz file."""
     with _reading(path), path.open("rb") as file:
         start = file.read(64)
         file.seek(0)
@@ -83,10 +83,7 @@ def open_file(path: Path) -> Iterable[Any]:
 
 
 def _appended_arrays(path: Path) -> Iterator[Array]:
-    """Yield every array in a .npy file.
-
-    numpy.save adds to an open file, but numpy.load gives only the first array.
-    """
+    """Yield every array that was saved to one .npy file, where numpy.load gives only the first."""
     with _reading(path), path.open("rb") as file:
         while file.peek(1):
             shape, is_fortran, dtype = _read_header(file, path)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,40 +18,20 @@ if TYPE_CHECKING:
 # Pillow knows these, but cannot decode them itself. For EPS it would run the file as a program.
 _UNREAD_FORMATS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 _USUAL_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_ORIENTATION = 0x0112
-_TURNS = {  # by the value of that EXIF tag
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
 
 
-class Listing(NamedTuple):
-    """A listing holds the pictures that were found in a folder.
-
-    `skipped` holds the other files, and the links and folders that lead to no file.
-    """
-
-    pictures: list[Path]
-    skipped: list[Path]
-
-
-def list_pictures(folder: Path) -> Listing:
-    """Find the pictures in a folder and below it, by name or content, through links too."""
-    listing, suffixes = Listing([], []), _suffixes()
+def list_pictures(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return the pictures in and below a folder, known by name or content, and the other files."""
+    pictures, others, suffixes = list[Path](), list[Path](), _suffixes()
     for path in sorted(_walk(folder, folder.resolve(), set())):
         is_file = os.path.isfile(path)  # noqa: PTH113  # which never raises
         is_picture = is_file and (path.suffix.lower() in suffixes or _holds_picture(path))
-        (listing.pictures if is_picture else listing.skipped).append(path)
-    return listing
+        (pictures if is_picture else others).append(path)
+    return pictures, others
 
 
 def _walk(folder: Path, top: Path, seen: set[Path]) -> Iterator[Path]:
-    """Yield the files below a folder, less hidden ones such as macOS's "._" files."""
+    """Yield the files below a folder, through links too, less hidden ones."""
     real = folder.resolve()
     if real in seen:
         return
@@ -97,12 +77,14 @@ def _holds_picture(file: Path) -> bool:
 
 def read_picture(file: Path, mode: str) -> "Picture":
     """Decode a picture's first frame: upright, in 8 bits, on a white background."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     try:
         with Image.open(file, formats=_formats()) as opened:
             opened.load()  # which turns a TIFF, and drops its tag
-            picture = _with_8_bits(_upright(opened), opened.format)
+            with suppress(Exception):  # an odd tag fails only when written back, after the turn
+                ImageOps.exif_transpose(opened, in_place=True)
+            picture = _with_8_bits(opened, opened.format)
             if picture.has_transparency_data and mode != "RGBA":
                 white = Image.new("RGBA", picture.size, "white")
                 picture = Image.alpha_composite(white, picture.convert("RGBA"))
@@ -112,19 +94,6 @@ def read_picture(file: Path, mode: str) -> "Picture":
         raise
     except Exception as error:  # the decoders' errors share no base class
         raise DataError(f"Cannot read the picture '{file}': {error}. Remove it.") from error
-
-
-def _upright(picture: "Picture") -> "Picture":
-    """Turn the picture as its EXIF orientation says.
-
-    Pillow's `exif_transpose` also writes the other tags back, and fails on an odd one.
-    """
-    from PIL import Image
-
-    turn = None
-    with suppress(Exception):  # a viewer ignores tags that it cannot read
-        turn = _TURNS[int(np.ravel(picture.getexif()[_ORIENTATION])[0])]
-    return picture.transpose(Image.Transpose[turn]) if turn else picture
 
 
 def _with_8_bits(picture: "Picture", file_format: str | None) -> "Picture":

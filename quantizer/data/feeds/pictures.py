@@ -1,7 +1,6 @@
 """Makes batches from a folder of pictures, in the size and layout that the model takes."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ...core.errors import DataError, QuantizerWarning
 from ...graph.basics import Array, Feed
-from ...io.paths import user_path
+from ...io.paths import PathLike, user_path
 from .picture_files import list_pictures, read_picture
 from .preparation import Preparation, common_choices, make_preparation
 from .preprocessor import PREPROCESSOR_FILE, read_preprocessor
@@ -37,8 +36,8 @@ class _Layout(NamedTuple):
 class ImageFolder:
     """An image folder is data that reads a picture only when its batch is asked for.
 
-    The model's `preprocessor` file states what the caller did not. With `by_flags`, the caller is
-    the command line.
+    The model's `preprocessor` file states what the caller did not. With `by_flags`, messages name
+    the command line's flags.
     """
 
     path: Path
@@ -93,30 +92,26 @@ class ImageFolder:
         """Return the preprocessing: wholly as the caller says, or wholly as the file does."""
         how = given = self.given
         takes_pixels = _holds_pixels(spec)
-        lacks_values = given.says_nothing_of_values and not takes_pixels
+        lacks_values = given.lacks_normalization and not takes_pixels
         if self.preprocessor and (lacks_values or (is_free and given.size is None)):
             filed = read_preprocessor(self.preprocessor)
-            if lacks_values and _is_float(spec):
+            if lacks_values and spec.is_float:
                 how = filed.in_order(given.channels or filed.channels or "rgb")
             share = 1.0 if given.fit else filed.share
             how = replace(
                 how, size=given.size or filed.size, fit=given.fit or filed.fit, share=share
             )
-        if how.gap and (_is_float(spec) or lacks_values):
-            raise DataError(self._refusal(spec, how.gap))
+        if how.missing and (spec.is_float or lacks_values):
+            raise DataError(self._refusal(spec, how.missing))
         return how
 
     def _refusal(self, spec: InputSpec, gap: str) -> str:
-        if not _is_float(spec):
+        if not spec.is_float:
             shift = "--mean 128" if self.by_flags else "image_folder(path, mean=128)"
             return f"The input {spec.name!r} cannot hold pixels to 255. Shift them, as by {shift}."
-        if self.given.says_nothing_of_values:
-            file = self.preprocessor
-            gap += (
-                f" in full in '{file}'"
-                if file
-                else f", and no {PREPROCESSOR_FILE} is beside the model"
-            )
+        if self.given.lacks_normalization:
+            no_file = f", and no {PREPROCESSOR_FILE} is beside the model"
+            gap += f" in full in '{self.preprocessor}'" if self.preprocessor else no_file
         return (
             f"Cannot prepare the pictures for {spec.name!r}: {gap}. A guess would spoil the ranges "
             f"and the verdict. Give what the model was trained with: "
@@ -125,7 +120,7 @@ class ImageFolder:
 
 
 def image_folder(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -151,7 +146,7 @@ def image_folder(
     """
     if find_spec("PIL") is None:
         raise DataError("Reading pictures needs Pillow. Run: pip install pillow")
-    given = make_preparation(mean, std, scale, channels, size, fit)
+    given = make_preparation(mean=mean, std=std, scale=scale, channels=channels, size=size, fit=fit)
     folder = user_path(path).absolute()
     if not folder.is_dir():
         raise DataError(f"'{folder}' is no folder. Name one with pictures.")
@@ -178,10 +173,6 @@ def _names(folder: Path, files: Sequence[Path]) -> str:
     return ", ".join(repr(str(file.relative_to(folder))) for file in shown) + more
 
 
-def _is_float(spec: InputSpec) -> bool:
-    return spec.dtype is None or spec.dtype.is_floating_point()
-
-
 def _holds_pixels(spec: InputSpec) -> bool:
     return bool(spec.dtype and spec.dtype.is_integer() and spec.dtype.max >= 255)
 
@@ -198,7 +189,7 @@ def _picture_input(specs: Sequence[InputSpec]) -> InputSpec:
 
 
 def _array(file: Path, layout: _Layout) -> Array:
-    how, is_float = layout.preparation, _is_float(layout.spec)
+    how, is_float = layout.preparation, layout.spec.is_float
     pixels = np.atleast_3d(_pixels(file, layout))
     if how.channels == "bgr" and layout.channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]

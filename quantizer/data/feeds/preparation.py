@@ -21,7 +21,7 @@ _CHOICES: dict[str, dict[str, Any]] = {
 class Preparation:
     """A preparation holds the preprocessing settings of pictures.
 
-    None is unstated. `share` is how much of each side a centre crop keeps.
+    A setting that nobody stated is None. `share` is how much of each side a centre crop keeps.
     """
 
     mean: tuple[float, ...] | None = None
@@ -33,15 +33,15 @@ class Preparation:
     share: float = 1.0
 
     @property
-    def says_nothing_of_values(self) -> bool:
+    def lacks_normalization(self) -> bool:
         return (self.mean, self.std, self.scale) == (None, None, None)
 
     @property
-    def gap(self) -> str:
+    def missing(self) -> str:
         """Return what would have to be guessed of a float input's values, or ""."""
         if self.scale is not None:
             return ""
-        if self.says_nothing_of_values:
+        if self.lacks_normalization:
             return "no normalization is given"
         if self.mean is None or self.std is None:
             return "mean is given without std" if self.mean else "std is given without mean"
@@ -57,35 +57,22 @@ class Preparation:
         return replace(self, mean=mean, std=std, channels=channels)
 
 
-def make_preparation(
-    mean: Any = None,
-    std: Any = None,
-    scale: Any = None,
-    channels: Any = None,
-    size: Any = None,
-    fit: Any = None,
-    share: float = 1.0,
-) -> Preparation:
-    """Check each value, and store it in its type."""
+def make_preparation(share: float = 1.0, **given: Any) -> Preparation:
+    """Check the given settings, and store each in its type."""
+    channels, fit = given.get("channels"), given.get("fit")
     channels = None if channels is None else str(channels).lower()
     if channels not in (None, "rgb", "bgr") or fit not in (None, "crop", "stretch", "pad"):
         raise ConfigError("channels is 'rgb' or 'bgr', and fit is 'crop', 'stretch' or 'pad'.")
-    sides, scales = _numbers("size", size, 0.99, most=2), _numbers("scale", scale, 0, most=1)
-    return Preparation(
-        _numbers("mean", mean),
-        _numbers("std", std, above=0),
-        scales[0] if scales else None,
-        channels,
-        (int(sides[0]), int(sides[-1])) if sides else None,
-        fit,
-        share,
-    )
+    sides, scales = _numbers("size", given, 0.99, most=2), _numbers("scale", given, 0, most=1)
+    mean, std = _numbers("mean", given), _numbers("std", given, above=0)
+    size = (int(sides[0]), int(sides[-1])) if sides else None
+    return Preparation(mean, std, scales[0] if scales else None, channels, size, fit, share)
 
 
 def _numbers(
-    name: str, given: Any, above: float = -math.inf, most: int = 4
+    name: str, settings: dict[str, Any], above: float = -math.inf, most: int = 4
 ) -> tuple[float, ...] | None:
-    if given is None:
+    if (given := settings.get(name)) is None:
         return None
     try:
         values = tuple(np.ravel(np.asarray(given, float)).tolist())

@@ -1,7 +1,6 @@
 """Reads how pictures are prepared from a Hugging Face `preprocessor_config.json`."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,41 +12,22 @@ from .preparation import Preparation, make_preparation
 
 PREPROCESSOR_FILE = "preprocessor_config.json"
 _MOST_BYTES = 16 << 20
-
-
-def find_preprocessor(model: Path) -> Path | None:
-    """Return the model's preprocessor file, or None.
-
-    Beside the model, or beside its folder `onnx`. Links stay, since they lead into a cache.
-    """
-    folder = Path(os.path.abspath(model)).parent  # noqa: PTH100
-    folders = [folder, folder.parent] if folder.name.lower() == "onnx" else [folder]
-    return next(filter(os.path.isfile, (each / PREPROCESSOR_FILE for each in folders)), None)
+_FAULTS = (ConfigError, ValueError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 def read_preprocessor(file: Path) -> Preparation:
-    """Return the preprocessing that the file states.
-
-    What the file leaves to the defaults of its Python class stays unstated.
-    """
+    """Return the preprocessing that the file states, without its Python class's defaults."""
     try:
         table = json.loads(read_text(file, _MOST_BYTES))
         table = {key: value for key, value in table.items() if value is not None}
         is_flipped = table.get("do_flip_channel_order", table.get("do_flip_channels"))
         stated = make_preparation(**_normalization(table), **_geometry(table))
         return stated.in_order("bgr" if is_flipped else "rgb")
-    except (
-        ConfigError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as e:
+    except _FAULTS as error:
         raise DataError(
-            f"Cannot use '{file}': {str(e).rstrip('.')}. Correct it, or give the pictures' "
+            f"Cannot use '{file}': {str(error).rstrip('.')}. Correct it, or give the pictures' "
             "normalization and size yourself."
-        ) from e
+        ) from error
 
 
 def _normalization(table: dict[str, Any]) -> dict[str, Any]:
@@ -86,10 +66,7 @@ def _geometry(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sides(size: Any) -> Any:
-    """Return the height and the width.
-
-    Where only the shortest edge is fixed, a square stands for all.
-    """
+    """Return the height and the width, which are a square's if only the shortest edge is fixed."""
     if isinstance(size, dict):
         both = [size.get("height"), size.get("width")]
         size = both if all(both) else size.get("shortest_edge")

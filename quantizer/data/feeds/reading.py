@@ -3,9 +3,9 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -23,14 +23,14 @@ from .pictures import ImageFolder, describe_skipped, image_folder
 from .specs import InputSpec, Shape, specs_of, without_defaults
 
 Specs = Sequence[InputSpec]
+_SOURCES = (str, os.PathLike, ImageFolder)
 
 
-@dataclass(frozen=True)
-class _Part:
-    """One batch as it is, or whole data that may have to be cut."""
+class _Part(NamedTuple):
+    """Holds one batch as it is, a folder of pictures, or whole data that may have to be cut."""
 
     content: Any
-    is_whole: bool
+    is_whole: bool = False
     file: Path | None = None
 
 
@@ -45,7 +45,7 @@ def read_labelled(
     """Yield each feed with its label, or with None."""
     specs = specs_of(inputs)
     number = 0
-    for part in _parts(data, specs, batch_size):
+    for part in _parts(data, specs):
         origin = f" (from '{part.file}')" if part.file else ""
         for named, label in _batches(part, specs, batch_size, number):
             feed = make_feed(named, specs, f"Batch {number}{origin}")
@@ -57,11 +57,8 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
     """Return how many feeds there will be, where that is known without reading them."""
     specs = specs_of(inputs)
     try:
-        if any(folders := list(map(_pictures, sources_of(data)))):
-            counts = [each.count(specs, batch_size) for each in folders if each]
-            return sum(counts) if all(folders) else None
-        if isinstance(data, list | tuple) or _is_path(data) or _is_whole(data):
-            return sum(_count(part, specs, batch_size) for part in _parts(data, specs, batch_size))
+        if isinstance(data, (list, tuple, *_SOURCES)) or _is_whole(data):
+            return sum(_count(part, specs, batch_size) for part in _parts(data, specs))
         return None if hasattr(data, "get_next") else len(data)
     except (DataError, TypeError, NotImplementedError):  # reading reports what is wrong
         return None
@@ -109,7 +106,7 @@ def is_picture_folder(data: Any) -> bool:
 
 def _pictures_in(data: Any) -> list[Path]:
     is_folder = _is_path(data) and os.path.isdir(user_path(data))  # noqa: PTH112
-    return list_pictures(user_path(data)).pictures if is_folder else []
+    return list_pictures(user_path(data))[0] if is_folder else []
 
 
 def _exists(path: Any) -> bool:
@@ -122,23 +119,21 @@ def _pictures(data: Any) -> ImageFolder | None:
     return image_folder(data) if is_picture_folder(data) else None
 
 
-def _parts(data: Any, specs: Specs, batch_size: int | None) -> Iterator[_Part]:
+def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
     if _is_whole(data):
         yield _Part(data, is_whole=True)
         return
-    takes_text = any(spec.dtype == ir.DataType.STRING for spec in specs)
-    is_single = _is_path(data) or isinstance(data, ImageFolder)
+    is_single = isinstance(data, _SOURCES)
+    takes_text = not is_single and any(spec.dtype == ir.DataType.STRING for spec in specs)
     for item in [data] if is_single else _items(data):
         is_text = takes_text and isinstance(item, str) and not item.lower().endswith(SUFFIXES)
-        if is_text and not is_single:
-            yield _Part(item, is_whole=False)
+        if is_text or not (_is_path(item) or isinstance(item, ImageFolder)):
+            yield _Part(item)
         elif pictures := _pictures(item):
-            yield from (_Part(each, is_whole=False) for each in pictures.batches(specs, batch_size))
-        elif _is_path(item):
+            yield _Part(pictures)
+        else:
             for file in list_files(user_path(item)):
                 yield from (_Part(content, True, file) for content in open_file(file))
-        else:
-            yield _Part(item, is_whole=False)
 
 
 def _is_path(data: Any) -> bool:
@@ -147,9 +142,7 @@ def _is_path(data: Any) -> bool:
 
 def _is_whole(data: Any) -> bool:
     if isinstance(data, tuple):  # a tuple of dicts, tuples or paths can only list batches
-        return not all(
-            isinstance(item, Mapping | tuple | ImageFolder | str | os.PathLike) for item in data
-        )
+        return not all(isinstance(item, (Mapping, tuple, *_SOURCES)) for item in data)
     return isinstance(data, Mapping | int | float) or is_array(data)
 
 
@@ -171,6 +164,9 @@ def _items(data: Any) -> Iterator[Any]:
 def _batches(
     part: _Part, specs: Specs, batch_size: int | None, number: int
 ) -> Iterator[tuple[dict[str, Any], Array | None]]:
+    if isinstance(part.content, ImageFolder):
+        yield from ((batch, None) for batch in part.content.batches(specs, batch_size))
+        return
     where = f"The data file '{part.file}'" if part.file else "The data"
     named, label = name_inputs(part.content, specs, where if part.is_whole else f"Batch {number}")
     cut = _cut(part, named, specs, batch_size, where)
@@ -188,7 +184,7 @@ def _batches(
 
 def _count(part: _Part, specs: Specs, batch_size: int | None) -> int:
     if not part.is_whole:
-        return 1
+        return part.content.count(specs, batch_size) if isinstance(part.content, ImageFolder) else 1
     named, _ = name_inputs(part.content, specs, "The data")
     cut = _cut(part, named, specs, batch_size, "The data")
     return 1 if cut is None else len(cut.starts)

@@ -27,13 +27,18 @@ class InputSpec:
     is_sequence: bool
     is_optional: bool
     has_default: bool
-    holds_maps: bool = False
+    holds_maps: bool
 
     def takes(self, shape: Shape) -> bool:
         if self.dims is None:
             return True
         pairs = zip(self.dims, shape, strict=False)
         return len(shape) == len(self.dims) and all(isinstance(d, str) or d == n for d, n in pairs)
+
+    @property
+    def is_float(self) -> bool:
+        """Whether the input takes floats, which one of unknown type is assumed to."""
+        return self.dtype is None or self.dtype.is_floating_point()
 
     @property
     def shape_text(self) -> str:

@@ -22,7 +22,7 @@ _BEFORE_ENV = 11  # positional arguments of Popen
 
 
 class _Recorder:
-    """Each call of a method waits until the recorder has it, so no way of ending loses one."""
+    """Stands in for the listener. Each call waits for its answer, so that no exit loses one."""
 
     def __init__(self) -> None:
         import pickle
@@ -75,7 +75,7 @@ _STEPS = {"onnxruntime": _intercept, "subprocess": _pass_on}
 
 
 class _AfterImport:
-    """An import finder that leaves the finding to the others, and only adds a last step."""
+    """Runs a step after a module is imported. It leaves the finding to the other finders."""
 
     def find_spec(self, name: str, *details: Any) -> ModuleSpec | None:
         if name not in _STEPS:
