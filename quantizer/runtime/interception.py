@@ -22,7 +22,6 @@ OWN_LOG_ID = "quantizer"  # by which a recording tells our sessions from the use
 
 _SEEN = {"run": "input_feed", "run_with_ort_values": "input_dict_ort_values"}  # the feed's keyword
 _UNSEEN = ("run_with_iobinding", "run_async", "run_with_ortvaluevector")
-_UNSTORABLE = "they hold a map, or cannot be stored"
 
 Arrays = dict[str, Any]
 
@@ -89,39 +88,36 @@ def _reporting(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     @wraps(method)
     def wrapper(session: Any, *arguments: Any, **keywords: Any) -> Any:
         results = method(session, *arguments, **keywords)
-        for listener, models in list(_listeners.items()):
+        given = dict(zip(("output_names", _SEEN.get(name, "")), arguments)) | keywords  # noqa: B905
+        for listener in list(_listeners):
             try:
-                if session.get_session_options().logid == OWN_LOG_ID:
-                    break
-                if name in _SEEN:
-                    given = dict(zip(("output_names", _SEEN[name]), arguments)) | keywords  # noqa: B905
-                    outputs = _outputs(session, given["output_names"], results)
-                    _report_run(listener, session, _arrays(session, given[_SEEN[name]]), outputs)
-                elif name in _UNSEEN:
-                    listener.missed(f"they went through {name}; use run or run_with_ort_values")
-                else:
-                    models[session] = listener.opened(_source_of(session), None)
+                if session.get_session_options().logid != OWN_LOG_ID:
+                    _report(listener, session, name, given, results)
             except Exception as error:  # its text might show an input
                 with suppress(Exception):
-                    listener.missed(f"{_UNSTORABLE} ({type(error).__name__})")
+                    cause = f"they hold a map, or cannot be stored ({type(error).__name__})"
+                    listener.missed(cause)
         return results
 
     return wrapper
 
 
-def _report_run(listener: Listener, session: Any, feed: Arrays, outputs: Arrays) -> None:
+def _report(listener: Listener, session: Any, method: str, given: Arrays, results: Any) -> None:
     models = _listeners.get(listener, WeakKeyDictionary())  # its block may just have ended
-    if (model := models.get(session)) is None:
-        model = listener.opened(_source_of(session), (feed, outputs))
-        if not all(map(_is_blank, feed.values())):  # on zeros, many models agree
-            models[session] = model
-    listener.heard(model, feed, outputs)
-
-
-def _outputs(session: Any, names: list[str] | None, results: Any) -> Arrays:
-    names = names or [output.name for output in session.get_outputs()]
-    made = ((names[i], _plain(result)) for i, result in enumerate(results))
-    return {name: value for name, value in made if isinstance(value, np.ndarray)}
+    if method == "__init__":
+        models[session] = listener.opened(_source_of(session), None)
+    elif method in _UNSEEN:
+        listener.missed(f"they went through {method}; use run or run_with_ort_values")
+    else:
+        names = given["output_names"] or [output.name for output in session.get_outputs()]
+        made = ((names[i], _plain(result)) for i, result in enumerate(results))
+        outputs = {name: value for name, value in made if isinstance(value, np.ndarray)}
+        feed = _arrays(session, given[_SEEN[method]])
+        if (model := models.get(session)) is None:
+            model = listener.opened(_source_of(session), (feed, outputs))
+            if not all(map(_is_blank, feed.values())):  # on zeros, many models agree
+                models[session] = model
+        listener.heard(model, feed, outputs)
 
 
 def _source_of(session: Any) -> str | bytes:

@@ -67,7 +67,7 @@ def count_feeds(data: Any, inputs: Sequence[ir.Value], batch_size: int | None) -
 def list_shards(data: Any) -> list[Path]:
     """Return the files that `data` names, if it names nothing else."""
     items = sources_of(data)
-    if any(map(_pictures, items)):
+    if any(map(_as_image_folder, items)):
         return []
     return [file.absolute() for item in items for file in list_files(user_path(item))]
 
@@ -81,13 +81,13 @@ def sources_of(data: Any) -> Sequence[Any]:
 
 def files_of(source: Any) -> Sequence[Path]:
     """Return the files that are read for a path or a folder of pictures."""
-    pictures = _pictures(source)
+    pictures = _as_image_folder(source)
     return pictures.files if pictures else list_files(user_path(source))
 
 
 def for_model(data: Any, preprocessor: Path | None) -> Any:
-    """Return the data, with the model's file given to its pictures. A warning names unread ones."""
-    folders = [(source, _pictures(source)) for source in sources_of(data)]
+    """Give the model's `preprocessor` file to the data's pictures, and warn of any unread ones."""
+    folders = [(source, _as_image_folder(source)) for source in sources_of(data)]
     for source, pictures in folders:
         if pictures is None and (unread := _pictures_in(source)):
             message = describe_skipped(user_path(source), unread, "read as arrays")
@@ -113,7 +113,7 @@ def _exists(path: Any) -> bool:
     return os.path.exists(user_path(path))  # noqa: PTH110  # a text may be too long for a name
 
 
-def _pictures(data: Any) -> ImageFolder | None:
+def _as_image_folder(data: Any) -> ImageFolder | None:
     if isinstance(data, ImageFolder):
         return data
     return image_folder(data) if is_picture_folder(data) else None
@@ -129,7 +129,7 @@ def _parts(data: Any, specs: Specs) -> Iterator[_Part]:
         is_text = takes_text and isinstance(item, str) and not item.lower().endswith(SUFFIXES)
         if is_text or not (_is_path(item) or isinstance(item, ImageFolder)):
             yield _Part(item)
-        elif pictures := _pictures(item):
+        elif pictures := _as_image_folder(item):
             yield _Part(pictures)
         else:
             for file in list_files(user_path(item)):
@@ -141,6 +141,7 @@ def _is_path(data: Any) -> bool:
 
 
 def _is_whole(data: Any) -> bool:
+    """Return whether this is a whole data set in arrays, as opposed to a source of batches."""
     if isinstance(data, tuple):  # a tuple of dicts, tuples or paths can only list batches
         return not all(isinstance(item, (Mapping, tuple, *_SOURCES)) for item in data)
     return isinstance(data, Mapping | int | float) or is_array(data)
