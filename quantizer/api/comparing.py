@@ -20,7 +20,7 @@ from ..evaluation.sqnr import to_decibels
 from ..graph.basics import name_of, sort_nodes
 from ..io.atomic import PathLike
 from ..io.loading import ModelSource, load_model, model_size
-from ..passes.prepare import runnable
+from ..passes.prepare.float16 import runnable
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
 from ..runtime.clock import Latency
 from ..runtime.cpu import describe_cpu

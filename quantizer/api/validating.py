@@ -14,7 +14,8 @@ from ..evaluation.evaluator import Task, make_evaluator
 from ..evaluation.fidelity import Fidelity, Subject
 from ..graph.basics import name_of
 from ..passes.pass_table import pass_of
-from ..passes.prepare import normalize, runnable
+from ..passes.prepare import normalize
+from ..passes.prepare.float16 import runnable
 from ..passes.source import Source, apply_steps
 from ..plan import Plan
 from ..planning import FloatGraph

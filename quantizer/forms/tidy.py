@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ..graph.basics import Array, add_constant, all_nodes, constant_of, name_of
 from ..graph.dead_code import remove_dead_code
 from ..graph.op_ids import untag_ops
-from ..passes.prepare import NARROW_FLOATS, WIDENED_FROM
+from ..passes.prepare.float16 import NARROW_FLOATS, WIDENED_FROM
 from .builder import Builder
 
 _TINY = 16  # values in a constant that each subgraph may have a copy of

@@ -43,14 +43,20 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
     return node if node.graph is value.graph or is_constant(value) else None
 
 
+def all_graphs(graph: ir.Graph) -> list[ir.Graph]:
+    """Return a graph and all that are nested in it, several times as fast as onnx-ir does."""
+    inner = (each for node in graph if node.attributes for each in subgraphs_of(node))
+    return [graph, *(nested for each in inner for nested in all_graphs(each))]
+
+
 def all_nodes(model: ir.Model) -> list[ir.Node]:
     """Return every node: those of the main graph first, then those of each subgraph."""
-    return [node for graph in model.graphs() for node in graph]
+    return [node for graph in all_graphs(model.graph) for node in graph]
 
 
 def all_values(model: ir.Model) -> list[ir.Value]:
     values: list[ir.Value] = []
-    for graph in model.graphs():
+    for graph in all_graphs(model.graph):
         values += [*graph.inputs, *graph.initializers.values()]
         values += [output for node in graph for output in node.outputs]
     return values
@@ -76,7 +82,7 @@ def sorted_copy(model: ir.Model) -> ir.Model:
 
 
 def weight_bytes(model: ir.Model) -> int:
-    values = (value for graph in model.graphs() for value in graph.initializers.values())
+    values = (value for graph in all_graphs(model.graph) for value in graph.initializers.values())
     return sum(value.const_value.nbytes for value in values if value.const_value is not None)
 
 
@@ -84,7 +90,7 @@ class Namer:
     """Hands out names that are not taken yet, the same ones on every run."""
 
     def __init__(self, taken: Iterable[str], short: bool = False) -> None:
-        """A `short` name keeps only the end of a long hint, which says the most."""
+        """With `short`, a name keeps only the end of a long hint, which says the most."""
         self._taken, self._start = set(taken), -_LONGEST_NAME if short else 0
         self._counts: dict[str, int] = {}
 
@@ -102,10 +108,12 @@ class Namer:
 
 
 def add_constant(graph: ir.Graph, name: str, array: Array) -> ir.Value:
-    tensor = ir.Tensor(np.asarray(array, order="C"), name=name)
-    value = ir.Value(
-        name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor
-    )
+    return add_tensor(graph, name, ir.Tensor(np.asarray(array, order="C"), name=name))
+
+
+def add_tensor(graph: ir.Graph, name: str, tensor: ir.TensorProtocol) -> ir.Value:
+    shape = ir.Shape(tensor.shape.numpy())
+    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=shape, const_value=tensor)
     graph.register_initializer(value)
     return value
 
@@ -118,13 +126,19 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+def is_computed(node: ir.Node, index: int) -> bool:
+    """Return whether an optional input is given, and is not a constant."""
+    value = input_at(node, index)
+    return value is not None and value.const_value is None
+
+
 def is_read(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
 def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
     graphs: list[ir.Graph] = []
-    for attribute in node.attributes.values():
+    for attribute in node.attributes.data.values():  # the dict is faster than its wrapper
         if attribute.type == ir.AttributeType.GRAPH:
             graphs.append(attribute.as_graph())
         elif attribute.type == ir.AttributeType.GRAPHS:

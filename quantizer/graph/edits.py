@@ -1,17 +1,24 @@
 """Holds the graph edits that several stages share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from .basics import Array, Namer, add_constant, input_at, name_of, subgraphs_of
 from .op_ids import inherit_ids
 
+Writer = Callable[..., ir.Value]  # (op type, *inputs, **attributes) -> the new node's output
+
 
 def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
     node.resize_inputs(max(len(node.inputs), index + 1))
     node.replace_input_with(index, value)
+
+
+def set_attributes(node: ir.Node, **attributes: Any) -> None:
+    node.attributes.update({a.name: a for a in ir.convenience.convert_attributes(attributes)})
 
 
 def remove_node(node: ir.Node) -> None:
@@ -33,6 +40,12 @@ def take_over(heir: ir.Value, old: ir.Value) -> None:
     heir.name = old.name
 
 
+def replace_node(node: ir.Node, result: ir.Value) -> None:
+    """Remove a node, and give the name and the readers of its output to `result`."""
+    take_over(result, node.outputs[0])
+    remove_node(node)
+
+
 class Editor:
     """Adds nodes and constants to a model, under names that are still free."""
 
@@ -46,11 +59,10 @@ class Editor:
     def node(
         self, op_type: str, inputs: Sequence[ir.Value | None], hint: str, **attrs: Any
     ) -> ir.Node:
-        """Return a node that is in no graph yet."""
-        output = ir.Value(name=self.name(hint))
-        return ir.node(
-            op_type, inputs, attrs, outputs=[output], name=self.name(f"{hint}_{op_type}")
-        )
+        """Return a node that is in no graph yet. `attrs` may also hold its `domain`."""
+        output, name = ir.Value(name=self.name(hint)), self.name(f"{hint}_{op_type}")
+        domain = attrs.pop("domain", "")
+        return ir.node(op_type, inputs, attrs, domain=domain, outputs=[output], name=name)
 
     def before(
         self, node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], **attrs: Any
@@ -60,6 +72,24 @@ class Editor:
         inherit_ids(helper, node)
         node.prepend(helper)
         return helper.outputs[0]
+
+    def writer(self, node: ir.Node, suffix: str = "constant") -> Writer:
+        """Return `before` for one node. An input that is plain data becomes a `literal`."""
+
+        def write(op_type: str, *inputs: Any, **attrs: Any) -> ir.Value:
+            values = [
+                v if v is None or isinstance(v, ir.Value) else self.literal(node, suffix, v)
+                for v in inputs
+            ]
+            return self.before(node, op_type, values, **attrs)
+
+        return write
+
+    def literal(self, node: ir.Node, suffix: str, data: Any) -> ir.Value:
+        """Add a constant for `node`. Data without a NumPy type is stored as int64."""
+        is_typed = isinstance(data, np.ndarray | np.floating)
+        array = np.asarray(data, None if is_typed else np.int64)
+        return self.constant(f"{name_of(node)}_{suffix}", array)
 
     def after(self, node: ir.Node, op_type: str, *inputs: ir.Value, **attrs: Any) -> None:
         """Pass `node`'s output through a new node, whose result takes its name."""
@@ -71,6 +101,17 @@ class Editor:
         take_over(helper.outputs[0], output)
         output.name, output.shape = spare_name, None
         helper.replace_input_with(0, output)
+
+    def return_through(self, value: ir.Value, op_type: str, suffix: str, **attrs: Any) -> None:
+        """Put a node between `value` and the graph output that it is. Its readers keep `value`."""
+        assert value.graph is not None
+        last = self.node(op_type, [None], f"{name_of(value)}_{suffix}", **attrs)
+        value.graph.append(last)
+        readers, spare_name = value.uses(), last.outputs[0].name
+        take_over(last.outputs[0], value)
+        value.name = spare_name
+        for reader, index in [*readers, (last, 0)]:
+            reader.replace_input_with(index, value)
 
     def expose(self, value: ir.Value, name: str) -> None:
         """Add an output with the value of a tensor of the main graph, which keeps its own name."""

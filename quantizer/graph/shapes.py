@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from .basics import all_nodes, name_of
+from .basics import all_graphs, all_nodes, name_of
 from .protos import has_map, to_proto
 from .schemas import schema_of
 
@@ -33,7 +33,7 @@ def infer_shapes(model: ir.Model) -> None:
                 value.shape = None
                 if is_known:
                     value.type = None
-    for value in (v for graph in model.graphs() if graph is not model.graph for v in graph.outputs):
+    for value in (v for graph in all_graphs(model.graph)[1:] for v in graph.outputs):
         if value.type is None:
             values[name_of(value)] = value
     try:
@@ -89,9 +89,8 @@ def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def _adopt(value: ir.Value, inferred: onnx.TypeProto) -> None:
-    if has_map(inferred) or (
-        inferred.HasField("tensor_type") and not inferred.tensor_type.elem_type
-    ):
+    is_untyped = inferred.HasField("tensor_type") and not inferred.tensor_type.elem_type
+    if is_untyped or has_map(inferred):
         return
     value.type = ir.serde.deserialize_type_proto_for_type(inferred)
     if inferred.tensor_type.HasField("shape"):

@@ -29,7 +29,7 @@ _BROADCASTING = (
 
 
 class SymbolicShapes:
-    """This holds the symbolic shapes of the tensors in the main graph and in If branches.
+    """SymbolicShapes holds the shapes of the tensors in the main graph and in If branches.
 
     `dims` holds each shape whose rank is known, and `entries` what short integer vectors hold.
     `input_axes` gives the input and the axis that a name comes from. `positive` holds, for each
@@ -62,8 +62,8 @@ class SymbolicShapes:
     def _set(self, value: ir.Value, found: _Found) -> None:
         if found is not None:
             self.dims[value] = tuple(
-                f"{name_of(value)}[{axis}]" if _short(size) is None or size is None else size
-                for axis, size in enumerate(found)
+                f"{name_of(value)}[{axis}]" if size is None else size
+                for axis, size in enumerate(map(_short, found))
             )
 
     def _walk(self, graph: ir.Graph, positive: set[str]) -> None:
@@ -106,10 +106,7 @@ class SymbolicShapes:
         return merged
 
     def by_onnx(self, node: ir.Node) -> list[_Found]:
-        """Return the outputs' shapes by ONNX's rule for the op.
-
-        The layers of a model repeat a lot.
-        """
+        """Return the outputs' shapes by ONNX's rule for the op, asked once for equal nodes."""
         facts = [v and (v.dtype, self.dims.get(v), self._data(v)) for v in node.inputs]
         attributes = [(name, str(each.value)) for name, each in node.attributes.items()]
         key = node.op_type, len(node.outputs), *facts, *attributes
@@ -134,9 +131,8 @@ class SymbolicShapes:
             name, dims, dtype = name_of(value), self.dims.get(value), value.type.dtype
             types[name] = onnx.helper.make_tensor_type_proto(dtype, dims)
             names |= {size: size for size in dims or ()}  # a proto keeps only their text
-            if (contents := self._data(value)) is not None and len(contents) == product(
-                *dims or ()
-            ):
+            contents = self._data(value)
+            if contents is not None and len(contents) == product(*dims or ()):
                 array = np.array(contents).astype(dtype.numpy()).reshape(list(map(int, dims or ())))
                 data[name] = onnx.numpy_helper.from_array(array, name)
         opsets = [onnx.helper.make_opsetid("", self._opset)]
@@ -292,7 +288,7 @@ def _reshape(known: SymbolicShapes, node: ir.Node) -> _Found:
 
 
 def _unless_copied(size: Size | None, old: Size | None, positive: set[str]) -> Size | None:
-    """A Reshape reads a size of 0, also a computed one, as "keep the old size"."""
+    """Return the size that a Reshape gives an axis. For a 0, even if computed, that is `old`."""
     if not isinstance(size, str):
         return old if size == 0 else size
     maybe_zero = {each for each in factors(size) if not is_positive(each, positive)}

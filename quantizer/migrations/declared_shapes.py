@@ -1,4 +1,4 @@
-"""The shapes that the released speed passes went by.
+"""Infers the shapes that the released speed passes went by.
 
 They take all axes named "batch" to be equal, and assume that no mask enlarges attention's scores.
 """
@@ -12,8 +12,8 @@ from ..graph.shapes import INFERENCE_ERRORS, outline
 from ..graph.symbols import Dims
 
 
-def symbolic_shapes(model: ir.Model) -> dict[str, Dims]:
-    """By tensor name, where the rank is known. Names must be unique across all graphs."""
+def declared_shapes(model: ir.Model) -> dict[str, Dims]:
+    """Return each shape of known rank by its tensor's name, which must be unique in the model."""
     proto = outline(model)
     graph = proto.graph
     nodes = list(_without_ifs(graph))
@@ -40,7 +40,7 @@ def symbolic_shapes(model: ir.Model) -> dict[str, Dims]:
 
 
 def _without_ifs(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Inference follows computed sizes only in the main graph, so the branches move there."""
+    """Move the nodes of If branches to the main graph, where inference follows computed sizes."""
     for node in graph.node:
         copy = onnx.NodeProto()
         copy.CopyFrom(node)
@@ -55,7 +55,7 @@ def _without_ifs(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def _ignore_masks(nodes: list[onnx.NodeProto]) -> None:
-    """A mask never enlarges the attention scores, which inference cannot know of unknown sizes."""
+    """Turn the addition of a mask into an Identity, so that the scores keep their shape."""
     makers = {name: node for node in nodes for name in node.output}
 
     def is_scores(name: str) -> bool:

@@ -79,6 +79,6 @@ def emit_old_plan(graph: FloatGraph, plan: Plan, files: Mapping[str, Array]) -> 
 
 
 def _mark(weight: Array) -> float:
-    """Unlike a digest, it hardly changes if another CPU folds constants to other last bits."""
+    """Return a checksum that, unlike a digest, hardly changes with the weight's last bits."""
     values = weight.flat[:: weight.size // _MARKED_VALUES | 1].astype(float)
     return float((np.abs(values) + values / 2) @ np.linspace(1, 2, len(values)))

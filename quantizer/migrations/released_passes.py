@@ -1,51 +1,18 @@
-"""The passes as the releases ran them, for the plans and calibrations of formats 1 and 2."""
+"""Runs the passes as the releases did, for the plans and calibrations of formats 1 and 2."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
 
-from ..graph.basics import Array, name_of
-from ..graph.symbols import Dims, Size
+from ..graph.basics import Array
 from ..passes.prepare import PREPARE, flatten, fold, normalize
 from ..passes.prepare.float16 import widen
 from ..passes.prepare.opsets import settle_versions
 from ..passes.speed import SPEED_PASSES
-from ..passes.speed.leftovers.shape_ops import share_reshape_target
-from ..passes.speed.site import Site, Workshop
 from ..passes.step import Pass, Step, unpack_steps
-from .computed_sizes import sizes_in, times
-from .declared_shapes import symbolic_shapes
-
-_CHANGED_SPEED_PASSES = (
-    *("unfuse_layers", "leftovers", "dead_rows", "left_weights", "conv1d_as_matmul"),
-    *("transposed_convs", "conv1d_as_conv2d", "stem", "align_channels", "upsampling"),
-    *("merge_moves", "fuse_attention"),
-)
-
-
-class _ReleasedWorkshop(Workshop):
-    """Shows the rules the sizes that the released speed passes saw."""
-
-    is_released = True
-
-    @cached_property
-    def _declared(self) -> dict[str, Dims]:
-        return symbolic_shapes(self.model)
-
-    def dims(self, value: ir.Value) -> Dims | None:
-        return self._declared.get(name_of(value))
-
-    def sizes(self, value: ir.Value) -> list[Size] | None:
-        return sizes_in(Site(value.consumers()[0], self), value)
-
-    def reshaped(self, reshape: ir.Node) -> list[Size]:
-        return sizes_in(Site(reshape, self), reshape.inputs[1]) or []
-
-    def product(self, size: Size, factor: Size) -> Size:
-        return times(size, factor)
+from .released_site import ReleasedContext
 
 
 @dataclass(frozen=True)
@@ -57,14 +24,13 @@ class ReleasedStep(Step):
     def apply(self, named: Pass, model: ir.Model) -> None:
         if self.name == PREPARE.name:
             return self._prepare(model)
-        if self.name in _CHANGED_SPEED_PASSES:
-            today = next(each for each in SPEED_PASSES if each.name == self.name)
-            rules = [rule for rule in today.rules if rule is not share_reshape_target]
-            named = replace(today, rules=rules, workshop=_ReleasedWorkshop).row
+        for each in SPEED_PASSES:
+            if each.name == self.name:
+                named = replace(each, context_type=ReleasedContext).row
         return super().apply(named, model)
 
     def _prepare(self, model: ir.Model) -> None:
-        """Neither version widened bfloat16, and the first did not respell ops."""
+        """Prepare without widening bfloat16, and at version 1 without respelling changed ops."""
         if self.version == 1:
             flatten(model)
             settle_versions(model, keep_opset=False)

@@ -23,7 +23,7 @@ _COMMUTING = ("Add", "AveragePool", "GlobalAveragePool", "LeakyRelu", "MaxPool",
 
 @dataclass(frozen=True)
 class ChannelGroup:
-    """Tensors whose channels can only be rescaled together."""
+    """A ChannelGroup is a set of tensors whose channels can only be rescaled together."""
 
     tensors: list[ir.Value]
     writers: list[Op]
@@ -31,7 +31,7 @@ class ChannelGroup:
 
 
 def find_channel_groups(ops: Mapping[str, Op]) -> dict[str, ChannelGroup]:
-    """By the name of each group's first tensor."""
+    """Return the groups that can be rescaled, by the name of each one's first tensor."""
     passing = {name: op for name, op in ops.items() if _commutes(op)}
     links = [Link(name_of(v), name_of(op.outputs[0])) for op in passing.values() for v in op.data]
     roots = find_groups(links)
@@ -54,9 +54,8 @@ def _commutes(op: Op) -> bool:
 
 
 def _owns_weight(op: Op) -> bool:
-    return (
-        bool(op.weights) and not op.limit and all(len(v.uses()) == 1 for v in op.weights.values())
-    )
+    is_shared = any(len(value.uses()) != 1 for value in op.weights.values())
+    return bool(op.weights) and not op.limit and not is_shared
 
 
 def _is_writer(op: Op) -> bool:
@@ -66,7 +65,7 @@ def _is_writer(op: Op) -> bool:
 def _closed_group(
     tensors: list[ir.Value], ops: Mapping[str, Op], passing: Mapping[str, Op]
 ) -> ChannelGroup | None:
-    """None if anything else writes or reads one of the tensors."""
+    """Return the tensors as a group, unless an op that cannot be rescaled writes or reads one."""
     writers, readers = [], []
     for value in tensors:
         producer = value.producer()
@@ -74,15 +73,11 @@ def _closed_group(
             return None
         if name_of(producer) not in passing:
             writers.append(ops[name_of(producer)])
-        for op in (
-            ops[name_of(node)] for node in value.consumers() if name_of(node) not in passing
-        ):
-            flat = producer.op_type == "Flatten"
-            if op.op_type not in (("MatMul", "Gemm") if flat else ("Conv",)) or not _owns_weight(
-                op
-            ):
-                return None
-            readers.append(op)
+        layers = ("MatMul", "Gemm") if producer.op_type == "Flatten" else ("Conv",)
+        own = [ops[name] for name in map(name_of, value.consumers()) if name not in passing]
+        if not all(op.op_type in layers and _owns_weight(op) for op in own):
+            return None
+        readers += own
     if not readers or not all(map(_is_writer, writers)):
         return None
     alike = len({(op.weight().ndim, len(op.weight())) for op in writers}) == 1  # no broadcasting
@@ -90,7 +85,7 @@ def _closed_group(
 
 
 def _by_input_channel(op: Op, factors: Array) -> Array:
-    """One value for each input channel of a layer, shaped to broadcast over its weight."""
+    """Shape the factors of a layer's input channels so that they broadcast over its weight."""
     weight = op.weight()
     if op.op_type != "Conv":
         return np.expand_dims(factors, op.axis)
@@ -99,22 +94,21 @@ def _by_input_channel(op: Op, factors: Array) -> Array:
     return by_output.reshape(by_output.shape + (1,) * (weight.ndim - 2))
 
 
-def rescale_channels(model: ir.Model, factors: Mapping[str, Array]) -> None:
-    """Divide the tensors of each named group by its factors."""
+def _rescale_channels(model: ir.Model, step: Step) -> None:
+    """Divide the tensors of each group that the step names by its factors."""
     groups, editor = find_channel_groups(read_ops(model, op_table())), Editor(model)
-    for name, divisors in factors.items():
+    for name, divisors in step.arrays.items():
         for op in groups[name].writers:
             weight, bias = op.weight(), constant_of(op.view.optional("B"))
-            editor.set_parameter(
-                op.node, 1, weight / divisors.reshape(-1, *[1] * (weight.ndim - 1))
-            )
+            by_output = divisors.reshape(-1, *[1] * (weight.ndim - 1))
+            editor.set_parameter(op.node, 1, weight / by_output)
             if bias is not None:
                 editor.set_parameter(op.node, 2, bias / divisors)
         for op in groups[name].readers:
             editor.set_parameter(op.node, 1, op.weight() * _by_input_channel(op, divisors))
 
 
-EQUALIZE = Pass("equalize", "if_better", lambda model, step: rescale_channels(model, step.arrays))
+EQUALIZE = Pass("equalize", "if_better", _rescale_channels)
 
 
 def equalization_step(factors: dict[str, Array]) -> Step:

@@ -17,7 +17,7 @@ _GLIMPSE = 16  # values, which tell most weights apart without reading them whol
 
 
 def _find(model: ir.Model, config: QuantizerConfig, tried: Sequence[Step]) -> dict[str, Any] | None:
-    """A weight with a scale of its own keeps its name."""
+    """Map each copy of a weight to the first. One with a scale of its own stays apart."""
     alike = defaultdict[Hashable, dict[str, Any]](dict)
     for name, value in () if tried else model.graph.initializers.items():
         array = constant_of(value)

@@ -1,4 +1,4 @@
-"""Turns the constants that a model dequantizes back into float ones, and notes their grids."""
+"""Turns the constants that a model dequantizes back into float ones, and notes their scales."""
 
 from dataclasses import replace
 
@@ -20,29 +20,27 @@ _OPERAND_OF = ("Add", "Mul", "Concat", "Where")
 
 
 def imported_grids(model: ir.Model) -> dict[str, QuantParams]:
-    """By the name of each constant that the pass restored."""
+    """Return the quantization parameters of each constant that the pass restored, by its name."""
     constants = model.graph.initializers
     return {name: value.meta[_GRID] for name, value in constants.items() if _GRID in value.meta}
 
 
 def _import_constants(model: ir.Model, step: Step) -> None:
-    """Quantizing such a constant on its grid gives the same codes again.
+    """Restore the constants, which their own parameters quantize to the same values again.
 
-    A grid that no form can write, such as an asymmetric or a 4-bit one, stays in the graph.
+    One that no form can write, such as an asymmetric or a 4-bit weight, stays as it is.
     """
     dequantizers = [node for node in all_nodes(model) if is_qdq(node, "DequantizeLinear")]
     if not dequantizers:
         return
     editor = Editor(model)
     for node in dequantizers:
-        found = _dequantized_constant(node)
-        if found is not None:
+        if found := _dequantized_constant(node):
             value, array, params = found
             _make_constant(editor, value, array).meta[_GRID] = params
     grids = imported_grids(model)
     for node in dequantizers:
-        bias = _dequantized_bias(node, grids)
-        if bias is not None:
+        if (bias := _dequantized_bias(node, grids)) is not None:
             _make_constant(editor, node.outputs[0], bias)
     remove_dead_code(model)
 
@@ -85,7 +83,7 @@ def _codes(value: ir.Value | None) -> Array | None:
 
 
 def _dequantized_bias(node: ir.Node, grids: dict[str, QuantParams]) -> Array | None:
-    """The values of an int32 bias, if it belongs to layers whose weights were imported."""
+    """Return the values of an int32 bias, if it belongs to layers whose weights were imported."""
     codes, scale = map(constant_of, node.inputs[:2])
     if codes is None or scale is None or codes.dtype != np.int32 or codes.ndim != 1:
         return None

@@ -1,4 +1,4 @@
-"""What a model declares of its inputs and outputs is set aside, and put back in the result.
+"""Sets aside what a model declares of its inputs and outputs, and puts it back in the result.
 
 An input's default value is no constant, and an output's declared shape may be stale.
 """
@@ -13,13 +13,16 @@ from .step import Pass, Step
 
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every weight had to be listed as an input
 _LAYERS = ("Conv", "ConvTranspose", "Einsum", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "RNN")
-_GRID_OPS = ("Clip", "DequantizeLinear", "QuantizeLinear")
+_RANGE_OPS = ("Clip", "DequantizeLinear", "QuantizeLinear")
 _FEW_VALUES = 16
 _DECLARED = "declared_shapes"
 
 
 def defaults_step(model: ir.Model, fed: Collection[str]) -> Step:
-    """Some exporters list all weights as inputs. Of those, only settings and fed ones stay so."""
+    """Return the step that keeps the inputs with a default from being taken for constants.
+
+    Some exporters list all weights as inputs. Then only settings and fed ones stay inputs.
+    """
     weights = [value for value in all_values(model) if _is_weight(value)]
     lists_weights = bool(weights) and all(value.is_graph_input() for value in weights)
     inputs = [
@@ -32,21 +35,21 @@ def defaults_step(model: ir.Model, fed: Collection[str]) -> Step:
 
 
 def _is_setting(value: ir.Value) -> bool:
-    """A lone real number in the arithmetic, such as a temperature or a threshold."""
+    """Return whether a value is a lone real number in the arithmetic, such as a temperature."""
     is_number = value.shape == () and value.dtype is not None and value.dtype.is_floating_point()
-    return is_number and not any(is_op(node, *_GRID_OPS) for node in value.consumers())
+    return is_number and not any(is_op(node, *_RANGE_OPS) for node in value.consumers())
 
 
 def _is_weight(value: ir.Value) -> bool:
-    """Not a shape or a lone number, which even an exporter that lists all weights may leave out."""
+    """Return whether a constant is one that an exporter which lists all weights would list."""
     maker = value.producer()
-    is_node = maker is not None and is_op(maker, "Constant")
-    tensor = maker.attributes.get_tensor("value") if maker and is_node else value.const_value
+    held = maker.attributes.get("value") if maker and is_op(maker, "Constant") else None
+    tensor = value.const_value if held is None else held.value
     if tensor is None or tensor.dtype == ir.DataType.INT64:
         return False
     if len(tensor.shape) > 1 and any(is_op(node, *_LAYERS) for node in value.consumers()):
         return True
-    return not is_node and tensor.size > _FEW_VALUES
+    return held is None and tensor.size > _FEW_VALUES
 
 
 def _detach_defaults(model: ir.Model, step: Step) -> None:
@@ -67,25 +70,23 @@ def _infer_output_shapes(model: ir.Model, step: Step) -> None:
 
 
 def restore_interface(model: ir.Model) -> None:
+    """Put back the inputs' defaults and the outputs' declared shapes."""
     for value in model.graph.inputs:
         if (default := default_of(value)) is not None:
             value.const_value = ir.tensor(default, name=value.name)
             model.graph.register_initializer(value)
     declared = model.graph.meta.get(_DECLARED, {})
-    free = {dim for value in model.graph.inputs for dim in value.shape or () if _is_named(dim)}
+    dims = (dim for value in model.graph.inputs for dim in value.shape or ())
+    free = {dim for dim in dims if isinstance(dim, ir.SymbolicDim) and dim.value is not None}
     for value in model.graph.outputs:
         if value.name in declared:
             value.shape = _corrected(declared[value.name], value.shape, free)
 
 
-def _is_named(dim: object) -> bool:
-    return isinstance(dim, ir.SymbolicDim) and dim.value is not None
-
-
 def _corrected(
     declared: ir.Shape | None, inferred: ir.Shape | None, free: Collection[object]
 ) -> ir.Shape | None:
-    """As declared, but for the sizes that inference shows to be wrong."""
+    """Return the declared shape, except for the sizes that inference shows to be wrong."""
     if declared is None or inferred is None:
         return declared
     if len(declared) != len(inferred):

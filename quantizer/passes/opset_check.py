@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def must_keep_opset(model: ir.Model, config: QuantizerConfig, feed: Feed) -> bool:
+    """Return whether moving the model to a supported opset would change its outputs."""
     opset = model.opset_imports.get("", OLDEST_OPSET)
     if OLDEST_OPSET <= opset <= NEWEST_OPSET:
         return False
@@ -45,7 +46,7 @@ def must_keep_opset(model: ir.Model, config: QuantizerConfig, feed: Feed) -> boo
 
 
 def _by_reference(model: ir.Model, feed: Feed) -> Outputs | None:
-    """From ONNX's own evaluator, which lacks custom ops."""
+    """Return the outputs by ONNX's own evaluator, or None if it fails, as on custom ops."""
     try:
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(to_proto(model)).run(None, feed)

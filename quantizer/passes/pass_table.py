@@ -1,4 +1,4 @@
-"""The table of every pass, in running order."""
+"""Lists every pass, in running order."""
 
 from ..core.errors import ConfigError
 from .channel_groups import EQUALIZE

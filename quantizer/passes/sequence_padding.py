@@ -1,4 +1,4 @@
-"""LSTM(x, lengths)  ->  LSTM(Where(step < lengths, x, 0), lengths), and the same for a GRU.
+"""Zeroes the padding that an LSTM or GRU is fed: x  ->  Where(step < lengths, x, 0).
 
 The float op never reads past a sequence's length, but an integer one takes its scale from all of x.
 """
@@ -6,7 +6,7 @@ The float op never reads past a sequence's length, but an integer one takes its 
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.basics import all_nodes, input_at, is_constant, is_op, name_of, upstream
+from ..graph.basics import all_nodes, input_at, is_constant, is_op, upstream
 from ..graph.edits import Editor
 from ..graph.schemas import OLDEST_OPSET
 from .step import Pass, Step
@@ -33,27 +33,18 @@ def _reads_padding(node: ir.Node) -> bool:
     if source is not None and is_op(source, "Gather") and is_constant(source.inputs[0]):
         return False  # a row of a table is no wilder for being padding
     # Exporters also fill in the full length, which they compute from the input's shape.
-    read = [
-        lengths,
-        *(v for each in upstream([lengths], stop=("Shape",)) for v in each.inputs if v),
-    ]
+    makers = upstream([lengths], stop=("Shape",))
+    read = [lengths, *(value for maker in makers for value in maker.inputs if value)]
     from_shapes = any(is_op(maker, "Shape") for v in read if (maker := v.producer()))
     return not from_shapes or any(value.is_graph_input() for value in read)
 
 
 def _mask_input(node: ir.Node, editor: Editor) -> None:
-    def ints(values: object) -> ir.Value:
-        return editor.constant(f"{name_of(node)}_ints", np.array(values, np.int64))
-
-    def op(op_type: str, *inputs: ir.Value | None, **attributes: object) -> ir.Value:
-        return editor.before(node, op_type, inputs, **attributes)
-
-    x = node.inputs[0]
-    steps = op("Range", ints(0), op("Gather", op("Shape", x), ints(0)), ints(1))
+    op, x, first = editor.writer(node, "ints"), node.inputs[0], editor.literal(node, "ints", 0)
+    steps = op("Range", first, op("Gather", op("Shape", x), 0), 1)
     lengths = op("Cast", node.inputs[_LENGTHS], to=ir.DataType.INT64)
-    real = op("Less", op("Unsqueeze", steps, ints([1, 2])), op("Unsqueeze", lengths, ints([1])))
-    zero = editor.constant(f"{name_of(node)}_zero", np.zeros((), np.float32))
-    node.replace_input_with(0, op("Where", real, x, zero))
+    real = op("Less", op("Unsqueeze", steps, [1, 2]), op("Unsqueeze", lengths, [1]))
+    node.replace_input_with(0, op("Where", real, x, editor.literal(node, "zero", np.float32(0))))
 
 
 ZERO_PADDING = Pass("zero_padding", "always", _zero_padding)

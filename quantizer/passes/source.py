@@ -1,6 +1,7 @@
-"""The user's model, taken through the passes that keep it float."""
+"""Takes the user's model through the passes that keep it float."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -23,7 +24,7 @@ from .user_names import UserNames, read_names
 
 @dataclass(frozen=True)
 class Source:
-    """`ops`, `fingerprint` and `size` are those of the user's model; `model` is what it became."""
+    """A Source is the float model after its `steps`. The other fields describe the user's file."""
 
     model: ir.Model
     ops: list[SourceOp]
@@ -38,7 +39,7 @@ class Source:
 
 
 def open_source(model: ModelSource) -> Source:
-    """Before any pass."""
+    """Load the user's model, and run no pass."""
     loaded = load_model(model)
     return Source(
         loaded, tag_ops(loaded), fingerprint(loaded), model_size(loaded), names=read_names(loaded)
@@ -46,7 +47,7 @@ def open_source(model: ModelSource) -> Source:
 
 
 def prepare_source(source: Source, config: QuantizerConfig, feed: Feed) -> Source:
-    """The passes that all others rely on. `feed` is empty if there is no data."""
+    """Run the passes that all others rely on. `feed` is empty if there is no data."""
     source = apply_steps(source, [defaults_step(source.model, feed)])
     args = {"keep_opset": True} if feed and must_keep_opset(source.model, config, feed) else {}
     return apply_steps(source, [Step(PREPARE.name, args)])
@@ -57,7 +58,7 @@ def load_source(model: ModelSource) -> Source:
 
 
 def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
-    """A pass that is always kept edits `source.model` itself, so no weight is held twice."""
+    """Repeat the steps. One that is always kept edits the model in place, to save memory."""
     for step in steps:
         model = source.model
         if not step.refusal:
@@ -71,20 +72,19 @@ def apply_steps(source: Source, steps: Iterable[Step]) -> Source:
 def run_passes(source: Source, config: QuantizerConfig, feeds: Sequence[Feed]) -> Source:
     """Take a prepared model through the passes that come before calibration."""
     checker = Checker(source.model, config, feeds)
-    for each in (each for each in PASSES if each.keep in ("always", "if_equal")):
+    for each in PASSES:
         if each.keep == "always":
-            source = _run_pass(source, each, config, None)
-        else:
-            source = _all_at_once(source, each, config, checker) or _run_pass(
-                source, each, config, checker
-            )
+            source = _run_pass(source, each, config)
+        elif each.keep == "if_equal":
+            source = _run_checked(source, each, config, checker)
     warn_of_refused_rules(source.steps, config)
     return source
 
 
 def _run_pass(
-    source: Source, each: Pass, config: QuantizerConfig, checker: Checker | None
+    source: Source, each: Pass, config: QuantizerConfig, checker: Checker | None = None
 ) -> Source:
+    """Apply the pass's steps. With a `checker`, one that changes the outputs is refused."""
     while True:
         tried = [step for step in source.steps if step.name == each.name]
         if (args := each.find(source.model, config, tried)) is None:
@@ -93,19 +93,17 @@ def _run_pass(
         source = apply_steps(source, [step]) if checker is None else _attempt(source, step, checker)
 
 
-def _all_at_once(
-    source: Source, each: Pass, config: QuantizerConfig, checker: Checker
-) -> Source | None:
-    """One check then serves for all of the steps. None if some step is at fault."""
-    try:
-        changed = _run_pass(source, each, config, None)
-    except QuantizerError:
-        return None
-    return None if changed is not source and checker.refusal(lambda: changed.model) else changed
+def _run_checked(source: Source, each: Pass, config: QuantizerConfig, checker: Checker) -> Source:
+    """Check all of the pass's steps at once, and one by one only if that fails."""
+    with suppress(QuantizerError):
+        changed = _run_pass(source, each, config)
+        if changed is source or not checker.refusal(lambda: changed.model):
+            return changed
+    return _run_pass(source, each, config, checker)
 
 
 def _attempt(source: Source, step: Step, checker: Checker) -> Source:
-    """With the step applied if the outputs stay the same, and else with it refused."""
+    """Apply the step if the outputs stay the same, and else record it as refused."""
     candidate = cache(lambda: apply_steps(source, [step]))
     refusal = checker.refusal(lambda: candidate().model)
-    return apply_steps(source, [replace(step, refusal=refusal)]) if refusal else candidate()
+    return source.after(replace(step, refusal=refusal)) if refusal else candidate()

@@ -9,27 +9,16 @@ from .affine import fold_affine
 from .changed_ops import respell_changed_ops
 from .constant_folding import fold_constants
 from .constants import lift_constants
-from .float16 import NARROW_FLOATS, WIDENED_FROM, runnable, widen
+from .float16 import NARROW_FLOATS, widen
 from .functions import inline_functions
 from .gemm import simplify_gemms
 from .identities import remove_identities
 from .names import make_names_unique
 from .opsets import clean_imports, settle_versions
 
-__all__ = [
-    "NARROW_FLOATS",
-    "PREPARE",
-    "WIDENED_FROM",
-    "flatten",
-    "fold",
-    "normalize",
-    "prepare",
-    "runnable",
-]
-
 
 def prepare(model: ir.Model, keep_opset: bool = False) -> ir.Model:
-    """Normalize, then fold. Edits `model` in place."""
+    """Normalize the model, widen its 16-bit floats and fold its constants, all in place."""
     normalize(model, keep_opset)
     for dtype in NARROW_FLOATS:
         widen(model, dtype)

@@ -1,11 +1,19 @@
-"""(W x + b) s + t = (W s) x + (b s + t), for the BatchNormalization, Mul and Add after a layer."""
+"""Folds the BatchNormalization, Mul and Add after a layer into its weight and bias."""
 
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import Array, all_nodes, constant_of, input_at, is_op, sole_consumer
+from ...graph.basics import (
+    Array,
+    all_nodes,
+    constant_of,
+    input_at,
+    is_computed,
+    is_op,
+    sole_consumer,
+)
 from ...graph.edits import Editor, remove_node, take_over
 from ...graph.op_ids import inherit_ids
 
@@ -27,9 +35,8 @@ def fold_affine(model: ir.Model) -> None:
 
 def _fold_into(layer: ir.Node, editor: Editor) -> None:
     weight, bias = constant_of(input_at(layer, 1)), constant_of(input_at(layer, 2))
-    if weight is None or weight.dtype not in (np.float32, np.float64) or weight.ndim < 2:
-        return
-    if bias is None and input_at(layer, 2) is not None:
+    is_float = weight is not None and weight.dtype in (np.float32, np.float64)
+    if weight is None or not is_float or weight.ndim < 2 or is_computed(layer, 2):
         return
     channels = _channel_count(layer, weight)
     steps = _chain(layer, weight.ndim, channels)
@@ -40,9 +47,7 @@ def _fold_into(layer: ir.Node, editor: Editor) -> None:
         for step in steps:
             scale, shift = scale * step.scale, shift * step.scale + step.shift
         shift = shift.astype(weight.dtype)
-        scaled = (
-            weight if (scale == 1).all() else _scaled(layer, weight, scale.astype(weight.dtype))
-        )
+        scaled = weight if (scale == 1).all() else _scaled(layer, weight, scale)
     if not (np.isfinite(shift).all() and np.isfinite(scaled).all()):
         return
     if scaled is not weight:
@@ -65,6 +70,7 @@ def _channel_count(layer: ir.Node, weight: Array) -> int:
 
 
 def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array:
+    scale = scale.astype(weight.dtype)
     if _channel_axis(layer) == 0:
         return np.multiply(weight, scale.reshape(-1, *[1] * (weight.ndim - 1)))
     # The layout is [groups * inputs of a group, outputs of a group, ...].

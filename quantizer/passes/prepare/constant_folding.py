@@ -1,14 +1,22 @@
 """Replaces what is computed from constants alone with its result, in every graph."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ...evaluation.checker import run_constants
-from ...graph.basics import add_constant, content_key, is_constant, is_op, is_read, subgraphs_of
+from ...graph.basics import (
+    add_constant,
+    content_key,
+    is_constant,
+    is_op,
+    is_read,
+    subgraphs_of,
+    upstream,
+)
 from ...graph.edits import Editor, remove_node
 from ...graph.schemas import schema_of
 
@@ -59,7 +67,7 @@ def _follows_from(node: ir.Node, nodes: dict[ir.Node, None]) -> bool:
 
 
 def _constant_nodes(model: ir.Model) -> dict[ir.Node, None]:
-    """The nodes that give the same result on every run, each after those that it reads."""
+    """Return the nodes that give the same result on every run, each after those that it reads."""
     nodes: dict[ir.Node, None] = {}
     for node in model.graph.all_nodes():
         if node.domain or node.op_type in _NEVER_FOLDED or not _follows_from(node, nodes):
@@ -71,25 +79,19 @@ def _constant_nodes(model: ir.Model) -> dict[ir.Node, None]:
 
 
 def _parameter_nodes(model: ir.Model, nodes: dict[ir.Node, None]) -> set[ir.Node]:
-    """Those of `nodes` that a weight or a bias is computed by."""
-    pending = [
+    """Return those of the constant `nodes` that compute a layer's weight or bias."""
+    return upstream(
         value
         for node in model.graph.all_nodes()
         if is_op(node, *_PARAMETER_INPUTS) and node not in nodes
         for index, value in enumerate(node.inputs)
         if value is not None and index in _PARAMETER_INPUTS[node.op_type]
-    ]
-    found = set()
-    while pending:
-        producer = pending.pop().producer()
-        if producer is not None and producer in nodes and producer not in found:
-            found.add(producer)
-            pending += _inputs(producer)
-    return found
+        if value.producer() in nodes
+    )
 
 
 def _worth_storing(
-    nodes: dict[ir.Node, None] | list[ir.Node], parameters: set[ir.Node], results: Results
+    nodes: Iterable[ir.Node], parameters: set[ir.Node], results: Results
 ) -> list[ir.Node]:
     kept: dict[ir.Node, None] = {}
     for node in nodes:
@@ -129,9 +131,9 @@ def _is_numeric(result: object) -> bool:
 
 
 def _try_to_run(model: ir.Model, nodes: list[ir.Node], results: Results) -> bool:
-    graph = ir.Graph(
-        [], [], nodes=[], name="constants", opset_imports={"": model.opset_imports[""]}
-    )
+    """Add the nodes' outputs to `results`, and return whether onnxruntime could run them."""
+    opsets = {"": model.opset_imports[""]}
+    graph = ir.Graph([], [], nodes=[], name="constants", opset_imports=opsets)
     copies: dict[ir.Value | None, ir.Value | None] = {None: None}
     for node in nodes:
         for value in _inputs(node):
@@ -151,10 +153,8 @@ def _try_to_run(model: ir.Model, nodes: list[ir.Node], results: Results) -> bool
         return False
     for value, array in zip(wanted, arrays, strict=True):
         # NumPy lacks some types, such as float8, and gets their bits as integers.
-        is_faithful = (
-            not _is_numeric(array) or value.dtype is None or value.dtype.numpy() == array.dtype
-        )
-        results[value] = array if is_faithful else None
+        dtype = value.dtype if _is_numeric(array) else None
+        results[value] = array if dtype is None or dtype.numpy() == array.dtype else None
     return True
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import MICROSOFT, all_nodes, all_values, is_op, name_of
-from ...graph.edits import Editor, take_over
+from ...graph.edits import Editor
 
 _FLOAT = ir.DataType.FLOAT
 NARROW_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -21,6 +21,7 @@ _TYPE_ATTRIBUTES = {
 
 
 def widen(model: ir.Model, half: ir.DataType) -> None:
+    """Turn every inner tensor of the type `half` into float32, if all ops allow that."""
     graph, nodes = model.graph, all_nodes(model)
     halves = [value for value in dict.fromkeys(all_values(model)) if value.dtype == half]
     inputs = [value for value in graph.inputs if value.dtype == half]
@@ -38,7 +39,7 @@ def widen(model: ir.Model, half: ir.DataType) -> None:
     for value in inputs:
         _cast_input(value, editor)
     for value in outputs:
-        _cast_output(value, half, editor)
+        editor.return_through(value, "Cast", "float32", to=int(half))
     for value in halves:
         if value.graph is graph and value.is_graph_input():
             continue
@@ -49,7 +50,7 @@ def widen(model: ir.Model, half: ir.DataType) -> None:
 
 
 def runnable(model: ir.Model) -> ir.Model:
-    """The model, or a widened copy if it has bfloat16 layers, for which CPUs have no kernels."""
+    """Return the model, or a float32 copy if it has bfloat16 layers, which CPUs cannot run."""
     half = ir.DataType.BFLOAT16
     readers = (node for v in all_values(model) if v.dtype == half for node in v.consumers())
     if all(is_op(node, "Cast") for node in readers):
@@ -60,7 +61,7 @@ def runnable(model: ir.Model) -> ir.Model:
 
 
 def _needs_type(node: ir.Node, half: ir.DataType) -> bool:
-    """Whether the node reads the bits, or is a custom op that may have no float32 kernel."""
+    """Return whether the node reads raw bits, or is a custom op that may lack a float32 kernel."""
     is_opaque = is_op(node, "BitCast") or node.domain not in ("", MICROSOFT)
     return is_opaque and any(v and v.dtype == half for v in (*node.inputs, *node.outputs))
 
@@ -91,13 +92,3 @@ def _cast_input(value: ir.Value, editor: Editor) -> None:
         editor.graph.insert_before(editor.graph[0], cast)
         for reader, index in readers:
             reader.replace_input_with(index, cast.outputs[0])
-
-
-def _cast_output(value: ir.Value, half: ir.DataType, editor: Editor) -> None:
-    cast = editor.node("Cast", [None], f"{name_of(value)}_float32", to=int(half))
-    editor.graph.append(cast)
-    readers, spare_name = value.uses(), cast.outputs[0].name
-    take_over(cast.outputs[0], value)
-    value.name = spare_name
-    for reader, index in [*readers, (cast, 0)]:
-        reader.replace_input_with(index, value)

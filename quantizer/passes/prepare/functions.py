@@ -12,7 +12,7 @@ from ...graph.op_ids import inherit_ids
 
 
 def inline_functions(model: ir.Model) -> None:
-    """Unlike onnx-ir's pass, this takes linear time and names each node after its call."""
+    """Inline all calls. Unlike onnx-ir's pass, this takes linear time and names nodes by call."""
     if not model.functions:
         return
     editor = Editor(model)

@@ -1,4 +1,4 @@
-"""alpha A B + beta C = A (alpha B) + (beta C), with C as a plain vector where it can be one."""
+"""Folds a Gemm's alpha and beta into its constants, and makes its bias a vector if it can."""
 
 import numpy as np
 import onnx_ir as ir

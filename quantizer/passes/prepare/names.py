@@ -8,7 +8,7 @@ from ...graph.basics import Namer, all_nodes, all_values, name_of, subgraphs_of
 
 
 def make_names_unique(model: ir.Model) -> None:
-    """The first holder of a name keeps it, so the main graph goes before its subgraphs."""
+    """Rename every holder of a name but the first. The main graph goes before its subgraphs."""
     namer = Namer.of(model)
     nodes = all_nodes(model)
     for node in nodes:
@@ -21,7 +21,7 @@ def make_names_unique(model: ir.Model) -> None:
 
 
 def _named_by_their_op(nodes: Sequence[ir.Node]) -> set[ir.Value]:
-    """Ops such as BeamSearch know their subgraphs' inputs and outputs by name."""
+    """Return the inputs and outputs of subgraphs that ops such as BeamSearch look up by name."""
     graphs = (graph for node in nodes if node.domain for graph in subgraphs_of(node))
     return {value for graph in graphs for value in (*graph.inputs, *graph.outputs)}
 

@@ -6,8 +6,8 @@ ONNX's own converter copies every weight, drops node metadata and wraps each Sof
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import constant_of, name_of
-from ...graph.edits import Editor, set_input
+from ...graph.basics import constant_of
+from ...graph.edits import Editor, set_attributes, set_input
 from ...graph.schemas import OLDEST_OPSET, schema_of
 from ...graph.shapes import infer_shapes
 from .retired_ops import is_retired, spell_out
@@ -72,24 +72,24 @@ def _move_attributes(node: ir.Node, editor: Editor) -> None:
         attribute = node.attributes.pop(name, None)
         if attribute is None:
             continue
-        hint, data = f"{name_of(node)}_{name}", node.inputs[0]
+        data = node.inputs[0]
         if kind is np.floating:  # the type of the data, which is nearly always float32
             dtype = (data and data.dtype) or ir.DataType.FLOAT
             with np.errstate(over="ignore"):
                 array = np.array(attribute.value).astype(dtype.numpy())
         else:
             array = np.array([attribute.value] if name == "k" else attribute.value, kind)
-        set_input(node, index, editor.constant(hint, array))
+        set_input(node, index, editor.literal(node, name, array))
 
 
 def _upgrade_softmax(node: ir.Node, editor: Editor) -> None:
-    """It used to span all the axes from `axis` on, and now spans that one alone."""
+    """Keep an old Softmax's meaning: it spanned all the axes from `axis` on, not one alone."""
     data, axis = node.inputs[0], node.attributes.get_int("axis", 1)
     shape = data.shape if data is not None else None
     if axis == -1 or (shape is not None and all(size == 1 for size in shape[axis:][1:])):
-        node.attributes["axis"] = ir.AttrInt64("axis", axis)
+        set_attributes(node, axis=axis)
         return
-    node.attributes["axis"] = ir.AttrInt64("axis", -1)
+    set_attributes(node, axis=-1)
     if shape is not None and all(size == 1 for size in shape[axis:-1]):
         return
     node.replace_input_with(0, editor.before(node, "Flatten", [data], axis=axis))
@@ -97,20 +97,16 @@ def _upgrade_softmax(node: ir.Node, editor: Editor) -> None:
 
 
 def _upgrade_resize(node: ir.Node, editor: Editor) -> None:
-    """The old nearest mode rounds down on the axes that grow, and up on those that shrink."""
+    """Keep an old Resize's rounding: down on the axes that grow, and up on those that shrink."""
     data, scales = node.inputs
     mode = "nearest" if node.attributes.get_string("mode", "nearest") == "nearest" else "linear"
     attributes = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
     known = constant_of(scales)
     only_grows = node.op_type == "Upsample" or (known is not None and (known >= 1).all())
     if mode == "nearest" and not only_grows:
-        one = editor.constant(f"{name_of(node)}_one", np.ones((), np.float32))
-        shrink = editor.before(node, "Min", [scales, one])
-        data = editor.before(
-            node, "Resize", [data, None, shrink], nearest_mode="ceil", **attributes
-        )
-        scales = editor.before(node, "Max", [scales, one])
-    for name, text in {**attributes, "nearest_mode": "floor"}.items():
-        node.attributes[name] = ir.AttrString(name, text)
+        op, one = editor.writer(node), editor.literal(node, "one", np.float32(1))
+        data = op("Resize", data, None, op("Min", scales, one), nearest_mode="ceil", **attributes)
+        scales = op("Max", scales, one)
+    set_attributes(node, **attributes, nearest_mode="floor")
     for index, value in enumerate([data, None, scales]):
         set_input(node, index, value)

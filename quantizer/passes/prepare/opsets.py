@@ -21,7 +21,7 @@ def clean_imports(model: ir.Model) -> None:
 
 
 def settle_versions(model: ir.Model, keep_opset: bool) -> None:
-    """The opset stays as it is when some op has no equivalent at the wanted one."""
+    """Move the model to a supported opset, unless some op has no equivalent there."""
     opset = model.opset_imports[""]
     nodes = [node for node in all_nodes(model) if node.domain == ""]
     if opset < OLDEST_OPSET and not keep_opset:

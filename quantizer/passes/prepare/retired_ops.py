@@ -5,67 +5,52 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import name_of
-from ...graph.edits import Editor, remove_node, take_over
+from ...graph.edits import Editor, Writer, replace_node
 
 _END = np.iinfo(np.int64).max
 
 
-class _Speller:
-    """Writes standard ops in front of one retired node."""
-
-    def __init__(self, node: ir.Node, editor: Editor) -> None:
-        self.node, self.editor, self.attributes = node, editor, node.attributes
-
-    def op(self, op_type: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
-        return self.editor.before(self.node, op_type, inputs, **attributes)
-
-    def constant(self, values: object, dtype: type = np.float32) -> ir.Value:
-        return self.editor.constant(f"{name_of(self.node)}_constant", np.array(values, dtype))
-
-    def times(self, x: ir.Value, attribute: str) -> ir.Value:
-        return self.op("Mul", x, self.constant(self.attributes.get_float(attribute, 1.0)))
+def _times(op: Writer, node: ir.Node, x: ir.Value | None, attribute: str) -> ir.Value:
+    return op("Mul", x, np.float32(node.attributes.get_float(attribute, 1.0)))
 
 
-def _affine(s: _Speller, x: ir.Value) -> ir.Value:
-    return s.op("Add", s.times(x, "alpha"), s.constant(s.attributes.get_float("beta", 0.0)))
+def _affine(op: Writer, node: ir.Node) -> ir.Value:
+    shift = np.float32(node.attributes.get_float("beta", 0.0))
+    return op("Add", _times(op, node, node.inputs[0], "alpha"), shift)
 
 
-def _image_scaler(s: _Speller, x: ir.Value) -> ir.Value:
-    bias = np.reshape(s.attributes.get_floats("bias") or [0.0], (-1, 1, 1))
-    return s.op("Add", s.times(x, "scale"), s.constant(bias))
+def _image_scaler(op: Writer, node: ir.Node) -> ir.Value:
+    bias = np.array(node.attributes.get_floats("bias") or [0.0], np.float32)
+    return op("Add", _times(op, node, node.inputs[0], "scale"), bias.reshape(-1, 1, 1))
 
 
-def _scaled_tanh(s: _Speller, x: ir.Value) -> ir.Value:
-    return s.times(s.op("Tanh", s.times(x, "beta")), "alpha")
+def _scaled_activation(op: Writer, node: ir.Node) -> ir.Value:
+    activation = "Tanh" if node.op_type == "ScaledTanh" else "Softplus"
+    return _times(op, node, op(activation, _times(op, node, node.inputs[0], "beta")), "alpha")
 
 
-def _parametric_softplus(s: _Speller, x: ir.Value) -> ir.Value:
-    return s.times(s.op("Softplus", s.times(x, "beta")), "alpha")
-
-
-def _crop(s: _Speller, x: ir.Value) -> ir.Value:
-    left, top, right, bottom = s.attributes.get_ints("border", (0, 0, 0, 0))
-    size = s.attributes.get_ints("scale")
+def _crop(op: Writer, node: ir.Node) -> ir.Value:
+    left, top, right, bottom = node.attributes.get_ints("border", (0, 0, 0, 0))
+    size = node.attributes.get_ints("scale")
     ends = [top + size[0], left + size[1]] if size else [-bottom or _END, -right or _END]
-    return s.op("Slice", x, *(s.constant(v, np.int64) for v in ([top, left], ends, [2, 3])))
+    return op("Slice", node.inputs[0], [top, left], ends, [2, 3])
 
 
-def _normalization(s: _Speller, x: ir.Value) -> ir.Value:
-    axes = [0, 1, 2, 3] if s.attributes.get_int("across_channels") else [0, 2, 3]
-    if s.attributes.get_int("normalize_variance", 1):
-        return s.op("MeanVarianceNormalization", x, axes=axes)
-    return s.op("Sub", x, s.op("ReduceMean", x, axes=axes))
+def _normalization(op: Writer, node: ir.Node) -> ir.Value:
+    axes = [0, 1, 2, 3] if node.attributes.get_int("across_channels") else [0, 2, 3]
+    if node.attributes.get_int("normalize_variance", 1):
+        return op("MeanVarianceNormalization", node.inputs[0], axes=axes)
+    return op("Sub", node.inputs[0], op("ReduceMean", node.inputs[0], axes=axes))
 
 
 # Each op's last opset, and its spelling at opset 13.
-_RETIRED: dict[str, tuple[int, Callable[[_Speller, ir.Value], ir.Value]]] = {
+_RETIRED: dict[str, tuple[int, Callable[[Writer, ir.Node], ir.Value]]] = {
     "Affine": (9, _affine),
     "Crop": (9, _crop),
     "ImageScaler": (9, _image_scaler),
     "MeanVarianceNormalization": (8, _normalization),
-    "ParametricSoftplus": (9, _parametric_softplus),
-    "ScaledTanh": (9, _scaled_tanh),
+    "ParametricSoftplus": (9, _scaled_activation),
+    "ScaledTanh": (9, _scaled_activation),
 }
 
 
@@ -73,16 +58,12 @@ def is_retired(node: ir.Node, opset: int) -> bool:
     if node.op_type not in _RETIRED or opset > _RETIRED[node.op_type][0]:
         return False
     # A malformed node stays, for the runtime to refuse by name.
-    border, size = (node.attributes.get(name) for name in ("border", "scale"))
-    if node.op_type == "Crop" and any(
-        a and np.size(a.value) != n for a, n in ((border, 4), (size, 2))
-    ):
+    lengths = (node.attributes.get("border"), 4), (node.attributes.get("scale"), 2)
+    if node.op_type == "Crop" and any(a and np.size(a.value) != n for a, n in lengths):
         return False
     return len(node.inputs) == len(node.outputs) == 1 and node.inputs[0] is not None
 
 
 def spell_out(node: ir.Node, editor: Editor) -> None:
-    assert node.inputs[0] is not None
-    result = _RETIRED[node.op_type][1](_Speller(node, editor), node.inputs[0])
-    take_over(result, node.outputs[0])
-    remove_node(node)
+    """Replace a retired op with standard ones."""
+    replace_node(node, _RETIRED[node.op_type][1](editor.writer(node), node))

@@ -1,4 +1,4 @@
-"""Rewrite rules as data: a pattern and its replacement in ONNX's text format."""
+"""Applies rewrite rules, each a pattern and its replacement in ONNX's text format."""
 
 from .applying import REWRITE, Rewrite, rewrites_of, warn_of_refused_rules
 from .parsing import load_rules, parse_rules

@@ -1,4 +1,4 @@
-"""The rules as a pass: one step for each rule that matches."""
+"""Runs the rewrite rules as a pass, with one step for each rule that matches."""
 
 import warnings
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from .rule import Rule, is_constant_node
 
 @dataclass(frozen=True)
 class Rewrite:
-    """What became of a rule that matched. `reason` says why it was not accepted."""
+    """A Rewrite tells what became of a rule that matched. `reason` says why it was refused."""
 
     name: str
     text: str
@@ -38,7 +38,7 @@ def rewrites_of(steps: Sequence[Step]) -> tuple[Rewrite, ...]:
 
 
 def warn_of_refused_rules(steps: Sequence[Step], config: QuantizerConfig) -> None:
-    """Only of the user's own."""
+    """Warn of each of the user's own rules that matched but was not applied."""
     reasons = {rewrite.name: rewrite.reason for rewrite in rewrites_of(steps)}
     for rule in load_rules(config.rewrite_files, config.rewrites):
         if (reason := reasons.get(rule.name)) and not rule.built_in:
@@ -73,7 +73,7 @@ def _apply_rule(model: ir.Model, step: Step) -> None:
 
 
 def _check_ops_exist(rule: Rule, opset: int) -> None:
-    """Only for ONNX's own ops: whether any other exists shows when the model is loaded."""
+    """Refuse an ONNX op that the opset lacks. A missing custom op shows when the model loads."""
     for op_type in (node.op_type for node in rule.replacement.node if not node.domain):
         if onnx.defs.has(op_type) and not onnx.defs.has(op_type, opset):
             raise ModelError(f"{op_type} does not exist at the model's opset, {opset}")

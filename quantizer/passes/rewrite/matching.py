@@ -26,7 +26,7 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True)
 class Match:
-    """What the pattern's names stand for in the model. `nodes` is keyed by place in the pattern."""
+    """A Match maps a pattern's names, and the positions of its nodes, to parts of the model."""
 
     nodes: dict[int, ir.Node] = field(default_factory=dict)
     values: dict[str, ir.Value] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Match:
 
 
 def find_matches(model: ir.Model, pattern: onnx.FunctionProto) -> list[Match]:
-    """Matches in the order of the nodes. One that overlaps an earlier match is skipped."""
+    """Return the matches in the order of the nodes, without any that overlaps an earlier one."""
     matcher = _Matcher(model, pattern)
     last = len(pattern.node) - 1
     op_type = pattern.node[last].op_type
@@ -54,7 +54,7 @@ def find_matches(model: ir.Model, pattern: onnx.FunctionProto) -> list[Match]:
 
 
 class _Matcher:
-    """Each method yields every way to extend a partial match."""
+    """A matcher's methods each yield every way to extend a partial match."""
 
     def __init__(self, model: ir.Model, pattern: onnx.FunctionProto) -> None:
         self._opsets = model.opset_imports
@@ -116,7 +116,7 @@ class _Matcher:
     def _bind_attributes(
         self, wanted: onnx.NodeProto, node: ir.Node, match: Match
     ) -> dict[str, ir.Attr | None] | None:
-        """The references bound so far, or None if `node` fails a condition."""
+        """Return the attribute references bound so far, or None if `node` fails a condition."""
         if not wanted.attribute and not node.attributes:
             return match.attributes
         defaults = _defaults(node, self._opsets.get(node.domain, 1))
@@ -137,7 +137,7 @@ class _Matcher:
 
 
 def _is_sealed(match: Match, pattern: onnx.FunctionProto) -> bool:
-    """Whether the match's nodes can go: only the pattern's outputs are read from outside."""
+    """Return whether only the pattern's outputs are read from outside the match."""
     nodes = set(match.nodes.values())
     if any(match.values[name].producer() in nodes for name in pattern.input):
         return False
@@ -166,7 +166,7 @@ def _is_same_constant(wanted: Array, value: ir.Value, reader: ir.Node) -> bool:
 def _is_same_attribute(first: ir.Attr | None, second: ir.Attr | None) -> bool:
     if first is None or second is None or first is second:
         return first is second
-    return _are_equal(*(_as_array(attribute) for attribute in (first, second)))
+    return _are_equal(_as_array(first), _as_array(second))
 
 
 def _as_array(attribute: ir.Attr) -> Array:
@@ -190,7 +190,7 @@ def _defaults(node: ir.Node, opset: int) -> dict[str, ir.Attr]:
 
 
 def _trimmed(items: Sequence[_Item]) -> list[_Item]:
-    """Without the optional inputs or outputs that were left out at the end."""
+    """Return a node's inputs or outputs without the omitted ones at the end."""
     kept = list(items)
     while kept and kept[-1] in (None, ""):
         kept.pop()

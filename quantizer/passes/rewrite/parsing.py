@@ -23,7 +23,7 @@ _TOKEN = re.compile(r'#[^\n]*|"(?:[^"\\]|\\.)*"?|=>|\w+|\S', re.DOTALL)
 
 
 def load_rules(files: Sequence[Path], switches: Mapping[str, bool]) -> list[Rule]:
-    """The rules that are switched on: the built-in ones, then those of each file."""
+    """Return the rules that are switched on: the built-in ones, then those of each file."""
     rules = list(_built_in_rules())
     for file in files:
         rules += parse_rules(_read(Path(file)), str(file))
@@ -36,7 +36,7 @@ def load_rules(files: Sequence[Path], switches: Mapping[str, bool]) -> list[Rule
 
 
 def parse_rules(text: str, origin: str) -> list[Rule]:
-    """The rules in `text`. `origin` tells the reader of an error where the text came from."""
+    """Return the rules in `text`. An error names `origin` as where the text came from."""
     spans = list(_function_spans(text, origin))
     if not spans:
         raise ConfigError(f"{origin} has no rule. A rule is a pattern, then its replacement.")
@@ -76,7 +76,7 @@ def _read(file: Path) -> str:
 
 
 def _function_spans(text: str, origin: str) -> Iterator[slice]:
-    """Where each function lies in `text`: ONNX's parser takes one at a time."""
+    """Yield where each function lies in `text`, since ONNX's parser takes one at a time."""
     if "\0" in text:
         raise ConfigError(f"{origin} is not text. Save it as UTF-8.")
     start, depth = None, 0

@@ -1,4 +1,4 @@
-"""A rule, and the checks that it must pass before it meets a model."""
+"""Defines a rewrite rule, and the checks that it must pass before it meets a model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,23 +9,17 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 from ...core.errors import ConfigError, suggest
 from ...graph.basics import Array
+from ..prepare.constants import NUMBER_TYPES
 
 MAX_NODES = 64
 
-_CONSTANT_TYPES = {
-    "value": None,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
 # onnxruntime puts this op of its own in ONNX's domain.
 _RUNTIME_OPS = {"SimplifiedLayerNormalization"}
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`text` is the whole rule: parsing it gives the rule again."""
+    """A Rule is a pattern and its replacement. Parsing its `text` gives the rule again."""
 
     name: str
     text: str
@@ -41,12 +35,16 @@ def is_constant_node(node: NodeProto) -> bool:
 
 def constant_value(node: NodeProto) -> Array:
     attribute = node.attribute[0] if len(node.attribute) == 1 else None
-    if attribute is None or attribute.ref_attr_name or attribute.name not in _CONSTANT_TYPES:
+    if (
+        attribute is None
+        or attribute.ref_attr_name
+        or attribute.name not in ("value", *NUMBER_TYPES)
+    ):
         raise ConfigError(f"the Constant {node.output[0]!r} needs one literal, numeric value")
     try:
         if attribute.name == "value":
             return onnx.numpy_helper.to_array(attribute.t)
-        return np.array(onnx.helper.get_attribute_value(attribute), _CONSTANT_TYPES[attribute.name])
+        return np.array(onnx.helper.get_attribute_value(attribute), NUMBER_TYPES[attribute.name])
     except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
         raise ConfigError(f"the Constant {node.output[0]!r} is malformed: {error}") from error
 
@@ -94,7 +92,7 @@ def _check_function(function: FunctionProto, role: str) -> None:
 
 
 def _check_pattern(pattern: FunctionProto) -> None:
-    """Matching walks back from the last op, so everything must lead there."""
+    """Check that everything leads to the last op, from which matching walks back."""
     *earlier, last = pattern.node
     if is_constant_node(last) or not set(pattern.output) <= set(last.output):
         raise ConfigError("every output of the pattern must come from its last op")

@@ -1,4 +1,4 @@
-"""Passes that compute the same function in a cheaper way. Tuning decides which of them stay."""
+"""Lists the passes that compute the same function faster. Tuning decides which stay."""
 
 from .attention import FUSE_ATTENTION
 from .channel_alignment import ALIGN_CHANNELS

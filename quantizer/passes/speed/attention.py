@@ -94,7 +94,7 @@ def _fuse(last: Site) -> Edit | None:
     replaced = [*q[:2], *others[0], product, *scaling, masking, softmax, mixing]
     nodes = [site.node for site in replaced if site is not None]
     reads = [(q.split, 0), *others[1], *([(masking, 1 - at)] if masking else [])]
-    growth = [{}] * 3 if last.shop.is_released else _growth(reads, q.number)
+    growth = [{}] * 3 if last.is_released else _growth(reads, q.number)
     if growth is None:
         return None
 
@@ -161,4 +161,6 @@ def _as_bias(site: Site, mask: ir.Value, queries: ir.Value, keys: ir.Value) -> i
     return site.op("Expand", mask, site.op("Concat", [1, 1], *lengths, axis=0))
 
 
-FUSE_ATTENTION = SpeedPass("fuse_attention", "Attention as one kernel", [_fuse], domain=MICROSOFT)
+FUSE_ATTENTION = SpeedPass(
+    "fuse_attention", "Attention as one kernel", {"Transpose": [_fuse]}, domain=MICROSOFT
+)

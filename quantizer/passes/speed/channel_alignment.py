@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import is_constant, is_op
-from .site import Edit, Site, plain_conv_weight, scalar_of
+from .site import Edit, Site, dense_conv_weight, plain_conv_weight, scalar_of
 from .speed_pass import SpeedPass
 
 _DEPTHWISE_LANES, _DENSE_LANES = 16, 4
@@ -20,12 +20,8 @@ _UNARY = (
 _BINARY = ("Add", "Mul", "Sub")
 
 
-def _is_dense(site: Site) -> bool:
-    return plain_conv_weight(site) is not None and site.node.attributes.get_int("group", 1) == 1
-
-
 def _passed_on(site: Site, channels: int) -> list[ir.Value] | None:
-    """The tensors whose channels the node ties together, or None if it mixes them."""
+    """Return the tensors whose channels the node ties together, or None if it mixes them."""
     node, weight = site.node, plain_conv_weight(site)
     if len(node.outputs) > 1:
         return None
@@ -43,17 +39,17 @@ def _passed_on(site: Site, channels: int) -> list[ir.Value] | None:
 
 
 def _align(first: Site) -> Edit | None:
-    weight = plain_conv_weight(first)
-    if weight is None or not _is_dense(first) or not len(weight) % _DEPTHWISE_LANES:
+    weight = dense_conv_weight(first)
+    if weight is None or not len(weight) % _DEPTHWISE_LANES:
         return None
-    channels, tensors = len(weight), [first.node.outputs[0]]
+    channels, tensors = len(weight), [first.output]
     writers, readers, between = dict[ir.Node, None](), dict[ir.Node, None](), list[ir.Node]()
     for value in tensors:
         maker = value.producer()
         if maker is None or value.is_graph_output():
             return None
         for node in (maker, *value.consumers()):
-            if _is_dense(first.at(node)):
+            if dense_conv_weight(first.at(node)) is not None:
                 (writers if node is maker else readers)[node] = None
             elif node not in between:
                 tied = _passed_on(first.at(node), channels)
@@ -84,4 +80,6 @@ def _grow(conv: Site, index: int, axis: int, extra: int) -> None:
         conv.set_parameter(index, np.pad(array, widths))
 
 
-ALIGN_CHANNELS = SpeedPass("align_channels", "Channels padded to the kernels' width", [_align])
+ALIGN_CHANNELS = SpeedPass(
+    "align_channels", "Channels padded to the kernels' width", {"Conv": [_align]}
+)

@@ -1,4 +1,4 @@
-"""Conv(x[n, c, t], w)  ->  Transpose(MatMul(frames[n, t', k c], w)), one product for all frames.
+"""Turns a 1-D Conv into one MatMul over all of its frames, between two Transposes.
 
 The runtime's own Conv makes a product for each sample, and has no form with run-time scales. It
 cancels the Transposes between two such layers as it loads the model.
@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import Array, input_at
-from .site import END, Edit, Site, plain_conv_weight
+from .site import END, Edit, Site, dense_conv_weight
 from .speed_pass import SpeedPass
 
 _MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
@@ -20,7 +20,7 @@ _MOST_INDICES = 1024  # in the file
 
 
 class _Window(NamedTuple):
-    """How a kernel moves over the positions. `length` is None if it is not fixed."""
+    """A window says how a kernel moves over the positions. `length` is None if it varies."""
 
     length: int | None
     channels: int
@@ -31,8 +31,8 @@ class _Window(NamedTuple):
 
 
 def _as_product(conv: Site) -> Edit | None:
-    weight = plain_conv_weight(conv)
-    if weight is None or weight.ndim != 3 or conv.node.attributes.get_int("group", 1) != 1:
+    weight = dense_conv_weight(conv)
+    if weight is None or weight.ndim != 3:
         return None
     dims, (dilation,) = conv.dims(conv.input(0)), conv.ints("dilations", [1])
     length = dims[2] if dims and isinstance(dims[2], int) else None
@@ -52,13 +52,13 @@ def _as_product(conv: Site) -> Edit | None:
 
 
 def _in_blocks(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, _Window]:
-    """Raw audio has one channel and long strides. As blocks of positions, it is copied faster."""
+    """Regroup positions into blocks, which makes long strides, as on raw audio, faster to copy."""
     size = math.gcd(len(window.offsets), window.stride)
     if size == 1 or window.offsets[1] != 1:
         return x, window
     x, length = _padded(conv, x, window.before, window.after), None
     if window.length is None:
-        full = conv.op("Gather", conv.op("Shape", x), [1])
+        full = conv.size_of(x, 1)
         x = conv.op("Slice", x, [0], conv.op("Sub", full, conv.op("Mod", full, size)), [1])
     else:
         length, rest = divmod(window.length + window.before + window.after, size)
@@ -69,7 +69,7 @@ def _in_blocks(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, _Win
 
 
 def _unfold(conv: Site, x: ir.Value, window: _Window) -> tuple[ir.Value, Array]:
-    """The frames, and which taps of the kernel they are for: some may meet only padding."""
+    """Return the frames, and which taps of the kernel they are for: some meet only padding."""
     length, channels, offsets, stride, before, after = window
     starts = np.arange(-before, (length or 0) + after - offsets[-1], stride)
     places = starts[:, None] + offsets
@@ -109,7 +109,7 @@ def _frames_of_any_length(
 CONV1D_AS_MATMUL = SpeedPass(
     "conv1d_as_matmul",
     "1-D Convs as one MatMul over all frames",
-    [_as_product],
+    {"Conv": [_as_product]},
     retypes=True,
     helps_float=True,
     # What unfolding gains depends on the length.

@@ -1,4 +1,4 @@
-"""1-D Convs and the ops between them  ->  the same on [n, c, 1, t].
+"""Runs 1-D Convs, and the ops between them, as 2-D ones on [n, c, 1, t].
 
 The runtime's fast float kernels, which keep channels in blocks and take in the Add after them, are
 for 2-D Convs alone. A 1-D one copies its input once for every tap.
@@ -20,13 +20,13 @@ def _is_conv(site: Site) -> bool:
 
 
 def _data(site: Site) -> list[int]:
-    """The inputs that would get the extra axis. There are none if the node cannot take it."""
+    """Return the inputs that would get the extra axis: none if the node cannot take it."""
     if _is_conv(site) or is_op(site.node, *_UNARY):
         return [0]
     places = [i for i, value in enumerate(site.node.inputs) if scalar_of(value) is None]
     if not is_op(site.node, *_BINARY) or any(is_constant(site.input(i)) for i in places):
         return []
-    return places if all(len(site.dims(site.input(i)) or ()) == 3 for i in places) else []
+    return places if all(len(site.input_dims(i)) == 3 for i in places) else []
 
 
 def _region(first: Site) -> dict[ir.Node, list[int]]:
@@ -34,8 +34,9 @@ def _region(first: Site) -> dict[ir.Node, list[int]]:
     for node in pending:
         makers = (first.at(node).input(i).producer() for i in region[node])
         for other in (*makers, *node.outputs[0].consumers()):
-            is_near = other is not None and other not in region and other.graph is node.graph
-            if other is not None and is_near and (places := _data(first.at(other))):
+            if other is None or other in region or other.graph is not node.graph:
+                continue
+            if places := _data(first.at(other)):
                 region[other] = places
                 pending.append(other)
     return region
@@ -44,7 +45,7 @@ def _region(first: Site) -> dict[ir.Node, list[int]]:
 def _lift(first: Site) -> Edit | None:
     if not _is_conv(first):
         return None
-    region, editor = _region(first), first.shop.editor
+    region, editor = _region(first), first.context.editor
 
     def make() -> None:
         for node, places in region.items():
@@ -76,5 +77,5 @@ def _add_axis(conv: Site) -> None:
 
 
 CONV1D_AS_CONV2D = SpeedPass(
-    "conv1d_as_conv2d", "1-D Convs on the 2-D kernels", [_lift], helps_float=True
+    "conv1d_as_conv2d", "1-D Convs on the 2-D kernels", {"Conv": [_lift]}, helps_float=True
 )

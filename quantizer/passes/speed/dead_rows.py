@@ -1,4 +1,4 @@
-"""f(x)[row]  ->  f(x[row]), for the first or the last row, as far up as f keeps rows apart.
+"""Computes only the first or last row if no other is read: f(x)[row]  ->  f(x[row]).
 
 A classifier reads one token, so its last block needs queries and an MLP for that one alone.
 """
@@ -22,12 +22,12 @@ Needs = dict[int, int]
 
 
 def _chosen_row(site: Site) -> tuple[int, int] | None:
-    """The axis, and 0 or -1, if the node takes only that row of its first input."""
+    """Return the axis, and 0 or -1, if the node takes only that row of its first input."""
     if is_op(site.node, "Gather"):
         index = site.constant_input(1)
         if index is not None and index.size == 1 and index.item() in (0, -1):
             return site.node.attributes.get_int("axis", 0), index.item()
-    elif is_op(site.node, "Slice") and len(site.node.inputs) > 3:
+    elif len(site.node.inputs) > 3:
         given = [site.constant_input(index) for index in range(1, len(site.node.inputs))]
         numbers = [array.item() for array in given if array is not None and array.size == 1]
         if len(numbers) == len(given) and numbers[3:] in ([], [1]):
@@ -38,12 +38,12 @@ def _chosen_row(site: Site) -> tuple[int, int] | None:
 
 
 def _needs(site: Site, axis: int) -> Needs | None:
-    """None if the node mixes the rows along that axis of its output."""
+    """Return which inputs hold the rows along an axis of the output, or None if they are mixed."""
     node = site.node
     if is_op(node, *_ELEMENTWISE):
         return dict.fromkeys(range(len(node.inputs)), axis)
     if is_op(node, *_OVER_THE_LAST):
-        rank = len(site.dims(site.input(0)) or ())
+        rank = len(site.input_dims())
         first = node.attributes.get_int("axis", -1)
         is_apart = axis < (first if first < 0 else first - rank) and rank
         return dict.fromkeys(range(len(node.inputs)), axis) if is_apart else None
@@ -53,12 +53,12 @@ def _needs(site: Site, axis: int) -> Needs | None:
         return {0: axis} if axes == [-1] and axis < -1 else None
     if is_op(node, "MatMul"):
         left, right = (len(site.dims(value) or ()) for value in node.inputs)
-        has_rows = right > 1 and (left > 1 or site.shop.is_released)
+        has_rows = right > 1 and (left > 1 or site.is_released)
         return {0: axis} if axis == -2 and has_rows else None
     if is_op(node, "Transpose") and (order := site.ints("perm")):
         return {0: order[axis] - len(order)}
     if is_op(node, "Reshape") and site.constant_input(1) is not None:
-        before, after = site.dims(site.input(0)) or (), site.dims(node.outputs[0]) or ()
+        before, after = site.input_dims(), site.output_dims()
         place = len(after) + axis
         if place >= 0 and before[: place + 1] == after[: place + 1]:
             return {0: place - len(before)}
@@ -74,7 +74,8 @@ def _hoist(selector: Site) -> Edit | None:
     wanted = {(selector.node, 0): chosen[0] % len(dims) - len(dims)}
     region: dict[ir.Node, int] = {}
     assert selector.node.graph is not None
-    for node in reversed(selector.node.graph):
+    makers = {selector.input(0).producer()}
+    for node in (node for node in reversed(selector.node.graph) if node in makers):
         output, site = node.outputs[0], selector.at(node)
         axes = {wanted.get((use.node, use.idx)) for use in output.uses()}
         if len(axes) != 1 or len(node.outputs) > 1 or output.is_graph_output():
@@ -87,6 +88,7 @@ def _hoist(selector: Site) -> Edit | None:
             for index, own in ranks.items():
                 if own and len(own) >= -needs[index] and own[needs[index]] != 1:
                     wanted[node, index] = needs[index]
+                    makers.add(site.input(index).producer())
     if not any(is_op(node, "MatMul") and is_constant(node.inputs[1]) for node in region):
         return None
 
@@ -100,11 +102,16 @@ def _hoist(selector: Site) -> Edit | None:
             if is_op(node, "Reshape"):
                 target = np.array(selector.at(node).constant_input(1))
                 # A 0 copies the input's size, which is 0 if there are no rows.
-                copies = not (selector.shop.is_released or node.attributes.get_int("allowzero"))
+                copies = not (selector.is_released or node.attributes.get_int("allowzero"))
                 target[axis] = 0 if copies and target[axis] < 0 else min(abs(target[axis]), 1)
                 selector.at(node).set_parameter(1, target)
 
     return Edit([*region, selector.node], make)
 
 
-DEAD_ROWS = SpeedPass("dead_rows", "Rows that nothing reads left out", [_hoist], always_pays=True)
+DEAD_ROWS = SpeedPass(
+    "dead_rows",
+    "Rows that nothing reads left out",
+    {"Gather": [_hoist], "Slice": [_hoist]},
+    always_pays=True,
+)

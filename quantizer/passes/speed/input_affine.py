@@ -1,16 +1,14 @@
-"""Conv(x * a + b)  ->  Conv(x), for numbers a and b. With padding, b / a is still added first."""
+"""Folds scalars into the Conv after them: Conv(x * a + b). With padding, b / a is still added."""
 
 import numpy as np
 
 from ...graph.op_ids import inherit_ids
-from .site import Edit, Site, plain_conv_weight, scalar_of
+from .site import Edit, Site, is_moderate, plain_conv_weight, scalar_of
 from .speed_pass import SpeedPass
-
-_SANE = 1e4  # a factor further from 1 is left alone
 
 
 def _step(site: Site, index: int, op_type: str) -> tuple[Site, int, float] | None:
-    """The op before an input, where its own data comes in, and the number that it applies."""
+    """Return the op before an input, the index of its own data, and the number that it applies."""
     step = site.before(index, op_type)
     for at in (0, 1):
         if step is not None and (number := scalar_of(step.input(1 - at))) is not None:
@@ -24,7 +22,7 @@ def _fold(conv: Site) -> Edit | None:
         return None
     add = _step(conv, 0, "Add")
     mul = _step(*(add[:2] if add else (conv, 0)), "Mul")
-    if mul and not 1 / _SANE < abs(mul[2]) < _SANE:
+    if mul and not is_moderate(mul[2]):
         mul = None
     is_padded, first = any(conv.ints("pads")), mul or add
     if first is None or (is_padded and not mul):
@@ -34,7 +32,7 @@ def _fold(conv: Site) -> Edit | None:
     def make() -> None:
         x, factor, shift = first[0].input(first[1]), mul[2] if mul else 1, add[2] if add else 0
         if shift and is_padded:
-            x = conv.op("Add", x, np.array(shift / factor, np.float32))
+            x = conv.op("Add", x, np.float32(shift / factor))
         elif shift:
             moved = shift * weight.reshape(len(weight), -1).sum(1, dtype=np.float64)
             bias = conv.constant_input(2)
@@ -47,5 +45,5 @@ def _fold(conv: Site) -> Edit | None:
 
 
 FOLD_INPUT_AFFINE = SpeedPass(
-    "fold_input_affine", "Factors and offsets folded into the Convs after them", [_fold]
+    "fold_input_affine", "Factors and offsets folded into the Convs after them", {"Conv": [_fold]}
 )

@@ -1,23 +1,20 @@
-"""w @ x  ->  (x' @ w')', since the integer kernels take a weight only on the right."""
+"""Moves a weight to the right, where the integer kernels take it: w @ x  ->  (x' @ w')'."""
 
 import numpy as np
 
-from ...graph.basics import input_at, is_constant, is_op
+from ...graph.basics import Array, is_computed, is_constant
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 
 
-def _left_weight(site: Site, op_type: str) -> np.ndarray | None:
-    weight = site.constant_input(0) if is_op(site.node, op_type) else None
-    if weight is None or weight.ndim != 2 or weight.dtype != np.float32:
-        return None
-    return None if is_constant(site.input(1)) else weight
+def _left_weight(site: Site) -> Array | None:
+    weight = site.weight(0)
+    return None if weight is None or weight.ndim != 2 or is_constant(site.input(1)) else weight
 
 
 def _turn_mat_mul(site: Site) -> Edit | None:
-    weight = _left_weight(site, "MatMul")
-    dims = None if weight is None else site.dims(site.input(1))
-    if weight is None or dims is None:
+    weight = _left_weight(site)
+    if weight is None or (dims := site.dims(site.input(1))) is None:
         return None
     order = [*range(len(dims) - 2), len(dims) - 1, len(dims) - 2]
 
@@ -32,9 +29,8 @@ def _turn_mat_mul(site: Site) -> Edit | None:
 
 
 def _turn_gemm(site: Site) -> Edit | None:
-    weight, get = _left_weight(site, "Gemm"), site.node.attributes.get_float
-    bias = site.constant_input(2)
-    if weight is None or (bias is None and input_at(site.node, 2) is not None):
+    weight, bias, get = _left_weight(site), site.constant_input(2), site.node.attributes.get_float
+    if weight is None or is_computed(site.node, 2):
         return None
 
     def make() -> None:
@@ -53,7 +49,7 @@ def _turn_gemm(site: Site) -> Edit | None:
 LEFT_WEIGHTS = SpeedPass(
     "left_weights",
     "Products turned so that the weight is on the right",
-    [_turn_mat_mul, _turn_gemm],
+    {"MatMul": [_turn_mat_mul], "Gemm": [_turn_gemm]},
     retypes=True,
     helps_float=True,
 )

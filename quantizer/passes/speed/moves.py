@@ -1,4 +1,4 @@
-"""A tangle of Slices, Concats and Reshapes of small, fixed shapes  ->  one GatherElements.
+"""Merges Slices, Concats and Reshapes of small, fixed shapes into one GatherElements.
 
 A streaming model packs and unpacks its state so on every call, where each op's fixed cost counts.
 """
@@ -13,13 +13,15 @@ from ...graph.symbolic_shapes import sliced_places
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 
-_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_MOVES = ("Concat", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _MOST_VALUES = 1024  # they are moved one by one, and each index takes room
+
+_Source = tuple[ir.Node, int, list[int]]  # a node, one of its inputs, and that one's shape
 
 
 def _is_move(site: Site) -> bool:
     node = site.node
-    if not is_op(node, "Concat", "Slice", "Transpose", *_RESHAPES):
+    if not is_op(node, *_MOVES):
         return False
     data = _data(site)
     if any(map(is_constant, data)) or not all(map(is_constant, node.inputs[len(data) :])):
@@ -29,15 +31,12 @@ def _is_move(site: Site) -> bool:
 
 
 def _data(site: Site) -> list[ir.Value]:
-    return [
-        site.input(i) for i in range(len(site.node.inputs) if is_op(site.node, "Concat") else 1)
-    ]
+    count = len(site.node.inputs) if is_op(site.node, "Concat") else 1
+    return [site.input(index) for index in range(count)]
 
 
-def _trace(
-    site: Site, moves: list[ir.Node], sources: list[tuple[ir.Node, int, list[int]]]
-) -> Array:
-    """For each value of the output, its place among those of the `sources`, laid end to end."""
+def _trace(site: Site, moves: list[ir.Node], sources: list[_Source]) -> Array:
+    """Return each output value's place among the values of the `sources`, laid end to end."""
     node, parts = site.node, []
     moves.append(node)
     for index, value in enumerate(_data(site)):
@@ -68,10 +67,10 @@ def _sliced(site: Site, array: Array) -> Array:
 
 
 def _merge(last: Site) -> Edit | None:
-    reader = sole_consumer(last.node.outputs[0])
+    reader = sole_consumer(last.output)
     if not _is_move(last) or (reader is not None and _is_move(last.at(reader))):
         return None
-    moves, sources = list[ir.Node](), list[tuple[ir.Node, int, list[int]]]()
+    moves, sources = list[ir.Node](), list[_Source]()
     places, shapes = _trace(last, moves, sources), [dims for *_, dims in sources]
     in_order = np.array_equal(places.ravel(), np.arange(sum(map(math.prod, shapes))))
     can_stack = len({tuple(dims[1:]) for dims in shapes}) == 1 and all(shapes)
@@ -95,12 +94,13 @@ def _merge(last: Site) -> Edit | None:
 
 
 def _picked(site: Site, source: ir.Value, places: Array) -> ir.Value:
-    """For single values, GatherElements is several times as fast as Gather."""
+    """Pick single values with GatherElements, which is several times as fast at it as Gather."""
     row = places.astype(np.int32).reshape(*[1] * (places.ndim - 1), -1)
-    picked = site.op(
-        "GatherElements", site.op("Reshape", source, [*row.shape[:-1], -1]), row, axis=-1
-    )
+    flat = site.op("Reshape", source, [*row.shape[:-1], -1])
+    picked = site.op("GatherElements", flat, row, axis=-1)
     return picked if row.shape == places.shape else site.op("Reshape", picked, list(places.shape))
 
 
-MERGE_MOVES = SpeedPass("merge_moves", "Small Slices, Concats and Reshapes merged", [_merge])
+MERGE_MOVES = SpeedPass(
+    "merge_moves", "Small Slices, Concats and Reshapes merged", dict.fromkeys(_MOVES, (_merge,))
+)

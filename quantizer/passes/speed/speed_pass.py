@@ -1,6 +1,6 @@
 """A speed pass is a few rules, applied until none matches. Its step lists where they did."""
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from ...graph.schemas import OLDEST_OPSET
 from ...graph.shapes import infer_shapes
 from ..prepare.constant_folding import fold_constants
 from ..step import Pass, Step
-from .site import Edit, Site, Workshop
+from .site import Context, Edit, Site
 
 Rule = Callable[[Site], Edit | None]
 _MOST_ROUNDS = 8
@@ -21,74 +21,73 @@ _MOST_ROUNDS = 8
 
 @dataclass(frozen=True)
 class SpeedPass:
-    """`meaning` is for the report, and `domain` that of the ops which it writes.
+    """A SpeedPass holds rules, by the op type that they start from. The first that matches wins.
 
-    With `always_pays`, it is not costed. With `retypes`, a layer becomes one of another op type,
-    which the user's rules for it would miss. `batch` sorts the ops that it matches, by the shape of
-    their first input, into batches that are tried apart.
+    `meaning` is for the report, and `domain` is that of the ops which it writes. With
+    `always_pays`, it is not costed. With `retypes`, a layer becomes one of another op type, which
+    the user's rules for it would miss. `batch` sorts the ops that it matches, by the shape of their
+    first input, into batches that are tried apart.
     """
 
     name: str
     meaning: str
-    rules: Sequence[Rule]
+    rules: Mapping[str, Sequence[Rule]]  # an op of another domain is "<domain>.<op type>"
     always_pays: bool = False
     retypes: bool = False
     helps_float: bool = False  # so it may stay even if the draft INT8 model is no faster
     domain: str = ""
     batch: Callable[[Sequence[int]], Hashable] | None = None
-    workshop: type[Workshop] = Workshop
+    context_type: type[Context] = Context
 
     @property
     def row(self) -> Pass:
+        """Return its entry for the table of passes, which repeats a recorded step."""
         return Pass(self.name, "if_faster", self._replay)
 
+    def anchors(self, model: ir.Model) -> list[ir.Node]:
+        """Return the nodes at which a rule matches."""
+        return list(self._matches(model, all_nodes(model)))
+
     def propose(self, model: ir.Model, held: Container[int]) -> tuple[ir.Model, Step] | None:
-        """A copy with every edit made that leaves the user's ops at `held` alone."""
-
-        def is_free(edit: Edit) -> bool:
-            return not any(at in held for node in edit.nodes for at in positions(node))
-
+        """Return a copy with every edit made that leaves the user's ops at `held` alone."""
         if model.opset_imports[""] < OLDEST_OPSET:
             return None
         model, rounds = model.clone(), list[list[str]]()
-        while len(rounds) < _MOST_ROUNDS and (done := self._round(model, None, is_free)):
+        while len(rounds) < _MOST_ROUNDS and (done := self._round(model, all_nodes(model), held)):
             rounds.append(done)
         return (model, Step(self.name, {"edits": rounds})) if rounds else None
 
-    def anchors(self, model: ir.Model) -> dict[ir.Node, Sequence[ir.Node]]:
-        """The nodes at which a rule matches, each with those that its edit would change."""
-        shop = self.workshop(model)
-        edits = ((node, self._match(Site(node, shop))) for node in all_nodes(model))
-        return {node: edit.nodes for node, edit in edits if edit}
-
     def _replay(self, model: ir.Model, step: Step) -> None:
         for names in step.args["edits"]:
-            if self._round(model, set(names), lambda edit: True) != names:
+            nodes = {name_of(node): node for node in all_nodes(model)}
+            if self._round(model, [nodes[name] for name in names if name in nodes], ()) != names:
                 raise ConfigError(
                     f"The saved pass {self.name!r} no longer matches this model. "
                     "Quantize the model again from its data."
                 )
 
-    def _match(self, site: Site) -> Edit | None:
-        return next(filter(None, (rule(site) for rule in self.rules)), None)
+    def _matches(self, model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Node, Edit]:
+        context, edits = self.context_type(model), {}
+        for node in nodes:
+            key = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+            for rule in self.rules.get(key, ()):
+                if edit := rule(context.site(node)):
+                    edits[node] = edit
+                    break
+        return edits
 
-    def _round(
-        self, model: ir.Model, names: Container[str] | None, allows: Callable[[Edit], bool]
-    ) -> list[str]:
-        """Edits in one round touch different nodes, so the shapes from its start hold for all."""
-        shop, done = self.workshop(model), []
-        edits = [
-            (name_of(node), edit)
-            for node in all_nodes(model)
-            if names is None or node.name in names
-            if (edit := self._match(Site(node, shop))) and allows(edit)
-        ]
-        touched: set[ir.Node] = set()
-        for name, edit in edits:
-            if touched.isdisjoint(edit.nodes):
+    def _round(self, model: ir.Model, nodes: Sequence[ir.Node], held: Container[int]) -> list[str]:
+        """Make the edits that match at `nodes`, and return the names of the nodes where one did.
+
+        They touch different nodes, so the shapes from the start of the round hold for all.
+        """
+        done, touched = [], set[ir.Node]()
+        for node, edit in self._matches(model, nodes).items():
+            is_held = any(at in held for each in edit.nodes for at in positions(each))
+            if touched.isdisjoint(edit.nodes) and not is_held:
                 touched.update(edit.nodes)
                 edit.make()
-                done.append(name)
+                done.append(name_of(node))
         if done:
             remove_dead_code(model)
             fold_constants(model)

@@ -1,4 +1,4 @@
-"""Conv(x, stride s)  ->  Conv(SpaceToDepth(x, s), stride 1), where x has only a few channels.
+"""Runs a strided Conv of few input channels at stride 1, behind a SpaceToDepth.
 
 The fast integer kernel takes input channels in fours, which a picture's three do not fill.
 """
@@ -6,15 +6,15 @@ The fast integer kernel takes input channels in fours, which a picture's three d
 import numpy as np
 import onnx_ir as ir
 
-from .site import Edit, Site, plain_conv_weight, set_pads
+from .site import Edit, Site, dense_conv_weight, set_pads
 from .speed_pass import SpeedPass
 
 _LANES, _MOST_CHANNELS, _LONGEST_STRIDE = 4, 7, 4
 
 
 def _fold_stride(conv: Site) -> Edit | None:
-    weight = plain_conv_weight(conv)
-    if weight is None or weight.ndim != 4 or conv.node.attributes.get_int("group", 1) != 1:
+    weight = dense_conv_weight(conv)
+    if weight is None or weight.ndim != 4:
         return None
     (stride, other), channels = conv.ints("strides", [1, 1]), weight.shape[1]
     if channels > _MOST_CHANNELS or not channels % _LANES or (channels * stride**2) % _LANES:
@@ -22,7 +22,7 @@ def _fold_stride(conv: Site) -> Edit | None:
     if stride != other or stride > _LONGEST_STRIDE or set(conv.ints("dilations", [1])) != {1}:
         return None
     kernel, (before, after) = weight.shape[2:], np.reshape(conv.ints("pads", [0] * 4), (2, 2))
-    sizes = (conv.dims(conv.input(0)) or ("n", "c", "h", "w"))[2:]
+    sizes = (conv.input_dims() or ("n", "c", "h", "w"))[2:]
     extras = [_extra(*each, stride) for each in zip(sizes, before + after - kernel, strict=True)]
     if None in extras:
         return None
@@ -50,7 +50,7 @@ def _fold_stride(conv: Site) -> Edit | None:
 
 
 def _extra(size: int | str, slack: int, stride: int) -> int | None:
-    """By how many the outputs outnumber the input's blocks, if that holds for every size."""
+    """Return by how many the outputs outnumber the input's blocks, if that holds for every size."""
     sizes = [size] if isinstance(size, int) else range(stride)
     found = {int((each + slack) // stride + 1 - -(-each // stride)) for each in sizes}
     return found.pop() if len(found) == 1 else None
@@ -65,4 +65,4 @@ def _in_whole_blocks(conv: Site, sizes: tuple[int | str, ...], stride: int) -> i
     return conv.op("Pad", x, conv.op("Concat", [0] * 4, amounts, axis=0))
 
 
-STEM = SpeedPass("stem", "A picture's first Conv on blocks of pixels", [_fold_stride])
+STEM = SpeedPass("stem", "A picture's first Conv on blocks of pixels", {"Conv": [_fold_stride]})

@@ -1,4 +1,4 @@
-"""ConvTranspose(x, stride s)  ->  Slice(interleaved(Conv(x))), with s times the channels an axis.
+"""Turns a ConvTranspose into a Conv with more channels, which are then interleaved.
 
 Each phase of the stride is a plain Conv, and only that has an integer kernel.
 """
@@ -6,7 +6,7 @@ Each phase of the stride is a plain Conv, and only that has an integer kernel.
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import Array, input_at, is_op
+from ...graph.basics import Array, is_computed
 from .site import END, Edit, Site
 from .speed_pass import SpeedPass
 
@@ -14,17 +14,15 @@ _MOST_ZEROS = 4 / 3  # by how much whole blocks may grow the kernel
 
 
 def _as_conv(site: Site) -> Edit | None:
-    node = site.node
-    weight = site.constant_input(1) if is_op(node, "ConvTranspose") else None
-    if weight is None or weight.dtype != np.float32 or weight.ndim not in (3, 4):
+    node, weight = site.node, site.weight()
+    if weight is None or weight.ndim not in (3, 4) or is_computed(node, 2):
         return None
     bias, rank, kernel = site.constant_input(2), weight.ndim - 2, np.array(weight.shape[2:])
     strides, pads = site.ints("strides", [1] * rank), site.ints("pads", [0] * 2 * rank)
     is_plain = node.attributes.get_int("group", 1) == 1 and set(site.ints("dilations", [1])) == {1}
-    is_padded_by_rule = "SAME" in node.attributes.get_string("auto_pad", "")
-    if not is_plain or is_padded_by_rule or "output_shape" in node.attributes:
-        return None
-    if len(set(strides)) > 1 or (bias is None and input_at(node, 2) is not None):
+    auto_pad = node.attributes.get_string("auto_pad", "")
+    is_padded_by_rule = "SAME" in auto_pad or "output_shape" in node.attributes
+    if not is_plain or is_padded_by_rule or len(set(strides)) > 1:
         return None
     stride = strides[0]
     taps = -(-kernel // stride)
@@ -35,10 +33,8 @@ def _as_conv(site: Site) -> Edit | None:
     blocks = np.minimum(crops // stride, taps - 1)  # that need not be computed at all
 
     def make() -> None:
-        inputs = [
-            _phases(weight, taps, stride),
-            *([] if bias is None else [np.tile(bias, stride**rank)]),
-        ]
+        inputs = [_phases(weight, taps, stride)]
+        inputs += [] if bias is None else [np.tile(bias, stride**rank)]
         y = site.op("Conv", site.input(0), *inputs, pads=(taps - 1 - blocks).ravel().tolist())
         site.replace_by(_interleaved(site, y, weight.shape[1], stride, crops - blocks * stride))
 
@@ -46,12 +42,11 @@ def _as_conv(site: Site) -> Edit | None:
 
 
 def _phases(weight: Array, taps: Array, stride: int) -> Array:
-    """[input, output, *kernel] -> [(*phase, output), input, *taps]."""
+    """Rearrange a weight of [input, output, *kernel] into [(*phase, output), input, *taps]."""
     rank = len(taps)
     zeros = [(0, size) for size in (0, 0, *(taps * stride - weight.shape[2:]))]
-    split = np.pad(weight, zeros).reshape(
-        *weight.shape[:2], *(n for t in taps for n in (t, stride))
-    )
+    in_blocks = [size for count in taps for size in (count, stride)]
+    split = np.pad(weight, zeros).reshape(*weight.shape[:2], *in_blocks)
     tap_axes = range(2, 2 + 2 * rank, 2)
     turned = np.flip(split, tuple(tap_axes)).transpose(*(a + 1 for a in tap_axes), 1, 0, *tap_axes)
     return np.ascontiguousarray(turned).reshape(-1, len(weight), *taps)
@@ -70,5 +65,5 @@ def _interleaved(site: Site, y: ir.Value, channels: int, stride: int, crops: Arr
 
 
 TRANSPOSED_CONVS = SpeedPass(
-    "transposed_convs", "ConvTransposes as plain Convs", [_as_conv], retypes=True
+    "transposed_convs", "ConvTransposes as plain Convs", {"ConvTranspose": [_as_conv]}, retypes=True
 )

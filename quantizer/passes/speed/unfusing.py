@@ -9,7 +9,7 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import MICROSOFT, input_at, is_constant, is_op, is_read
+from ...graph.basics import MICROSOFT, input_at, is_constant, is_read
 from .site import Edit, Site
 from .speed_pass import SpeedPass
 
@@ -22,23 +22,13 @@ _ACTIVATIONS = {
 _EQUATION = re.compile(r"([a-zA-Z.]+),([a-zA-Z.]+)->([a-zA-Z.]+)")
 
 
-def _weight(site: Site, op_type: str) -> np.ndarray | None:
-    is_fused = (site.node.domain, site.node.op_type) == (MICROSOFT, op_type)
-    weight = site.constant_input(1) if is_fused else None
-    return weight if weight is not None and weight.dtype == np.float32 else None
-
-
 def _layer_and_activation(site: Site) -> Edit | None:
     node, get = site.node, site.node.attributes.get_float
-    if node.op_type not in ("FusedConv", "FusedGemm") or _weight(site, node.op_type) is None:
-        return None
     activation = node.attributes.get_string("activation", "")
-    if activation not in _ACTIVATIONS:
+    if site.weight() is None or activation not in _ACTIVATIONS:
         return None
-    numbers = node.attributes.get_floats("activation_params") or [
-        get("activation_alpha", 0.0),
-        get("activation_beta", 0.0),
-    ]
+    numbers = node.attributes.get_floats("activation_params")
+    numbers = numbers or [get("activation_alpha", 0.0), get("activation_beta", 0.0)]
 
     def make() -> None:
         own = {name: a for name, a in node.attributes.items() if not name.startswith("activation")}
@@ -46,7 +36,7 @@ def _layer_and_activation(site: Site) -> Edit | None:
         if (skip := input_at(node, 3)) is not None:
             y = site.op("Add", y, skip)
         if activation:
-            bounds = [np.array(n, np.float32) for n in numbers if activation == "Clip"]
+            bounds = [np.float32(n) for n in numbers if activation == "Clip"]
             named = dict(zip(_ACTIVATIONS[activation], numbers, strict=False))
             y = site.op(activation, y, *bounds, **named)
         site.replace_by(y)
@@ -55,7 +45,7 @@ def _layer_and_activation(site: Site) -> Edit | None:
 
 
 def _scaled_product(site: Site) -> Edit | None:
-    weight, attributes = _weight(site, "FusedMatMul"), site.node.attributes
+    weight, attributes = site.weight(), site.node.attributes
     turns_data = any(map(attributes.get_int, ("transA", "transBatchA", "transBatchB")))
     if weight is None or weight.ndim != 2 or turns_data:
         return None
@@ -69,13 +59,13 @@ def _scaled_product(site: Site) -> Edit | None:
 
 
 def _einsum(site: Site) -> Edit | None:
-    """One that sums over some axes of a weight, and gives out its others."""
-    if not is_op(site.node, "Einsum") or len(site.node.inputs) != 2:
+    """Write an Einsum as a MatMul, if it sums over some axes of a weight and keeps the others."""
+    if len(site.node.inputs) != 2:
         return None
     at = int(not is_constant(site.input(0)))
-    weight = site.constant_input(at)
+    weight = site.weight(at)
     terms = _EQUATION.fullmatch(site.node.attributes.get_string("equation", "").replace(" ", ""))
-    if weight is None or weight.dtype != np.float32 or terms is None:
+    if weight is None or terms is None:
         return None
     x, w, y = terms[2 - at], terms[1 + at], terms[3]
     if "..." in x:
@@ -90,9 +80,9 @@ def _einsum(site: Site) -> Edit | None:
         return None
     # An Einsum broadcasts an axis of size 1 that it sums over. A MatMul does not.
     lengths = [weight.shape[w.index(a)] for a in summed]
-    own = dict(zip(x, site.dims(site.input(1 - at)) or (), strict=False))
+    own = dict(zip(x, site.input_dims(1 - at), strict=False))
     unsure = [n for a, n in zip(summed, lengths, strict=True) if own.get(a) != n]
-    may_broadcast = bool(unsure) and not site.shop.is_released
+    may_broadcast = bool(unsure) and not site.is_released
     if may_broadcast and 1 in unsure:
         return None
 
@@ -117,8 +107,8 @@ def _einsum(site: Site) -> Edit | None:
 
 
 def _attention(site: Site) -> Edit | None:
-    """Attention(x, w, b)  ->  MultiHeadAttention(Split(x @ w + b)), unless it keeps a cache."""
-    node, weight = site.node, _weight(site, "Attention")
+    """Write Attention(x, w, b) as MultiHeadAttention(x @ w + b), unless it keeps a cache."""
+    node, weight = site.node, site.weight()
     if weight is None or input_at(node, 4) or any(map(is_read, node.outputs[1:])):
         return None
     if node.attributes.get_int("do_rotary"):
@@ -132,10 +122,7 @@ def _attention(site: Site) -> Edit | None:
         names = ("num_heads", "scale", "mask_filter_value", "unidirectional")
         own = {name: node.attributes[name] for name in names if name in node.attributes}
         masks = input_at(node, 3), input_at(node, 5)
-        mixed = site.op("MultiHeadAttention", *parts, None, *masks, **own)
-        fused = mixed.producer()
-        assert fused is not None
-        fused.domain = MICROSOFT
+        mixed = site.op("MultiHeadAttention", *parts, None, *masks, domain=MICROSOFT, **own)
         site.replace_by(mixed)
         mixed.dtype = ir.DataType.FLOAT
 
@@ -145,13 +132,18 @@ def _attention(site: Site) -> Edit | None:
 UNFUSE_LAYERS = SpeedPass(
     "unfuse_layers",
     "Fused layers and Einsums as plain Convs and products",
-    [_layer_and_activation, _scaled_product, _einsum],
+    {
+        f"{MICROSOFT}.FusedConv": [_layer_and_activation],
+        f"{MICROSOFT}.FusedGemm": [_layer_and_activation],
+        f"{MICROSOFT}.FusedMatMul": [_scaled_product],
+        "Einsum": [_einsum],
+    },
     always_pays=True,
 )
 UNFUSE_ATTENTION = SpeedPass(
     "unfuse_attention",
     "The weights of fused attention as a plain product",
-    [_attention],
+    {f"{MICROSOFT}.Attention": [_attention]},
     always_pays=True,
     domain=MICROSOFT,
 )

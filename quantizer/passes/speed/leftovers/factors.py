@@ -1,4 +1,4 @@
-"""moved(x @ w + b) * c  ->  moved(x @ (c w) + c b), as for the scale of attention's queries."""
+"""Simplifies multiplications by a scalar, such as the scale of attention's queries."""
 
 from functools import partial
 
@@ -6,18 +6,16 @@ import numpy as np
 
 from ....graph.basics import is_constant, is_op, name_of
 from ....graph.op_ids import inherit_ids
-from ..site import Edit, Site, scalar_of
+from ..site import Edit, Site, is_moderate, scalar_of
 
 _MOVES = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_SANE = 1e4  # a factor further from 1 is left alone
 
 
 def fold_factor(site: Site) -> Edit | None:
-    if not is_op(site.node, "Mul", "Div"):
-        return None
+    """Fold a scalar into the weight before it: (x @ w + b) * c  ->  x @ (c w) + c b."""
     at = int(is_op(site.node, "Mul") and is_constant(site.input(0)))
     number = scalar_of(site.input(1 - at))
-    if not number or not 1 / _SANE < abs(number) < _SANE or not site.dims(site.input(at)):
+    if not number or not is_moderate(number) or not site.input_dims(at):
         return None
     factor = np.float32(number if is_op(site.node, "Mul") else 1 / number)
     chain, scaled = _linear_chain(site, at)
@@ -29,8 +27,8 @@ def fold_factor(site: Site) -> Edit | None:
         for step, index in scaled:
             step.set_parameter(index, np.asarray(factor * np.array(step.constant_input(index))))
         for step in chain:
-            output = step.node.outputs[0]
-            output.name = site.shop.editor.name(f"{name_of(output)}_scaled")
+            output = step.output
+            output.name = site.context.editor.name(f"{name_of(output)}_scaled")
         inherit_ids(chain[-1].node, site.node)
         site.bypass(site.input(at))
 
@@ -38,7 +36,7 @@ def fold_factor(site: Site) -> Edit | None:
 
 
 def _linear_chain(site: Site, index: int) -> tuple[list[Site], list[tuple[Site, int]]]:
-    """The nodes up to a product with a weight, and their inputs that take the factor."""
+    """Return the nodes up to a product with a weight, and their inputs that take the factor."""
     chain, scaled = list[Site](), list[tuple[Site, int]]()
     while step := site.before(index, "Add", "MatMul", *_MOVES):
         chain.append(step)
@@ -55,14 +53,14 @@ def _linear_chain(site: Site, index: int) -> tuple[list[Site], list[tuple[Site, 
 
 
 def divide_by_root(site: Site) -> Edit | None:
-    """x * (1 / Sqrt(v))  ->  x / Sqrt(v), which the runtime knows as a part of an RMS norm."""
-    for at in (0, 1) if is_op(site.node, "Mul") else ():
+    """Write x * (1 / Sqrt(v)) as x / Sqrt(v), which the runtime knows as part of an RMS norm."""
+    for at in (0, 1):
         inverse = site.before(at, "Div", "Reciprocal")
         if inverse is None or not inverse.before(len(inverse.node.inputs) - 1, "Sqrt"):
             continue
         # A 1 with an axis gives one to a scalar.
-        keeps_rank = site.shop.is_released or site.dims(inverse.input(0)) == ()
-        keeps_rank = keeps_rank or bool(site.dims(inverse.input(-1)))
+        keeps_rank = site.is_released or site.dims(inverse.input(0)) == ()
+        keeps_rank = keeps_rank or bool(inverse.input_dims(-1))
         if is_op(inverse.node, "Reciprocal") or (scalar_of(inverse.input(0)) == 1 and keeps_rank):
             return Edit([inverse.node, site.node], partial(_divide, site, 1 - at, inverse))
     return None

@@ -1,4 +1,4 @@
-"""Two detours that attention's heads are exported with. Each computes its shapes in many ops."""
+"""Removes two detours that exporters take with attention's heads, and their shape arithmetic."""
 
 from collections.abc import Callable
 
@@ -6,25 +6,25 @@ import numpy as np
 import onnx_ir as ir
 
 from ....graph.basics import is_op
-from ....graph.symbols import Dims, Size, fits
+from ....graph.symbols import Dims, Size
 from ..site import Edit, Site
 
 Build = Callable[[], ir.Value]
 
 
 def repeat_heads(last: Site) -> Edit | None:
-    """Reshape(Expand(Unsqueeze(x[b, h, t, d], 2), n), [b, h n, t, d])  ->  Gather(x)."""
-    expand = last.before(0, "Expand") if is_op(last.node, "Reshape") else None
+    """Write Reshape(Expand(Unsqueeze(x[b, h, t, d], 2), n), [b, h n, t, d]) as a Gather."""
+    expand = last.before(0, "Expand")
     first = expand.before(0, "Unsqueeze") if expand else None
-    if expand is None or first is None or first.shop.sizes(first.input(1)) != [2]:
+    if expand is None or first is None or first.sizes(first.input(1)) != [2]:
         return None
-    dims, wide = list(first.dims(first.input(0)) or ()), last.shop.sizes(expand.input(1)) or []
+    dims, wide = list(first.input_dims()), last.sizes(expand.input(1)) or []
     if len(dims) != 4 or wide[:2] + wide[3:] != dims:
         return None
     heads, copies = wide[1:3]
     if not (isinstance(heads, int) and isinstance(copies, int)):
         return None
-    if last.shop.sizes(last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
+    if last.sizes(last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
         return None
 
     def make() -> None:
@@ -35,21 +35,19 @@ def repeat_heads(last: Site) -> Edit | None:
 
 
 def keep_heads_apart(last: Site) -> Edit | None:
-    """Products over [b h, t, d], between Reshapes from and to [b, h, t, d]  ->  the same in 4-D."""
-    if not is_op(last.node, "Reshape") or last.before(0, "MatMul", "Softmax") is None:
+    """Run the products between Reshapes from [b, h, t, d] to [b h, t, d] and back in 4-D."""
+    if last.before(0, "MatMul", "Softmax") is None:
         return None
-    target, before = last.shop.reshaped(last.node), last.dims(last.input(0)) or ()
+    target, before = last.reshape_target(), last.input_dims()
     if len(target) != 4 or len(before) != 3 or target[3] != before[2] or 0 in target:
         return None
     nodes = [last.node]
     build = _in_4d(last, 0, target[:2], nodes)
-    if build is None:
-        return None
-    return Edit(nodes, lambda: last.replace_by(build()))
+    return None if build is None else Edit(nodes, lambda: last.replace_by(build()))
 
 
 def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
-    """What makes an input with its first axis split into `lead`."""
+    """Return a function that computes an input with its first axis split into `lead`."""
     maker = reader.input(index).producer()
     if maker is None or maker.graph is not reader.node.graph:
         return None
@@ -75,15 +73,15 @@ def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> 
 
 
 def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
-    dims, target = merge.dims(merge.input(0)) or (), merge.shop.reshaped(merge.node)
-    if len(target) != 3 or target[0] != merge.shop.product(*lead):
+    dims, target = merge.input_dims(), merge.reshape_target()
+    if len(target) != 3 or target[0] != merge.product(*lead):
         return None
     if len(dims) != 4 or not _has_shape(merge, dims, [*lead, *target[1:]]):
         return _reshaped_apart(merge, lead, nodes)
     nodes.append(merge.node)
     split = merge.before(0, "Reshape")
     if split and split.before(0, "MatMul", "Softmax"):  # split only to be merged again
-        inner, more = split.dims(split.input(0)) or (), [split.node]
+        inner, more = split.input_dims(), [split.node]
         if len(inner) == 3 and inner[2] == dims[3] and (build := _in_4d(split, 0, lead, more)):
             nodes += more
             return build
@@ -91,17 +89,16 @@ def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Buil
 
 
 def _has_shape(merge: Site, dims: Dims, wanted: list[Size]) -> bool:
-    """Whether the Reshape can only succeed if its input has the `wanted` shape."""
+    """Return whether the Reshape can only succeed if its input has the `wanted` shape."""
     if [*dims[:2], dims[3]] == [*wanted[:2], wanted[3]]:
         return True
     # A mask that enlarged an axis would change the number of values.
-    can_only_grow = all(map(fits, wanted, dims)) and all(map(merge.is_positive, wanted))
-    return can_only_grow and not merge.shop.is_released
+    return all(map(merge.fits, wanted, dims)) and all(map(merge.is_positive, wanted))
 
 
 def _reshaped_apart(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
-    """For a tensor that need not start with `lead`, such as a cache: the same Reshape, to 4-D."""
-    asked = [] if merge.shop.is_released else merge.shop.sizes(merge.input(1)) or []
+    """Reshape to 4-D a tensor whose shape need not start with `lead`, such as a cache."""
+    asked = merge.sizes(merge.input(1)) or []
     target = [*lead, *asked[1:]]
     has_no_zero = all(size == -1 or merge.is_positive(size) for size in target)
     if len(target) != 4 or not has_no_zero or not merge.can_compute(target):

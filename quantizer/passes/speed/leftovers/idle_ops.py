@@ -1,10 +1,9 @@
-"""Ops that change nothing: a guard against NaN that cannot occur, a blank mask, a whole Slice."""
+"""Drops ops that change nothing: a needless guard against NaN, a blank mask, a whole Slice."""
 
 import numpy as np
 import onnx_ir as ir
 
 from ....graph.basics import Array, constant_of, is_op
-from ....graph.symbols import fits
 from ..site import Edit, Site
 
 _KEEPING = ("Expand", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -12,7 +11,7 @@ _WHOLE = np.iinfo(np.int32).max  # an end past any size
 
 
 def _possible_values(value: ir.Value | None) -> Array | None:
-    """All that a mask can hold, if it only picks among constants."""
+    """Return all that a mask can hold, if it only picks among constants."""
     if (array := constant_of(value)) is not None:
         return array.ravel()
     node = None if value is None else value.producer()
@@ -28,7 +27,7 @@ def _possible_values(value: ir.Value | None) -> Array | None:
 
 
 def _is_finite(site: Site, index: int) -> bool:
-    """As long as the model's activations are."""
+    """Return whether an input is finite as long as the model's activations are."""
     node, values = site.input(index).producer(), _possible_values(site.input(index))
     if values is not None or node is None:
         return values is not None and bool(np.isfinite(values).all())
@@ -43,19 +42,19 @@ def _is_finite(site: Site, index: int) -> bool:
 
 
 def drop_nan_guard(where: Site) -> Edit | None:
-    """Where(IsNaN(p), 0, p)  ->  p, for the Softmax of scores that no infinity masks."""
-    test = where.before(0, "IsNaN") if is_op(where.node, "Where") else None
+    """Drop Where(IsNaN(p), 0, p) after the Softmax of scores that no infinity masks."""
+    test = where.before(0, "IsNaN")
     if test is None or test.input(0) is not where.input(2) or where.dims(where.input(1)) != ():
         return None
-    softmax = test.input(0).producer()
-    if softmax is None or not is_op(softmax, "Softmax") or not _is_finite(where.at(softmax), 0):
+    softmax = test.producer(0, "Softmax")
+    if softmax is None or not _is_finite(softmax, 0):
         return None
     return Edit([test.node, where.node], lambda: where.bypass(where.input(2)))
 
 
 def drop_blank_mask(add: Site) -> Edit | None:
-    """x + zeros  ->  x."""
-    for index in (0, 1) if is_op(add.node, "Add") else ():
+    """Drop the addition of a mask that holds only zeros."""
+    for index in (0, 1):
         values = _possible_values(add.input(1 - index))
         if values is not None and not values.any() and _fits_into(add, 1 - index, index):
             return Edit([add.node], lambda: add.bypass(add.input(index)))  # noqa: B023
@@ -67,16 +66,14 @@ def _fits_into(site: Site, small: int, large: int) -> bool:
     if inner is None or outer is None or len(inner) > len(outer):
         return False
     pairs = zip(inner[::-1], outer[::-1], strict=False)
-    return all(a in (1, b) if site.shop.is_released else fits(a, b) for a, b in pairs)
+    return all(site.fits(a, b) for a, b in pairs)
 
 
 def drop_idle_slice(site: Site) -> Edit | None:
-    """x[0:]  ->  x."""
-    if not is_op(site.node, "Slice") or site.node.outputs[0].is_graph_output():
-        return None
+    """Drop a Slice that takes all of its input."""
     starts, ends = site.constant_input(1), site.constant_input(2)
     steps = site.constant_input(4) if len(site.node.inputs) > 4 else np.ones(1)
-    if starts is None or ends is None or steps is None:
+    if starts is None or ends is None or steps is None or site.output.is_graph_output():
         return None
     if starts.any() or (ends < _WHOLE).any() or (steps != 1).any():
         return None

@@ -1,4 +1,4 @@
-"""Reshapes to computed shapes, and Transposes that were written in several steps."""
+"""Simplifies Reshapes to computed shapes, and Transposes that were written in several steps."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,13 +9,12 @@ from ..site import Edit, Site
 
 
 def fix_reshape_target(site: Site) -> Edit | None:
-    """Reshape(x, Concat(batch, length, 12, 64))  ->  Reshape(x, [0, 0, 12, 64])."""
-    concat = site.input(1).producer() if is_op(site.node, "Reshape") else None
-    if concat is None or not is_op(concat, "Concat"):
+    """Make a computed target constant: Concat(batch, length, 12, 64)  ->  [0, 0, 12, 64]."""
+    if (concat := site.producer(1, "Concat")) is None:
         return None
-    before, after = site.dims(site.input(0)) or (), site.dims(site.node.outputs[0]) or ()
+    before, after = site.input_dims(), site.output_dims()
     given: list[int | None] = []
-    for part in concat.inputs:
+    for part in concat.node.inputs:
         constant, length = constant_of(part), site.fixed_dims(part)
         if not length:
             return None
@@ -40,12 +39,11 @@ def fix_reshape_target(site: Site) -> Edit | None:
 
 
 def share_reshape_target(site: Site) -> Edit | None:
-    """Reshape(x, the inputs' sizes, by a detour)  ->  one target for all such Reshapes."""
-    concat = site.input(1).producer() if is_op(site.node, "Reshape") else None
-    if concat is None or not is_op(concat, "Concat"):
+    """Give one target to all Reshapes that compute the inputs' sizes from inner tensors."""
+    if (concat := site.producer(1, "Concat")) is None:
         return None
-    sizes = site.shop.sizes(site.input(1))
-    if sizes is None or not site.can_compute(sizes) or not _reads_inner_shapes(concat):
+    sizes = site.sizes(site.input(1))
+    if sizes is None or not site.can_compute(sizes) or not _reads_inner_shapes(concat.node):
         return None
     return Edit([site.node], lambda: site.node.replace_input_with(1, site.vector_of(sizes)))
 
@@ -56,31 +54,30 @@ def _reads_inner_shapes(node: ir.Node) -> bool:
 
 
 def fix_known_size(site: Site) -> Edit | None:
-    """Shape(x)[i]  ->  the number, where that size is fixed. The runtime folds what follows."""
-    shape = site.input(0).producer() if is_op(site.node, "Gather") else None
-    if shape is None or not is_op(shape, "Shape") or shape.attributes:
+    """Replace Shape(x)[i] with the number, where that size is fixed."""
+    shape = site.producer(0, "Shape")
+    if shape is None or shape.node.attributes:
         return None
-    dims, index = site.dims(shape.inputs[0]) or (), site.constant_input(1)
+    dims, index = shape.input_dims(), site.constant_input(1)
     if index is None or index.size != 1 or not -len(dims) <= index.item() < len(dims):
         return None
     if not isinstance(size := dims[index.item()], int):
         return None
-    return Edit(
-        [site.node], lambda: site.bypass(site.constant(np.full(index.shape, size, np.int64)))
-    )
+    number = np.full(index.shape, size, np.int64)
+    return Edit([site.node], lambda: site.bypass(site.constant(number)))
 
 
 def unbatch_transpose(last: Site) -> Edit | None:
-    """Reshape(Transpose(Reshape(x, [-1, m, n])), [..., n, m])  ->  Transpose(x)."""
-    turn = last.before(0, "Transpose") if is_op(last.node, "Reshape") else None
+    """Write Reshape(Transpose(Reshape(x, [-1, m, n])), [..., n, m]) as one Transpose."""
+    turn = last.before(0, "Transpose")
     first = turn.before(0, "Reshape") if turn and turn.ints("perm") == [0, 2, 1] else None
     if turn is None or first is None:
         return None
-    before, merged = first.dims(first.input(0)) or (), first.dims(first.node.outputs[0]) or ()
+    before, merged = first.input_dims(), first.output_dims()
     order = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
     if len(before) < 2 or before[-2:] != merged[1:]:
         return None
-    if last.dims(last.node.outputs[0]) != tuple(before[axis] for axis in order):
+    if last.dims(last.output) != tuple(before[axis] for axis in order):
         return None
 
     def make() -> None:
@@ -90,20 +87,20 @@ def unbatch_transpose(last: Site) -> Edit | None:
 
 
 def drop_idle_reshape(site: Site) -> Edit | None:
-    if not is_op(site.node, "Reshape") or site.node.outputs[0].is_graph_output():
+    if site.output.is_graph_output():
         return None
-    before, after = site.dims(site.input(0)), site.dims(site.node.outputs[0])
+    before, after = site.dims(site.input(0)), site.dims(site.output)
     if before is None or after is None or len(before) != len(after):
         return None
     # The number of values stays, so the last unknown size does too, unless another one is 0.
     kept = [old for old, new in zip(before, after, strict=True) if old == new]
-    if before != after and (len(kept) < len(before) - 1 or not all(map(site.is_positive, kept))):
+    if before != after and (len(kept) < len(before) - 1 or any(map(site.may_be_zero, kept))):
         return None
     return Edit([site.node], lambda: site.bypass(site.input(0)))
 
 
 def merge_transposes(last: Site) -> Edit | None:
-    first = last.before(0, "Transpose") if is_op(last.node, "Transpose") else None
+    first = last.before(0, "Transpose")
     if first is None or not first.ints("perm") or not last.ints("perm"):
         return None
 
