@@ -17,7 +17,7 @@ _FunctionId = tuple[str, str, str]
 
 
 class _Extent(NamedTuple):
-    """How large a body is once its calls are inlined."""
+    """An extent says how large a body is once its calls are inlined."""
 
     nodes: int = 0
     subgraph_depth: int = 0
@@ -118,10 +118,7 @@ def _extent(root: Body, functions: dict[_FunctionId, _Extent]) -> _Extent:
 
 
 def _free_names(body: Body) -> set[str]:
-    """Return the names that `body` takes from enclosing graphs.
-
-    Raises if its nodes form a cycle.
-    """
+    """Return the names that `body` takes from enclosing graphs, and refuse a cycle in it."""
     if isinstance(body, onnx.GraphProto):
         given = {value.name for value in body.input} | {t.name for t in body.initializer}
         given |= {tensor.values.name for tensor in body.sparse_initializer}

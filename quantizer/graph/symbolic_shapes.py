@@ -165,6 +165,8 @@ def _broadcast_shapes(*shapes: _Found) -> _Found:
     backwards = [shape[::-1] for shape in shapes if shape is not None]
     if len(backwards) < len(shapes):
         return None
+    if len(distinct := {tuple(shape) for shape in backwards if shape}) == 1:  # as most ops are
+        return distinct.pop()[::-1]
     found: list[Size | None] = []
     for sizes in zip_longest(*backwards, fillvalue=1):
         size = broadcast(*(size for size in sizes if size is not None))

@@ -30,7 +30,7 @@ def inline_functions(model: ir.Model) -> None:
 
 
 class _Instance:
-    """One copy of a function's body, wired to one call."""
+    """An instance is one copy of a function's body, wired to one call."""
 
     def __init__(self, call: ir.Node, function: ir.Function, editor: Editor) -> None:
         if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):

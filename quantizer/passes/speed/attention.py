@@ -1,4 +1,4 @@
-"""Softmax(heads(q) @ heads(k)' * scale + mask) @ heads(v)  ->  MultiHeadAttention(q, k, v, mask).
+"""Fuses Softmax(heads(q) @ heads(k)' * scale + mask) @ heads(v) into one MultiHeadAttention.
 
 One kernel saves the Transposes, and the passes over the scores.
 """
