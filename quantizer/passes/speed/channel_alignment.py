@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import is_constant, is_op
-from .site import Edit, Site, dense_conv_weight, plain_conv_weight, scalar_of
+from .site import Edit, Site, dense_conv_weight, plain_conv_weight, require, required, scalar_of
 from .speed_pass import SpeedPass
 
 _DEPTHWISE_LANES, _DENSE_LANES = 16, 4
@@ -20,47 +20,40 @@ _UNARY = (
 _BINARY = ("Add", "Mul", "Sub")
 
 
-def _passed_on(site: Site, channels: int) -> list[ir.Value] | None:
-    """Return the tensors whose channels the node ties together, or None if it mixes them."""
+def _passed_on(site: Site, channels: int) -> list[ir.Value]:
+    """Return the tensors whose channels the node ties together. It must not mix channels."""
     node, weight = site.node, plain_conv_weight(site)
-    if len(node.outputs) > 1:
-        return None
-    if weight is not None:
-        is_depthwise = weight.shape[:2] == (node.attributes.get_int("group", 1), 1)
-        return [site.input(0), *node.outputs] if is_depthwise else None
-    if is_op(node, *_UNARY):
-        return [site.input(0), *node.outputs]
-    if not is_op(node, *_BINARY):
-        return None
+    require(len(node.outputs) == 1)
+    if weight is not None:  # it must be depthwise
+        require(weight.shape[:2] == (node.attributes.get_int("group", 1), 1))
+    if weight is not None or is_op(node, *_UNARY):
+        return [site.input(0), site.output]
+    require(is_op(node, *_BINARY))
     data = [v for v in node.inputs if v is not None and scalar_of(v) is None]
     shapes = [site.dims(value) or () for value in data]
-    alike = len({len(dims) for dims in shapes}) == 1 and all(d[1:2] == (channels,) for d in shapes)
-    return [*data, *node.outputs] if alike and not any(map(is_constant, data)) else None
+    require(len(set(map(len, shapes))) == 1 and all(dims[1:2] == (channels,) for dims in shapes))
+    require(not any(map(is_constant, data)))
+    return [*data, site.output]
 
 
-def _align(first: Site) -> Edit | None:
-    weight = dense_conv_weight(first)
-    if weight is None or not len(weight) % _DEPTHWISE_LANES:
-        return None
-    channels, tensors = len(weight), [first.output]
+def _align(first: Site) -> Edit:
+    channels, tensors = len(required(dense_conv_weight(first))), [first.output]
+    require(channels % _DEPTHWISE_LANES)
     writers, readers, between = dict[ir.Node, None](), dict[ir.Node, None](), list[ir.Node]()
     for value in tensors:
-        maker = value.producer()
-        if maker is None or value.is_graph_output():
-            return None
+        maker = required(value.producer())
+        require(not value.is_graph_output())
         for node in (maker, *value.consumers()):
             if dense_conv_weight(first.at(node)) is not None:
                 (writers if node is maker else readers)[node] = None
             elif node not in between:
                 tied = _passed_on(first.at(node), channels)
-                if tied is None or value not in tied:
-                    return None
+                require(value in tied)
                 between.append(node)
                 tensors += [each for each in dict.fromkeys(tied) if each not in tensors]
     depthwise = [node for node in between if is_op(node, "Conv")]
     extra = -channels % (_DEPTHWISE_LANES if depthwise else _DENSE_LANES)
-    if not extra or channels + extra > _MOST_GROWTH * channels:
-        return None
+    require(extra and channels + extra <= _MOST_GROWTH * channels)
 
     def make() -> None:
         for node in (*writers, *depthwise):

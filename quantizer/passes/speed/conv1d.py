@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import Array, input_at
-from .site import END, Edit, Site, dense_conv_weight
+from .site import END, Edit, Site, dense_conv_weight, require, required
 from .speed_pass import SpeedPass
 
 _MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
@@ -30,10 +30,9 @@ class _Window(NamedTuple):
     after: int
 
 
-def _as_product(conv: Site) -> Edit | None:
-    weight = dense_conv_weight(conv)
-    if weight is None or weight.ndim != 3:
-        return None
+def _as_product(conv: Site) -> Edit:
+    weight = required(dense_conv_weight(conv))
+    require(weight.ndim == 3)
     dims, (dilation,) = conv.dims(conv.input(0)), conv.ints("dilations", [1])
     length = dims[2] if dims and isinstance(dims[2], int) else None
     offsets, (stride,) = np.arange(weight.shape[2]) * dilation, conv.ints("strides", [1])

@@ -7,7 +7,7 @@ for 2-D Convs alone. A 1-D one copies its input once for every tap.
 import onnx_ir as ir
 
 from ...graph.basics import is_constant, is_op
-from .site import Edit, Site, plain_conv_weight, scalar_of, set_pads
+from .site import Edit, Site, plain_conv_weight, require, scalar_of, set_pads
 from .speed_pass import SpeedPass
 
 _UNARY = ("Elu", "Erf", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
@@ -42,9 +42,8 @@ def _region(first: Site) -> dict[ir.Node, list[int]]:
     return region
 
 
-def _lift(first: Site) -> Edit | None:
-    if not _is_conv(first):
-        return None
+def _lift(first: Site) -> Edit:
+    require(_is_conv(first))
     region, editor = _region(first), first.context.editor
 
     def make() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import is_constant, is_op
-from .site import END, Edit, Site
+from .site import END, Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 _ELEMENTWISE = (
@@ -21,20 +21,18 @@ _OVER_THE_LAST = ("LayerNormalization", "LogSoftmax", "RMSNormalization", "Softm
 Needs = dict[int, int]
 
 
-def _chosen_row(site: Site) -> tuple[int, int] | None:
-    """Return the axis, and 0 or -1, if the node takes only that row of its first input."""
+def _chosen_row(site: Site) -> tuple[int, int]:
+    """Return the axis, and 0 or -1, of the one row that a Gather or a Slice must take."""
     if is_op(site.node, "Gather"):
-        index = site.constant_input(1)
-        if index is not None and index.size == 1 and index.item() in (0, -1):
-            return site.node.attributes.get_int("axis", 0), index.item()
-    elif len(site.node.inputs) > 3:
-        given = [site.constant_input(index) for index in range(1, len(site.node.inputs))]
-        numbers = [array.item() for array in given if array is not None and array.size == 1]
-        if len(numbers) == len(given) and numbers[3:] in ([], [1]):
-            start, end, axis = numbers[:3]
-            if (start, end) == (0, 1) or (start == -1 and end >= np.iinfo(np.int32).max):
-                return axis, start
-    return None
+        index = required(site.constant_input(1))
+        require(index.size == 1 and index.item() in (0, -1))
+        return site.node.attributes.get_int("axis", 0), index.item()
+    given = [required(site.constant_input(index)) for index in range(1, len(site.node.inputs))]
+    require(len(given) >= 3 and all(array.size == 1 for array in given))
+    start, end, axis, *step = (array.item() for array in given)
+    require(step in ([], [1]))
+    require((start, end) == (0, 1) or (start == -1 and end >= np.iinfo(np.int32).max))
+    return axis, start
 
 
 def _needs(site: Site, axis: int) -> Needs | None:
@@ -65,17 +63,15 @@ def _needs(site: Site, axis: int) -> Needs | None:
     return None
 
 
-def _hoist(selector: Site) -> Edit | None:
-    chosen = _chosen_row(selector)
-    dims = selector.dims(selector.input(0)) if chosen else None
-    if chosen is None or not dims or dims[chosen[0]] == 1:
-        return None
+def _hoist(selector: Site) -> Edit:
+    row_axis, row = _chosen_row(selector)
+    dims = selector.input_dims()
+    require(dims and dims[row_axis] != 1)
     # Each use of a tensor that needs only the one row, with its axis.
-    wanted = {(selector.node, 0): chosen[0] % len(dims) - len(dims)}
+    wanted = {(selector.node, 0): row_axis % len(dims) - len(dims)}
     region: dict[ir.Node, int] = {}
-    assert selector.node.graph is not None
     makers = {selector.input(0).producer()}
-    for node in (node for node in reversed(selector.node.graph) if node in makers):
+    for node in (node for node in reversed(required(selector.node.graph)) if node in makers):
         output, site = node.outputs[0], selector.at(node)
         axes = {wanted.get((use.node, use.idx)) for use in output.uses()}
         if len(axes) != 1 or len(node.outputs) > 1 or output.is_graph_output():
@@ -89,15 +85,14 @@ def _hoist(selector: Site) -> Edit | None:
                 if own and len(own) >= -needs[index] and own[needs[index]] != 1:
                     wanted[node, index] = needs[index]
                     makers.add(site.input(index).producer())
-    if not any(is_op(node, "MatMul") and is_constant(node.inputs[1]) for node in region):
-        return None
+    require(any(is_op(node, "MatMul") and is_constant(node.inputs[1]) for node in region))
 
     def make() -> None:
         for (node, index), axis in wanted.items():
             site = selector.at(node)
             if site.input(index).producer() not in region:
-                row = [chosen[1]], [1 if chosen[1] == 0 else END], [axis]
-                node.replace_input_with(index, site.op("Slice", site.input(index), *row))
+                cut = [row], [1 if row == 0 else END], [axis]
+                node.replace_input_with(index, site.op("Slice", site.input(index), *cut))
         for node, axis in region.items():
             if is_op(node, "Reshape"):
                 target = np.array(selector.at(node).constant_input(1))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...graph.op_ids import inherit_ids
-from .site import Edit, Site, is_moderate, plain_conv_weight, scalar_of
+from .site import Edit, Site, is_moderate, plain_conv_weight, require, required, scalar_of
 from .speed_pass import SpeedPass
 
 
@@ -16,17 +16,13 @@ def _step(site: Site, index: int, op_type: str) -> tuple[Site, int, float] | Non
     return None
 
 
-def _fold(conv: Site) -> Edit | None:
-    weight = plain_conv_weight(conv)
-    if weight is None:
-        return None
-    add = _step(conv, 0, "Add")
+def _fold(conv: Site) -> Edit:
+    weight, add = required(plain_conv_weight(conv)), _step(conv, 0, "Add")
     mul = _step(*(add[:2] if add else (conv, 0)), "Mul")
     if mul and not is_moderate(mul[2]):
         mul = None
-    is_padded, first = any(conv.ints("pads")), mul or add
-    if first is None or (is_padded and not mul):
-        return None
+    is_padded, first = any(conv.ints("pads")), required(mul or add)
+    require(mul or not is_padded)
     steps = [step[0].node for step in (mul, add) if step]
 
     def make() -> None:

@@ -3,19 +3,18 @@
 import numpy as np
 
 from ...graph.basics import Array, is_computed, is_constant
-from .site import Edit, Site
+from .site import Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 
-def _left_weight(site: Site) -> Array | None:
-    weight = site.weight(0)
-    return None if weight is None or weight.ndim != 2 or is_constant(site.input(1)) else weight
+def _left_weight(site: Site) -> Array:
+    weight = required(site.weight(0))
+    require(weight.ndim == 2 and not is_constant(site.input(1)))
+    return weight
 
 
-def _turn_mat_mul(site: Site) -> Edit | None:
-    weight = _left_weight(site)
-    if weight is None or (dims := site.dims(site.input(1))) is None:
-        return None
+def _turn_mat_mul(site: Site) -> Edit:
+    weight, dims = _left_weight(site), required(site.dims(site.input(1)))
     order = [*range(len(dims) - 2), len(dims) - 1, len(dims) - 2]
 
     def make() -> None:
@@ -28,10 +27,9 @@ def _turn_mat_mul(site: Site) -> Edit | None:
     return Edit([site.node], make)
 
 
-def _turn_gemm(site: Site) -> Edit | None:
+def _turn_gemm(site: Site) -> Edit:
     weight, bias, get = _left_weight(site), site.constant_input(2), site.node.attributes.get_float
-    if weight is None or is_computed(site.node, 2):
-        return None
+    require(not is_computed(site.node, 2))
 
     def make() -> None:
         matrix = weight if site.node.attributes.get_int("transA") else weight.T

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ...graph.basics import Array, is_constant, is_op, sole_consumer
 from ...graph.symbolic_shapes import sliced_places
-from .site import Edit, Site
+from .site import Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 _MOVES = ("Concat", "Flatten", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -58,26 +58,22 @@ def _trace(site: Site, moves: list[ir.Node], sources: list[_Source]) -> Array:
 
 def _sliced(site: Site, array: Array) -> Array:
     starts, ends, axes, steps = (site.constant_input(index) for index in range(1, 5))
-    assert starts is not None
-    assert ends is not None
-    for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
+    for i, (start, end) in enumerate(zip(required(starts), required(ends), strict=True)):
         axis, step = i if axes is None else int(axes[i]), 1 if steps is None else int(steps[i])
         array = array.take(sliced_places(array.shape[axis], int(start), int(end), step), axis)
     return array
 
 
-def _merge(last: Site) -> Edit | None:
+def _merge(last: Site) -> Edit:
     reader = sole_consumer(last.output)
-    if not _is_move(last) or (reader is not None and _is_move(last.at(reader))):
-        return None
+    require(_is_move(last) and not (reader is not None and _is_move(last.at(reader))))
     moves, sources = list[ir.Node](), list[_Source]()
     places, shapes = _trace(last, moves, sources), [dims for *_, dims in sources]
     in_order = np.array_equal(places.ravel(), np.arange(sum(map(math.prod, shapes))))
     can_stack = len({tuple(dims[1:]) for dims in shapes}) == 1 and all(shapes)
     # Flattening one source is free if others do it too, and reshapes in a row count as one.
     steps = 1 if len(sources) == 1 else 2 + (not in_order) + len(sources) * (not can_stack)
-    if len(moves) <= steps + (len(sources) == 1 and not in_order):
-        return None
+    require(len(moves) > steps + (len(sources) == 1 and not in_order))
 
     def make() -> None:
         values = [last.at(node).input(index) for node, index, _ in sources]

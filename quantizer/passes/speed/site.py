@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +17,25 @@ from ...graph.symbols import Dims, Size, fits, product
 
 END = np.iinfo(np.int64).max  # for a Slice
 _LARGEST_FACTOR = 1e4
+
+_T = TypeVar("_T")
+
+
+class NoMatchError(Exception):
+    """A NoMatchError ends a rule that does not apply at its site."""
+
+
+def require(condition: object) -> None:
+    """End the rule without a match, unless the condition holds."""
+    if not condition:
+        raise NoMatchError
+
+
+def required(found: _T | None) -> _T:
+    """Return what was found, or end the rule without a match if that is None."""
+    if found is None:
+        raise NoMatchError
+    return found
 
 
 @dataclass(frozen=True)

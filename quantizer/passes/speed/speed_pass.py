@@ -1,6 +1,7 @@
 """A speed pass is a few rules, applied until none matches. Its step lists where they did."""
 
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -13,9 +14,9 @@ from ...graph.schemas import OLDEST_OPSET
 from ...graph.shapes import infer_shapes
 from ..prepare.constant_folding import fold_constants
 from ..step import Pass, Step
-from .site import Context, Edit, Site
+from .site import Context, Edit, NoMatchError, Site, required
 
-Rule = Callable[[Site], Edit | None]
+Rule = Callable[[Site], Edit | None]  # it returns None or fails a `require` if it does not match
 _MOST_ROUNDS = 8
 
 
@@ -71,8 +72,8 @@ class SpeedPass:
         for node in nodes:
             key = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
             for rule in self.rules.get(key, ()):
-                if edit := rule(context.site(node)):
-                    edits[node] = edit
+                with suppress(NoMatchError):
+                    edits[node] = required(rule(context.site(node)))
                     break
         return edits
 

@@ -6,33 +6,27 @@ The fast integer kernel takes input channels in fours, which a picture's three d
 import numpy as np
 import onnx_ir as ir
 
-from .site import Edit, Site, dense_conv_weight, set_pads
+from .site import Edit, Site, dense_conv_weight, require, required, set_pads
 from .speed_pass import SpeedPass
 
 _LANES, _MOST_CHANNELS, _LONGEST_STRIDE = 4, 7, 4
 
 
-def _fold_stride(conv: Site) -> Edit | None:
-    weight = dense_conv_weight(conv)
-    if weight is None or weight.ndim != 4:
-        return None
+def _fold_stride(conv: Site) -> Edit:
+    weight = required(dense_conv_weight(conv))
+    require(weight.ndim == 4 and set(conv.ints("dilations", [1])) == {1})
     (stride, other), channels = conv.ints("strides", [1, 1]), weight.shape[1]
-    if channels > _MOST_CHANNELS or not channels % _LANES or (channels * stride**2) % _LANES:
-        return None
-    if stride != other or stride > _LONGEST_STRIDE or set(conv.ints("dilations", [1])) != {1}:
-        return None
+    require(channels <= _MOST_CHANNELS and stride == other <= _LONGEST_STRIDE)
+    require(channels % _LANES != 0 and (channels * stride**2) % _LANES == 0)
     kernel, (before, after) = weight.shape[2:], np.reshape(conv.ints("pads", [0] * 4), (2, 2))
     sizes = (conv.input_dims() or ("n", "c", "h", "w"))[2:]
     extras = [_extra(*each, stride) for each in zip(sizes, before + after - kernel, strict=True)]
-    if None in extras:
-        return None
     # In blocks of the stride. The kernel grows by zeros to whole ones, on both sides.
     new_before = -(-before // stride)
     lead = new_before * stride - before
     new_kernel = -(-(lead + kernel) // stride)
     new_after = np.array(extras) + new_kernel - 1 - new_before
-    if (new_after < 0).any():
-        return None
+    require((new_after >= 0).all())
 
     def make() -> None:
         widths = zip(lead, new_kernel * stride - lead - kernel, strict=True)
@@ -49,11 +43,12 @@ def _fold_stride(conv: Site) -> Edit | None:
     return Edit([conv.node], make)
 
 
-def _extra(size: int | str, slack: int, stride: int) -> int | None:
-    """Return by how many the outputs outnumber the input's blocks, if that holds for every size."""
+def _extra(size: int | str, slack: int, stride: int) -> int:
+    """Return by how many the outputs outnumber the input's blocks. It must hold for every size."""
     sizes = [size] if isinstance(size, int) else range(stride)
     found = {int((each + slack) // stride + 1 - -(-each // stride)) for each in sizes}
-    return found.pop() if len(found) == 1 else None
+    require(len(found) == 1)
+    return found.pop()
 
 
 def _in_whole_blocks(conv: Site, sizes: tuple[int | str, ...], stride: int) -> ir.Value:

@@ -7,29 +7,25 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import Array, is_computed
-from .site import END, Edit, Site
+from .site import END, Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 _MOST_ZEROS = 4 / 3  # by how much whole blocks may grow the kernel
 
 
-def _as_conv(site: Site) -> Edit | None:
-    node, weight = site.node, site.weight()
-    if weight is None or weight.ndim not in (3, 4) or is_computed(node, 2):
-        return None
-    bias, rank, kernel = site.constant_input(2), weight.ndim - 2, np.array(weight.shape[2:])
+def _as_conv(site: Site) -> Edit:
+    node, weight, bias = site.node, required(site.weight()), site.constant_input(2)
+    require(weight.ndim in (3, 4) and not is_computed(node, 2))
+    require(node.attributes.get_int("group", 1) == 1 and set(site.ints("dilations", [1])) == {1})
+    require("SAME" not in node.attributes.get_string("auto_pad", ""))
+    rank, kernel = weight.ndim - 2, np.array(weight.shape[2:])
     strides, pads = site.ints("strides", [1] * rank), site.ints("pads", [0] * 2 * rank)
-    is_plain = node.attributes.get_int("group", 1) == 1 and set(site.ints("dilations", [1])) == {1}
-    auto_pad = node.attributes.get_string("auto_pad", "")
-    is_padded_by_rule = "SAME" in auto_pad or "output_shape" in node.attributes
-    if not is_plain or is_padded_by_rule or len(set(strides)) > 1:
-        return None
+    require(len(set(strides)) == 1 and "output_shape" not in node.attributes)
     stride = strides[0]
     taps = -(-kernel // stride)
     spare = taps * stride - kernel - site.ints("output_padding", [0] * rank)
     crops = np.array([pads[:rank], pads[rank:] + spare])
-    if (crops < 0).any() or np.prod(taps * stride) > _MOST_ZEROS * np.prod(kernel):
-        return None
+    require((crops >= 0).all() and np.prod(taps * stride) <= _MOST_ZEROS * np.prod(kernel))
     blocks = np.minimum(crops // stride, taps - 1)  # that need not be computed at all
 
     def make() -> None:

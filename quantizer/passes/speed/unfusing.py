@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph.basics import MICROSOFT, input_at, is_constant, is_read
-from .site import Edit, Site
+from .site import Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 # The attributes that each takes from the fused op's list of numbers.
@@ -22,11 +22,10 @@ _ACTIVATIONS = {
 _EQUATION = re.compile(r"([a-zA-Z.]+),([a-zA-Z.]+)->([a-zA-Z.]+)")
 
 
-def _layer_and_activation(site: Site) -> Edit | None:
+def _layer_and_activation(site: Site) -> Edit:
     node, get = site.node, site.node.attributes.get_float
     activation = node.attributes.get_string("activation", "")
-    if site.weight() is None or activation not in _ACTIVATIONS:
-        return None
+    require(site.weight() is not None and activation in _ACTIVATIONS)
     numbers = node.attributes.get_floats("activation_params")
     numbers = numbers or [get("activation_alpha", 0.0), get("activation_beta", 0.0)]
 
@@ -44,11 +43,10 @@ def _layer_and_activation(site: Site) -> Edit | None:
     return Edit([node], make)
 
 
-def _scaled_product(site: Site) -> Edit | None:
-    weight, attributes = site.weight(), site.node.attributes
+def _scaled_product(site: Site) -> Edit:
+    weight, attributes = required(site.weight()), site.node.attributes
     turns_data = any(map(attributes.get_int, ("transA", "transBatchA", "transBatchB")))
-    if weight is None or weight.ndim != 2 or turns_data:
-        return None
+    require(weight.ndim == 2 and not turns_data)
 
     def make() -> None:
         matrix = weight.T if attributes.get_int("transB") else weight
@@ -58,33 +56,26 @@ def _scaled_product(site: Site) -> Edit | None:
     return Edit([site.node], make)
 
 
-def _einsum(site: Site) -> Edit | None:
+def _einsum(site: Site) -> Edit:
     """Write an Einsum as a MatMul, if it sums over some axes of a weight and keeps the others."""
-    if len(site.node.inputs) != 2:
-        return None
+    require(len(site.node.inputs) == 2)
     at = int(not is_constant(site.input(0)))
-    weight = site.weight(at)
-    terms = _EQUATION.fullmatch(site.node.attributes.get_string("equation", "").replace(" ", ""))
-    if weight is None or terms is None:
-        return None
+    weight, equation = required(site.weight(at)), site.node.attributes.get_string("equation", "")
+    terms = required(_EQUATION.fullmatch(equation.replace(" ", "")))
     x, w, y = terms[2 - at], terms[1 + at], terms[3]
     if "..." in x:
-        if (dims := site.dims(site.input(1 - at))) is None:
-            return None
-        digits = "0123456789"[: len(dims) - len(x) + 3]
+        digits = "0123456789"[: len(required(site.dims(site.input(1 - at)))) - len(x) + 3]
         x, y = x.replace("...", digits), y.replace("...", digits)
     kept, summed = [a for a in x if a not in w], [a for a in x if a in w]
     made = [a for a in w if a not in x]
     is_plain = all(len(set(term)) == len(term) for term in (x, w, y)) and len(w) == weight.ndim
-    if not (is_plain and summed and sorted(y) == sorted(kept + made)):
-        return None
+    require(is_plain and summed and sorted(y) == sorted(kept + made))
     # An Einsum broadcasts an axis of size 1 that it sums over. A MatMul does not.
     lengths = [weight.shape[w.index(a)] for a in summed]
     own = dict(zip(x, site.input_dims(1 - at), strict=False))
     unsure = [n for a, n in zip(summed, lengths, strict=True) if own.get(a) != n]
     may_broadcast = bool(unsure) and not site.is_released
-    if may_broadcast and 1 in unsure:
-        return None
+    require(not (may_broadcast and 1 in unsure))
 
     def turned(value: ir.Value, before: list[str], after: list[str]) -> ir.Value:
         order = list(map(before.index, after))
@@ -106,13 +97,11 @@ def _einsum(site: Site) -> Edit | None:
     return Edit([site.node], make)
 
 
-def _attention(site: Site) -> Edit | None:
+def _attention(site: Site) -> Edit:
     """Write Attention(x, w, b) as MultiHeadAttention(x @ w + b), unless it keeps a cache."""
-    node, weight = site.node, site.weight()
-    if weight is None or input_at(node, 4) or any(map(is_read, node.outputs[1:])):
-        return None
-    if node.attributes.get_int("do_rotary"):
-        return None
+    node, weight = site.node, required(site.weight())
+    require(input_at(node, 4) is None and not any(map(is_read, node.outputs[1:])))
+    require(not node.attributes.get_int("do_rotary"))
 
     def make() -> None:
         y = site.op("MatMul", site.input(0), site.input(1))

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from .site import Edit, Site
+from .site import Edit, Site, require, required
 from .speed_pass import SpeedPass
 
 # The pairs of coordinates and rounding in which each pixel is simply repeated.
@@ -17,23 +17,18 @@ _REPEATING = {
 }
 
 
-def _repeat_pixels(site: Site) -> Edit | None:
+def _repeat_pixels(site: Site) -> Edit:
     get = site.node.attributes.get_string
+    require(get("mode", "nearest") == "nearest" and "axes" not in site.node.attributes)
     coordinates = get("coordinate_transformation_mode", "half_pixel")
-    repeats = (coordinates, get("nearest_mode", "round_prefer_floor")) in _REPEATING
-    if get("mode", "nearest") != "nearest" or not repeats or "axes" in site.node.attributes:
-        return None
+    require((coordinates, get("nearest_mode", "round_prefer_floor")) in _REPEATING)
     before, after, scales = site.input_dims(), site.output_dims(), site.constant_input(2)
-    if len(before) != 4 or len(after) != 4 or before[2:] == after[2:]:
-        return None
-    if before[:2] != after[:2] and (scales is None or scales[:2].tolist() != [1, 1]):
-        return None
-    if scales is not None and scales.size == 4 and (scales % 1).any():
-        return None
+    require(len(before) == len(after) == 4 and before[2:] != after[2:])
+    require(before[:2] == after[:2] or required(scales)[:2].tolist() == [1, 1])
+    require(scales is None or scales.size != 4 or not (scales % 1).any())
     pairs = zip(before[2:], after[2:], strict=True)
     sizes = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
-    if len(sizes) < 2 or any(not a or b % a for a, b in sizes):
-        return None
+    require(len(sizes) == 2 and all(a and b % a == 0 for a, b in sizes))
 
     def make() -> None:
         x = site.op("Transpose", site.input(0), perm=[0, 2, 3, 1])

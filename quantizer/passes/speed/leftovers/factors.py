@@ -6,22 +6,20 @@ import numpy as np
 
 from ....graph.basics import is_constant, is_op, name_of
 from ....graph.op_ids import inherit_ids
-from ..site import Edit, Site, is_moderate, scalar_of
+from ..site import Edit, Site, is_moderate, require, required, scalar_of
 
 _MOVES = ("Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def fold_factor(site: Site) -> Edit | None:
+def fold_factor(site: Site) -> Edit:
     """Fold a scalar into the weight before it: (x @ w + b) * c  ->  x @ (c w) + c b."""
     at = int(is_op(site.node, "Mul") and is_constant(site.input(0)))
-    number = scalar_of(site.input(1 - at))
-    if not number or not is_moderate(number) or not site.input_dims(at):
-        return None
+    number = required(scalar_of(site.input(1 - at)))
+    require(is_moderate(number))
     factor = np.float32(number if is_op(site.node, "Mul") else 1 / number)
     chain, scaled = _linear_chain(site, at)
     # A weight that others read too would be stored twice.
-    if not chain or len(chain[-1].input(1).uses()) > 1:
-        return None
+    require(len(chain[-1].input(1).uses()) == 1 and site.input_dims(at))
 
     def make() -> None:
         for step, index in scaled:
@@ -38,18 +36,16 @@ def fold_factor(site: Site) -> Edit | None:
 def _linear_chain(site: Site, index: int) -> tuple[list[Site], list[tuple[Site, int]]]:
     """Return the nodes up to a product with a weight, and their inputs that take the factor."""
     chain, scaled = list[Site](), list[tuple[Site, int]]()
-    while step := site.before(index, "Add", "MatMul", *_MOVES):
-        chain.append(step)
-        site, index = step, 0
-        constants = [is_constant(value) for value in step.node.inputs]
-        if is_op(step.node, "Add"):
-            if not any(constants):
-                break
+    while True:
+        site, index = required(site.before(index, "Add", "MatMul", *_MOVES)), 0
+        chain.append(site)
+        constants = [is_constant(value) for value in site.node.inputs]
+        if is_op(site.node, "Add"):
+            require(any(constants))
             index = constants.index(False) if False in constants else 0
-            scaled.append((step, 1 - index))
-        elif is_op(step.node, "MatMul") and constants[1]:
-            return chain, [*scaled, (step, 1)]
-    return [], []
+            scaled.append((site, 1 - index))
+        elif is_op(site.node, "MatMul") and constants[1]:
+            return chain, [*scaled, (site, 1)]
 
 
 def divide_by_root(site: Site) -> Edit | None:

@@ -1,31 +1,26 @@
 """Removes two detours that exporters take with attention's heads, and their shape arithmetic."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import onnx_ir as ir
 
 from ....graph.basics import is_op
 from ....graph.symbols import Dims, Size
-from ..site import Edit, Site
+from ..site import Edit, NoMatchError, Site, require, required
 
 Build = Callable[[], ir.Value]
 
 
-def repeat_heads(last: Site) -> Edit | None:
+def repeat_heads(last: Site) -> Edit:
     """Write Reshape(Expand(Unsqueeze(x[b, h, t, d], 2), n), [b, h n, t, d]) as a Gather."""
-    expand = last.before(0, "Expand")
-    first = expand.before(0, "Unsqueeze") if expand else None
-    if expand is None or first is None or first.sizes(first.input(1)) != [2]:
-        return None
-    dims, wide = list(first.input_dims()), last.sizes(expand.input(1)) or []
-    if len(dims) != 4 or wide[:2] + wide[3:] != dims:
-        return None
-    heads, copies = wide[1:3]
-    if not (isinstance(heads, int) and isinstance(copies, int)):
-        return None
-    if last.sizes(last.input(1)) != [dims[0], heads * copies, *dims[2:]]:
-        return None
+    expand = required(last.before(0, "Expand"))
+    first = required(expand.before(0, "Unsqueeze"))
+    dims, wide = list(first.input_dims()), required(last.sizes(expand.input(1)))
+    require(first.sizes(first.input(1)) == [2] and len(dims) == 4 and wide[:2] + wide[3:] == dims)
+    heads, copies = (required(size if isinstance(size, int) else None) for size in wide[1:3])
+    require(last.sizes(last.input(1)) == [dims[0], heads * copies, *dims[2:]])
 
     def make() -> None:
         repeated = last.op("Gather", first.input(0), np.arange(heads).repeat(copies), axis=1)
@@ -34,57 +29,49 @@ def repeat_heads(last: Site) -> Edit | None:
     return Edit([first.node, expand.node, last.node], make)
 
 
-def keep_heads_apart(last: Site) -> Edit | None:
+def keep_heads_apart(last: Site) -> Edit:
     """Run the products between Reshapes from [b, h, t, d] to [b h, t, d] and back in 4-D."""
-    if last.before(0, "MatMul", "Softmax") is None:
-        return None
+    require(last.before(0, "MatMul", "Softmax"))
     target, before = last.reshape_target(), last.input_dims()
-    if len(target) != 4 or len(before) != 3 or target[3] != before[2] or 0 in target:
-        return None
+    require(len(target) == 4 and len(before) == 3 and target[3] == before[2] and 0 not in target)
     nodes = [last.node]
     build = _in_4d(last, 0, target[:2], nodes)
-    return None if build is None else Edit(nodes, lambda: last.replace_by(build()))
+    return Edit(nodes, lambda: last.replace_by(build()))
 
 
-def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+def _in_4d(reader: Site, index: int, lead: list[Size], nodes: list[ir.Node]) -> Build:
     """Return a function that computes an input with its first axis split into `lead`."""
-    maker = reader.input(index).producer()
-    if maker is None or maker.graph is not reader.node.graph:
-        return None
-    site = reader.at(maker)
-    if is_op(maker, "Reshape"):
+    site = required(reader.producer(index, "MatMul", "Reshape", "Softmax", "Transpose"))
+    node, attributes = site.node, dict[str, object]()
+    require(node.graph is reader.node.graph)
+    if is_op(node, "Reshape"):
         return _before_merging(site, lead, nodes)
     # The ops are copied, so others may read them only for their shapes.
-    if any(not is_op(n, "Shape") and n is not reader.node for n in maker.outputs[0].consumers()):
-        return None
-    if is_op(maker, "Transpose") and site.ints("perm") == [0, 2, 1]:
-        attributes: dict[str, object] = {"perm": [0, 1, 3, 2]}
-    elif is_op(maker, "Softmax") and maker.attributes.get_int("axis", -1) in (-1, 2):
+    require(all(is_op(other, "Shape") or other is reader.node for other in site.output.consumers()))
+    if is_op(node, "Transpose"):
+        require(site.ints("perm") == [0, 2, 1])
+        attributes = {"perm": [0, 1, 3, 2]}
+    elif is_op(node, "Softmax"):
+        require(node.attributes.get_int("axis", -1) in (-1, 2))
         attributes = {"axis": -1}
-    elif is_op(maker, "MatMul"):
-        attributes = {}
-    else:
-        return None
-    nodes.append(maker)
-    parts = [part for i in range(len(maker.inputs)) if (part := _in_4d(site, i, lead, nodes))]
-    if len(parts) < len(maker.inputs):
-        return None
-    return lambda: site.op(maker.op_type, *(part() for part in parts), **attributes)
+    nodes.append(node)
+    parts = [_in_4d(site, i, lead, nodes) for i in range(len(node.inputs))]
+    return lambda: site.op(node.op_type, *(part() for part in parts), **attributes)
 
 
-def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+def _before_merging(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build:
     dims, target = merge.input_dims(), merge.reshape_target()
-    if len(target) != 3 or target[0] != merge.product(*lead):
-        return None
-    if len(dims) != 4 or not _has_shape(merge, dims, [*lead, *target[1:]]):
-        return _reshaped_apart(merge, lead, nodes)
+    require(len(target) == 3 and target[0] == merge.product(*lead))
     nodes.append(merge.node)
-    split = merge.before(0, "Reshape")
-    if split and split.before(0, "MatMul", "Softmax"):  # split only to be merged again
+    if len(dims) != 4 or not _has_shape(merge, dims, [*lead, *target[1:]]):
+        return _reshaped_apart(merge, lead)
+    with suppress(NoMatchError):  # the input may be split only to be merged again
+        split = required(merge.before(0, "Reshape"))
         inner, more = split.input_dims(), [split.node]
-        if len(inner) == 3 and inner[2] == dims[3] and (build := _in_4d(split, 0, lead, more)):
-            nodes += more
-            return build
+        require(split.before(0, "MatMul", "Softmax") and len(inner) == 3 and inner[2] == dims[3])
+        build = _in_4d(split, 0, lead, more)
+        nodes += more
+        return build
     return lambda: merge.input(0)
 
 
@@ -96,12 +83,9 @@ def _has_shape(merge: Site, dims: Dims, wanted: list[Size]) -> bool:
     return all(map(merge.fits, wanted, dims)) and all(map(merge.is_positive, wanted))
 
 
-def _reshaped_apart(merge: Site, lead: list[Size], nodes: list[ir.Node]) -> Build | None:
+def _reshaped_apart(merge: Site, lead: list[Size]) -> Build:
     """Reshape to 4-D a tensor whose shape need not start with `lead`, such as a cache."""
-    asked = merge.sizes(merge.input(1)) or []
-    target = [*lead, *asked[1:]]
-    has_no_zero = all(size == -1 or merge.is_positive(size) for size in target)
-    if len(target) != 4 or not has_no_zero or not merge.can_compute(target):
-        return None
-    nodes.append(merge.node)
+    target = [*lead, *required(merge.sizes(merge.input(1)))[1:]]
+    require(len(target) == 4 and merge.can_compute(target))
+    require(all(size == -1 or merge.is_positive(size) for size in target))
     return lambda: merge.op("Reshape", merge.input(0), merge.vector_of(target))

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....graph.basics import Array, constant_of, is_op
-from ..site import Edit, Site
+from ..site import Edit, Site, require, required
 
 _KEEPING = ("Expand", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _WHOLE = np.iinfo(np.int32).max  # an end past any size
@@ -41,14 +41,11 @@ def _is_finite(site: Site, index: int) -> bool:
     return is_op(node, "MatMul")
 
 
-def drop_nan_guard(where: Site) -> Edit | None:
+def drop_nan_guard(where: Site) -> Edit:
     """Drop Where(IsNaN(p), 0, p) after the Softmax of scores that no infinity masks."""
-    test = where.before(0, "IsNaN")
-    if test is None or test.input(0) is not where.input(2) or where.dims(where.input(1)) != ():
-        return None
-    softmax = test.producer(0, "Softmax")
-    if softmax is None or not _is_finite(softmax, 0):
-        return None
+    test = required(where.before(0, "IsNaN"))
+    require(test.input(0) is where.input(2) and where.dims(where.input(1)) == ())
+    require(_is_finite(required(test.producer(0, "Softmax")), 0))
     return Edit([test.node, where.node], lambda: where.bypass(where.input(2)))
 
 
@@ -69,12 +66,9 @@ def _fits_into(site: Site, small: int, large: int) -> bool:
     return all(site.fits(a, b) for a, b in pairs)
 
 
-def drop_idle_slice(site: Site) -> Edit | None:
+def drop_idle_slice(site: Site) -> Edit:
     """Drop a Slice that takes all of its input."""
-    starts, ends = site.constant_input(1), site.constant_input(2)
-    steps = site.constant_input(4) if len(site.node.inputs) > 4 else np.ones(1)
-    if starts is None or ends is None or steps is None or site.output.is_graph_output():
-        return None
-    if starts.any() or (ends < _WHOLE).any() or (steps != 1).any():
-        return None
+    starts, ends = required(site.constant_input(1)), required(site.constant_input(2))
+    require(not starts.any() and (ends >= _WHOLE).all() and not site.output.is_graph_output())
+    require(len(site.node.inputs) <= 4 or (required(site.constant_input(4)) == 1).all())
     return Edit([site.node], lambda: site.bypass(site.input(0)))

@@ -5,31 +5,24 @@ import onnx_ir as ir
 
 from ....graph.basics import constant_of, is_op
 from ....graph.op_ids import inherit_ids
-from ..site import Edit, Site
+from ..site import Edit, Site, require, required
 
 
-def fix_reshape_target(site: Site) -> Edit | None:
+def fix_reshape_target(site: Site) -> Edit:
     """Make a computed target constant: Concat(batch, length, 12, 64)  ->  [0, 0, 12, 64]."""
-    if (concat := site.producer(1, "Concat")) is None:
-        return None
-    before, after = site.input_dims(), site.output_dims()
     given: list[int | None] = []
-    for part in concat.node.inputs:
-        constant, length = constant_of(part), site.fixed_dims(part)
-        if not length:
-            return None
-        given += [None] * length[0] if constant is None else constant.tolist()
-    if len(given) != len(after) or (0 in given and site.node.attributes.get_int("allowzero")):
-        return None
-    target = []
+    for part in required(site.producer(1, "Concat")).node.inputs:
+        constant, length = constant_of(part), required(site.fixed_dims(part) or None)[0]
+        given += [None] * length if constant is None else constant.tolist()
+    before, after, target = site.input_dims(), site.output_dims(), []
+    require(len(given) == len(after))
+    require(0 not in given or not site.node.attributes.get_int("allowzero"))
     for axis, (number, dim) in enumerate(zip(given, after, strict=True)):
         if number is None and before[axis : axis + 1] == (dim,):
             number = 0
         elif number is None and isinstance(dim, int) and dim > 0:
             number = dim
-        if number is None:
-            return None
-        target.append(number)
+        target.append(required(number))
 
     def make() -> None:
         site.node.attributes.pop("allowzero", None)
@@ -38,13 +31,10 @@ def fix_reshape_target(site: Site) -> Edit | None:
     return Edit([site.node], make)
 
 
-def share_reshape_target(site: Site) -> Edit | None:
+def share_reshape_target(site: Site) -> Edit:
     """Give one target to all Reshapes that compute the inputs' sizes from inner tensors."""
-    if (concat := site.producer(1, "Concat")) is None:
-        return None
-    sizes = site.sizes(site.input(1))
-    if sizes is None or not site.can_compute(sizes) or not _reads_inner_shapes(concat.node):
-        return None
+    concat, sizes = required(site.producer(1, "Concat")), required(site.sizes(site.input(1)))
+    require(site.can_compute(sizes) and _reads_inner_shapes(concat.node))
     return Edit([site.node], lambda: site.node.replace_input_with(1, site.vector_of(sizes)))
 
 
@@ -53,32 +43,24 @@ def _reads_inner_shapes(node: ir.Node) -> bool:
     return bool(makers) if is_op(node, "Shape") else any(map(_reads_inner_shapes, makers))
 
 
-def fix_known_size(site: Site) -> Edit | None:
+def fix_known_size(site: Site) -> Edit:
     """Replace Shape(x)[i] with the number, where that size is fixed."""
-    shape = site.producer(0, "Shape")
-    if shape is None or shape.node.attributes:
-        return None
-    dims, index = shape.input_dims(), site.constant_input(1)
-    if index is None or index.size != 1 or not -len(dims) <= index.item() < len(dims):
-        return None
-    if not isinstance(size := dims[index.item()], int):
-        return None
-    number = np.full(index.shape, size, np.int64)
+    shape, index = required(site.producer(0, "Shape")), required(site.constant_input(1))
+    dims = shape.input_dims()
+    require(not shape.node.attributes and index.size == 1)
+    require(-len(dims) <= index.item() < len(dims) and isinstance(dims[index.item()], int))
+    number = np.full(index.shape, dims[index.item()], np.int64)
     return Edit([site.node], lambda: site.bypass(site.constant(number)))
 
 
-def unbatch_transpose(last: Site) -> Edit | None:
+def unbatch_transpose(last: Site) -> Edit:
     """Write Reshape(Transpose(Reshape(x, [-1, m, n])), [..., n, m]) as one Transpose."""
-    turn = last.before(0, "Transpose")
-    first = turn.before(0, "Reshape") if turn and turn.ints("perm") == [0, 2, 1] else None
-    if turn is None or first is None:
-        return None
+    turn = required(last.before(0, "Transpose"))
+    first = required(turn.before(0, "Reshape"))
     before, merged = first.input_dims(), first.output_dims()
+    require(turn.ints("perm") == [0, 2, 1] and len(before) >= 2 and before[-2:] == merged[1:])
     order = [*range(len(before) - 2), len(before) - 1, len(before) - 2]
-    if len(before) < 2 or before[-2:] != merged[1:]:
-        return None
-    if last.dims(last.output) != tuple(before[axis] for axis in order):
-        return None
+    require(last.output_dims() == tuple(before[axis] for axis in order))
 
     def make() -> None:
         last.replace_by(last.op("Transpose", first.input(0), perm=order), first.node, turn.node)
@@ -86,23 +68,19 @@ def unbatch_transpose(last: Site) -> Edit | None:
     return Edit([first.node, turn.node, last.node], make)
 
 
-def drop_idle_reshape(site: Site) -> Edit | None:
-    if site.output.is_graph_output():
-        return None
-    before, after = site.dims(site.input(0)), site.dims(site.output)
-    if before is None or after is None or len(before) != len(after):
-        return None
-    # The number of values stays, so the last unknown size does too, unless another one is 0.
-    kept = [old for old, new in zip(before, after, strict=True) if old == new]
-    if before != after and (len(kept) < len(before) - 1 or any(map(site.may_be_zero, kept))):
-        return None
+def drop_idle_reshape(site: Site) -> Edit:
+    before, after = required(site.dims(site.input(0))), required(site.dims(site.output))
+    require(len(before) == len(after) and not site.output.is_graph_output())
+    if before != after:
+        # The number of values stays, so the last unknown size does too, unless another one is 0.
+        kept = [old for old, new in zip(before, after, strict=True) if old == new]
+        require(len(kept) == len(before) - 1 and not any(map(site.may_be_zero, kept)))
     return Edit([site.node], lambda: site.bypass(site.input(0)))
 
 
-def merge_transposes(last: Site) -> Edit | None:
-    first = last.before(0, "Transpose")
-    if first is None or not first.ints("perm") or not last.ints("perm"):
-        return None
+def merge_transposes(last: Site) -> Edit:
+    first = required(last.before(0, "Transpose"))
+    require(first.ints("perm") and last.ints("perm"))
 
     def make() -> None:
         last.set_ints(perm=np.take(first.ints("perm"), last.ints("perm")).tolist())
