@@ -12,7 +12,7 @@ from ...graph.op_ids import inherit_ids
 
 
 def inline_functions(model: ir.Model) -> None:
-    """Unlike onnx-ir's pass, this takes linear time and names each node after its call."""
+    """Inline all calls. Unlike onnx-ir's pass, this takes linear time and names nodes by call."""
     if not model.functions:
         return
     editor = Editor(model)
@@ -30,7 +30,7 @@ def inline_functions(model: ir.Model) -> None:
 
 
 class _Instance:
-    """One copy of a function's body, wired to one call."""
+    """An instance is one copy of a function's body, wired to one call."""
 
     def __init__(self, call: ir.Node, function: ir.Function, editor: Editor) -> None:
         if len(call.inputs) > len(function.inputs) or len(call.outputs) > len(function.outputs):
