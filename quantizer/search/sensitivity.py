@@ -19,11 +19,11 @@ from .candidates import Option, Unit
 
 _BUDGET = 4e9  # estimated nanoseconds of running the model
 _SWITCH_TIME = 10e3
-_FEWEST_TRIALS, _MOST_TRIALS = 28, 128
+_FEWEST_TRIALS, _MOST_TRIALS = 32, 128
 # A layer that is quiet on a few feeds may be loud on the next, so none is measured on fewer.
 _FEWEST_FEEDS, _ENOUGH_FEEDS = 2, 16
 _MOST_SEGMENTS, _SEGMENT_TIME = 12, 1e6  # a shorter segment is not worth its call
-_PARTS = 4  # into which a loud group of layers is divided
+_ROUNDS, _PARTS = 2, 3  # how often the loudest groups of layers are divided, and into how many
 
 
 def _affordable_runs(run_time: float, switches: int) -> int:
@@ -55,12 +55,14 @@ def _noises(
     for switch, probe in zip(switches, probes, strict=True):
         by_form[probe[0].form].append(switch)
     size = 1 if trials == len(probes) else math.ceil(2 * len(probes) / trials)
-    groups = [group for own in by_form.values() for group in _chunks(own, size)]
-    found = measure(groups)
-    loudest = sorted((group for group in groups if group[1:]), key=lambda group: -found[group])
-    divided = loudest[: max(trials - len(groups), 0) // min(size, _PARTS)]
-    parts = [part for group in divided for part in _chunks(group, math.ceil(size / _PARTS))]
-    found = {group: found[group] for group in groups if group not in divided} | measure(parts)
+    found = measure([group for own in by_form.values() for group in _chunks(own, size)])
+    for _ in range(_ROUNDS):
+        parts: list[Switches] = []
+        for group in sorted(found, key=found.__getitem__, reverse=True):
+            if len(group) > 1 and len(parts) < trials / 2 / _ROUNDS:
+                parts += _chunks(group, math.ceil(len(group) / _PARTS))
+                del found[group]
+        found |= measure(parts)
     noises = {switch: noise / len(group) for group, noise in found.items() for switch in group}
     return [noises[switch] for switch in switches]
 
