@@ -1,4 +1,4 @@
-"""Measure the time and peak memory of quantizing, each measurement in a process of its own."""
+"""Measure the wall time, CPU time and peak memory of the calls, each in a process of its own."""
 
 import argparse
 import math
@@ -12,6 +12,7 @@ from pathlib import Path
 from . import generated
 from .apps import APPS
 from .checkout_worker import cost_at
+from .compare_worker import cost_of_comparing
 from .cost_worker import cost_of_ours
 from .feeds import read_feeds
 from .machine import describe_machine
@@ -26,6 +27,7 @@ BUDGETS_MB = (100_000, 1024, 256)
 CHAIN_WIDTH, CHAIN_ROWS, CHAIN_FEEDS = 64, 16, 16
 LARGE_FEEDS = 8
 LARGE_LAYERS = 32
+SLOW_LAYERS, SLOW_WIDTH = 12, 1536
 
 #: Label -> a measurement. The ratios in a group are to its first.
 Group = dict[str, Callable[[], dict[str, float]]]
@@ -95,6 +97,18 @@ def large_model(args: argparse.Namespace, scratch: Path) -> Part:
     return heading, [{e: partial(cost_of_ours, model, warmup, effort=e) for e in EFFORTS}]
 
 
+def compare(args: argparse.Namespace, scratch: Path) -> Part:
+    model, int8, data = scratch / "model.onnx", scratch / "int8.onnx", scratch / "batch.npz"
+    generated.write_chain(model, 2 * SLOW_LAYERS, SLOW_WIDTH, args.rows)
+    generated.write_noise(model, data, 1)
+    quantize_in_process("ours-fast", model, data, int8)
+    labels = {"run": "one run of both models", "compare": "compare"}
+    group: Group = {
+        v: partial(cost_of_comparing, job, model, int8, data) for job, v in labels.items()
+    }
+    return f"Comparing {SLOW_LAYERS} MatMuls on one batch of {args.rows} x {SLOW_WIDTH}", [group]
+
+
 def checkout(args: argparse.Namespace, scratch: Path) -> Part:
     sides = {"other checkout": args.against, "this checkout": CHECKOUT}
     group: Group = {k: partial(cost_at, path, args.folder / args.name) for k, path in sides.items()}
@@ -107,9 +121,11 @@ PARTS = {
     "nodes": nodes,
     "large-input": large_input,
     "large-model": large_model,
+    "compare": compare,
 }
-NEED_NO_WORKLOAD = {"nodes", "large-model"}
-HEADINGS = ("run", "time", "ratio", "peak memory", "ratio")
+NEED_NO_WORKLOAD = {"nodes", "large-model", "compare"}
+HEADINGS = ("run", "time", "ratio", "CPU time", "ratio", "peak memory", "ratio")
+UNITS = {"seconds": "{:.1f} s", "cpu_seconds": "{:.1f} s", "peak_memory_gb": "{:.2f} GB"}
 
 
 def _measure(group: Group) -> list[list[str]]:
@@ -123,8 +139,9 @@ def _measure(group: Group) -> list[list[str]]:
             continue
         first = first if lines else cost
         cells = [label]
-        for key, unit in (("seconds", "{:.1f} s"), ("peak_memory_gb", "{:.2f} GB")):
-            cells += [unit.format(cost[key]), f"{cost[key] / first[key]:.2f}x" if first else ""]
+        for key, unit in UNITS.items():
+            ratio = f"{cost[key] / first[key]:.2f}x" if first and first[key] else ""
+            cells += [unit.format(cost[key]), ratio]
         lines.append(cells)
         print(*cells, sep="  ", file=sys.stderr)
     return lines
@@ -139,6 +156,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--nodes", type=int, default=1000, help="in the shorter chain (default: 1000)")
     add("--side", type=int, default=1024, help="of the large input (default: 1024)")
     add("--gigabytes", type=float, default=2.2, help="of the large model (default: 2.2)")
+    add("--rows", type=int, default=2048, help="of the compared batch (default: 2048)")
     add("--against", type=Path, metavar="DIR", help="only compare with this other checkout")
     args = parser.parse_args(argv)
     if args.against and not (args.against / "quantizer").is_dir():

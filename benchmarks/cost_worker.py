@@ -12,7 +12,7 @@ from .worker import measure_process, record_cost
 
 
 def cost_of_ours(model: Path, warmup: Path, repeats: int = 1, **options: Any) -> dict[str, float]:
-    """The `seconds` and `peak_memory_gb` from model file to model file."""
+    """Return the cost from model file to model file."""
     files = [str(path.absolute()) for path in (model, warmup)]
     return measure_process("benchmarks.cost_worker", *files, str(repeats), json.dumps(options))
 

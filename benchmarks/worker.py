@@ -28,7 +28,7 @@ class ToolCrash(Exception):
 
 
 def quantize_in_process(tool: str, model: Path, warmup: Path, out: Path) -> dict[str, float]:
-    """Write `out`, and return the `seconds` and `peak_memory_gb` that it took."""
+    """Write `out`, and return the `seconds`, `cpu_seconds` and `peak_memory_gb` that it took."""
     files = [str(path.absolute()) for path in (model, warmup, out)]
     return measure_process("benchmarks.worker", tool, *files)
 
@@ -53,10 +53,20 @@ def measure_process(module: str, *arguments: str) -> dict[str, float]:
 
 
 def record_cost(work: Callable[[], object]) -> None:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), _cpu_seconds()
     figures = work()
-    cost = {"seconds": time.perf_counter() - start, "peak_memory_gb": _peak_memory_gb()}
+    cost = {
+        "seconds": time.perf_counter() - start,
+        "cpu_seconds": _cpu_seconds() - cpu_start,
+        "peak_memory_gb": _peak_memory_gb(),
+    }
     Path(COST_FILE).write_text(json.dumps(cost | figures if isinstance(figures, dict) else cost))
+
+
+def _cpu_seconds() -> float:
+    """Return the CPU time of all threads, and of the child processes that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _peak_memory_gb() -> float:

@@ -201,14 +201,22 @@ def test_the_metric_sees_the_even_feeds_and_the_judge_the_odd(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("part", "runs"),
-    [("tools", 3), ("batches", 4), ("nodes", 4), ("large-input", 6), ("large-model", 2)],
+    [
+        ("tools", 3),
+        ("batches", 4),
+        ("nodes", 4),
+        ("large-input", 6),
+        ("large-model", 2),
+        ("compare", 2),
+    ],
 )
 def test_each_part_of_the_cost_benchmark_measures_its_runs(tmp_path, capsys, part, runs):
     write_workload(tmp_path / "tiny")
-    sizes = ["--nodes", "2", "--side", "8", "--gigabytes", "0.0005"]
+    sizes = ["--nodes", "2", "--side", "8", "--gigabytes", "0.0005", "--rows", "2"]
     cost.main([str(tmp_path), "tiny", "--only", part, *sizes])
     printed = capsys.readouterr()
     assert printed.out.count(" GB | ") == runs, printed.err
+    assert printed.out.count(" s | ") == 2 * runs  # wall time and CPU time
 
 
 def test_the_cost_beside_another_checkout_is_of_that_checkouts_package(tmp_path, capsys):

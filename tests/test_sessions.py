@@ -1,5 +1,7 @@
 """Who opens sessions, and how often the float model runs, in real calls."""
 
+import math
+import time
 import traceback
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import quantizer
 from quantizer import calibrate, compare, quantize
 from quantizer.api import comparing
 from quantizer.data.sample import Sample
+from quantizer.evaluation import speed
 from quantizer.evaluation.evaluator import Task, make_evaluator
 from quantizer.graph.protos import from_proto
 from tests.helpers import batches, build, weights
@@ -77,12 +80,27 @@ def test_only_statistics_and_evaluation_open_sessions(sessions, call):
     assert {each["by"] for each in sessions} <= {"statistics", "evaluation"}
 
 
-def test_a_report_runs_nothing(sessions):
-    report = quantize(MODEL, None, FEEDS, progress=False).report
+def test_a_report_runs_nothing(sessions, monkeypatch):
+    monkeypatch.setattr(speed, "CLEARLY_FASTER", math.inf)
+    monkeypatch.setattr("quantizer.report.speed.CLEARLY_FASTER", math.inf)
+    tuned, untimed = quantize(MODEL, None, FEEDS, progress=False), fast(excluded_op_ids={1})
     sessions.clear()
-    assert "Share of the error" in report.html
-    assert str(report) and report.to_dict()
+    assert "Share of the error" in tuned.report.html
+    assert "Measured by the runtime" in tuned.report.html
+    assert "What may limit its speed" in untimed.report.html
+    assert str(tuned.report) and tuned.report.to_dict()
     assert sessions == []
+
+
+def test_comparing_one_slow_batch_runs_each_model_three_times(sessions, monkeypatch):
+    int8, run = fast(min_sqnr_db=0), ort.InferenceSession.run
+    monkeypatch.setattr(ort.InferenceSession, "run", lambda *a: time.sleep(0.3) or run(*a))
+    sessions.clear()
+    found = compare(MODEL, int8, iter(FEEDS[:1]), progress=False)
+    assert [each["calls"] for each in sessions] == [3, 3]
+    assert "only 2 turns" in found.notes[-1]
+    assert found.float_model.float_share > 0.5
+    assert "integer" in {kernel.kind for kernel in found.int8_model.kernels}
 
 
 def test_a_fast_call_that_passes_runs_each_model_once_for_the_check(sessions):

@@ -22,9 +22,10 @@ from ..io.atomic import PathLike
 from ..io.loading import ModelSource, load_model, model_size
 from ..passes.prepare import runnable
 from ..report.comparison import Comparison, ModelCost, OutputFidelity
+from ..report.speed import why_slower
 from ..runtime.clock import Latency
 from ..runtime.cpu import describe_cpu
-from ..runtime.kernels import Kernel, share_of, why_slower
+from ..runtime.kernels import Kernel, share_of
 from ..runtime.state_links import check_links
 from ..targets import ONNXRUNTIME, TARGETS
 from .inputs import preprocessor_of
@@ -56,9 +57,10 @@ def compare(
     Both models run on the runtime of `target`: by default a result's own, or else onnxruntime.
     """
     scorer, sources = choose_scorer(metric), (float_model, int8_model)
-    config = _config(sources, threads, batch_size, state_links, custom_op_libraries, progress)
+    needs = {"state_links": state_links, "custom_op_libraries": custom_op_libraries}
+    config = _config(sources, batch_size, threads=threads, progress=progress, **needs)
     config.set("target", config.target if target is None else target)
-    models = [load_model(s.model if isinstance(s, QuantizedModel) else s) for s in sources]
+    models = [load_model(s._proto() if isinstance(s, QuantizedModel) else s) for s in sources]
     _check_interfaces(*(model.graph for model in models))
     check_links(models[0].graph, config.state_links or {})
     batches = for_model(batches, next(filter(None, map(_preprocessor, sources)), None))
@@ -93,40 +95,25 @@ def compare(
 
 
 def _preprocessor(source: ModelSource | QuantizedModel) -> Path | None:
-    """That of a result is its float model's."""
+    """Return the preprocessor file beside a model, or beside a result's float model."""
     if isinstance(source, QuantizedModel):
         return next((file for file in source.plan._inputs if file.name == PREPROCESSOR_FILE), None)
     return preprocessor_of(source)
 
 
-def _config(
-    sources: Sequence[object],
-    threads: int,
-    batch_size: int | None,
-    state_links: Mapping[str, str] | None,
-    libraries: Sequence[PathLike],
-    progress: bool | Progress,
-) -> QuantizerConfig:
-    """The arguments, checked as the options of the same names are."""
-    config = QuantizerConfig(threads=threads, progress=progress)
-    config.set("state_links", state_links)
-    config.set("custom_op_libraries", libraries)
+def _config(sources: Sequence[object], batch_size: int | None, **options: Any) -> QuantizerConfig:
+    """Check the arguments as options, and fill in what a result needs in order to run."""
+    config = QuantizerConfig(**options)
     try:
         config.warmup_batch_size = batch_size
     except ConfigError as error:
         raise ConfigError(str(error).removeprefix("warmup_")) from None
-    for result in sources:
-        if isinstance(result, QuantizedModel):
-            _inherit(config, result._runs_with)
+    for needs in (each._runs_with for each in sources if isinstance(each, QuantizedModel)):
+        config.custom_op_libraries = config.custom_op_libraries or needs.custom_op_libraries
+        config.target = needs.target
+        if config.state_links is None:
+            config.state_links = needs.state_links
     return config
-
-
-def _inherit(config: QuantizerConfig, made_with: QuantizerConfig) -> None:
-    """A result knows what its model needs in order to run."""
-    config.custom_op_libraries = config.custom_op_libraries or made_with.custom_op_libraries
-    config.target = made_with.target
-    if config.state_links is None:
-        config.state_links = made_with.state_links
 
 
 def _check_interfaces(first: ir.Graph, second: ir.Graph) -> None:

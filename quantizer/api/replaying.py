@@ -12,7 +12,8 @@ from ..io.mapped_weights import page_out
 from ..migrations.old_plans import emit_old_plan, is_old_plan, old_decisions
 from ..passes.source import apply_steps, open_source
 from ..plan.as_json import scales_from_json, scales_to_json
-from ..plan.stored_model import pack_model, unpack_model
+from ..plan.decisions import without_codes
+from ..plan.stored_model import pack_model
 from ..planning import FloatGraph, read_graph
 from ..planning.constraints import Constraints
 from ..report.findings import Findings, StoredFacts
@@ -31,10 +32,11 @@ def make_result(
     """Return the result of a run that read the files `inputs`, with a plan that replays to it."""
     scales = named_scales(findings.graph, findings.plan)
     stored = {"scales": scales_to_json(scales), "report": asdict(facts_to_store(findings))}
-    decisions = replace(findings.plan, _inputs=inputs)
+    ops = tuple(map(without_codes, findings.plan.ops))
+    decisions = replace(findings.plan, ops=ops, _inputs=inputs)
     plan = Plan(**vars(decisions), _files=pack_model(quantized), _result=stored)
     page_out(findings.graph.model)
-    return QuantizedModel(unpack_model(plan._files), plan, scales, replace(findings, plan=plan))
+    return QuantizedModel(plan, scales, replace(findings, plan=plan))
 
 
 def replay(model: ModelSource, plan: Plan) -> QuantizedModel:
@@ -55,4 +57,4 @@ def replay(model: ModelSource, plan: Plan) -> QuantizedModel:
     stored = StoredFacts(**plan._result["report"])
     findings = Findings(graph, plan, notes=(_UNCHECKED,), stored=stored)
     scales = scales_from_json(plan._result["scales"])
-    return QuantizedModel(unpack_model(plan._files), plan, scales, findings)
+    return QuantizedModel(plan, scales, findings)

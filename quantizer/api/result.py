@@ -1,4 +1,4 @@
-"""What `quantize` returns."""
+"""Holds the result that `quantize` returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,16 +10,16 @@ import onnxruntime as ort
 
 from ..config import QuantizerConfig
 from ..core.cpu_quota import cpu_quota
-from ..evaluation.target_runtime import kernels_of, memory_of
 from ..graph.basics import weight_bytes
 from ..graph.protos import MOST_PROTO_BYTES, from_proto
 from ..io.atomic import PathLike, save_model
+from ..plan.stored_model import unpack_model
 from ..propagation import QuantParams
 from ..report import Report
 from ..report.findings import Findings
-from ..report.speed_section import may_be_slow
 from ..report.verdict import reach_verdict
 from ..report.wording import headline
+from ..runtime.memory import session_bytes
 from ..runtime.sessions import Session, load_session, open_session, register_libraries
 from .saved_plan import Plan
 
@@ -33,30 +33,35 @@ class QuantizedModel:
     Internal: the constructor.
     """
 
-    model: onnx.ModelProto
     plan: Plan
     scales: dict[str, QuantParams]
     _findings: Findings
 
     @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The INT8 model. It is a copy of the plan's, made at first use, so it is yours to edit."""
+        return unpack_model(self.plan._files)
+
+    def _proto(self) -> onnx.ModelProto:
+        """Return `model` with any edits, without keeping a copy that nobody has asked for."""
+        return self.model if "model" in vars(self) else unpack_model(self.plan._files)
+
+    @cached_property
     def report(self) -> Report:
         """What was done and what it cost. Print it, save its page, or show it in a notebook.
 
-        The first use measures the memory of a large model, and profiles a slow one.
+        For a large model, the first use measures the memory of both sessions, in other processes.
         """
-        findings, model = self._findings, from_proto(self.model)
-        config, source = findings.graph.config, findings.graph.source
-        if source.size >= _WORTH_WEIGHING:
-            memory = memory_of(config, {"float": source.model, "int8": model})
-            findings = replace(findings, memory=memory)
-        if findings.check is not None and may_be_slow(findings):
-            kernels = kernels_of(config, model, findings.check.data.timed)
-            findings = replace(findings, kernels=kernels)
-        return Report(self.model, findings)
+        model, graph, memory = self._proto(), self._findings.graph, None
+        if graph.source.size >= _WORTH_WEIGHING:
+            libraries = graph.config.custom_op_libraries
+            sizes = [session_bytes(m, libraries) for m in (graph.source.model, from_proto(model))]
+            memory = {"float": sizes[0], "int8": sizes[1]} if sizes[0] and sizes[1] else None
+        return Report(model, replace(self._findings, memory=memory))
 
     @cached_property
     def _headline(self) -> str:
-        return headline(reach_verdict(self.model, self._findings))
+        return headline(reach_verdict(self._proto(), self._findings))
 
     @cached_property
     def _runs_with(self) -> QuantizerConfig:
@@ -65,9 +70,9 @@ class QuantizedModel:
         return QuantizerConfig(**{name: self._findings.graph.config.get(name) for name in names})
 
     def __getstate__(self) -> dict[str, Any]:
-        """The findings hold the float model and its data, so the report is finished first."""
-        kept = ("model", "plan", "scales", "report", "_headline", "_runs_with")
-        return {name: getattr(self, name) for name in kept}
+        """Pickle what follows from the findings, which hold the float model and its data."""
+        derived = {name: getattr(self, name) for name in ("report", "_headline", "_runs_with")}
+        return {name: value for name, value in vars(self).items() if name != "_findings"} | derived
 
     def __repr__(self) -> str:
         return f"<QuantizedModel: {self._headline}>"
@@ -84,7 +89,7 @@ class QuantizedModel:
         Raises:
             QuantizerError: The path cannot be written, or is a file that the run read.
         """
-        save_model(from_proto(self.model), path, self.plan._inputs)
+        save_model(from_proto(self._proto()), path, self.plan._inputs)
 
     def session(
         self, providers: Sequence[Any] | None = None, sess_options: Any = None, **arguments: Any
@@ -109,7 +114,7 @@ class QuantizedModel:
             sess_options = ort.SessionOptions()
             sess_options.intra_op_num_threads = cpu_quota() or 0
             register_libraries(sess_options, self._runs_with.custom_op_libraries)
-        model = from_proto(self.model)
+        model = from_proto(proto := self._proto())
         if weight_bytes(model) < MOST_PROTO_BYTES:  # which leaves the caller's options as they are
-            return load_session(self.model.SerializeToString(), sess_options, **arguments)
+            return load_session(proto.SerializeToString(), sess_options, **arguments)
         return open_session(model, sess_options, **arguments)

@@ -1,13 +1,10 @@
 """Opens and profiles a model on the runtime of the config's target."""
 
-from collections.abc import Mapping
-
 import onnx_ir as ir
 
 from ..config import QuantizerConfig
 from ..data.sample import Sample
 from ..runtime.kernels import Kernel
-from ..runtime.memory import session_bytes
 from ..runtime.sessions import Opener
 from ..targets import TARGETS
 
@@ -22,10 +19,3 @@ def kernels_of(config: QuantizerConfig, model: ir.Model, calls: Sample) -> tuple
     """Return the kernels that run the model, each with its share of the time."""
     runtime = TARGETS[config.target].runtime
     return runtime.kernels(model, config.threads, config.custom_op_libraries, calls)
-
-
-def memory_of(config: QuantizerConfig, models: Mapping[str, ir.Model]) -> dict[str, int] | None:
-    """Return the bytes that each model's session takes, or None unless all can be measured."""
-    libraries = config.custom_op_libraries
-    sizes = {name: size for name, m in models.items() if (size := session_bytes(m, libraries))}
-    return sizes if len(sizes) == len(models) else None

@@ -45,6 +45,11 @@ def without_values(message: str, texts: Iterable[str] = ()) -> str:
     return _NAME_OR_NUMBER.sub(lambda match: match[1] or "#", message)
 
 
+def first_few(items: Sequence[str], most: int = 3) -> str:
+    """List the first of some items, as in "a, b, c and 2 more"."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+
+
 def format_table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -1,7 +1,9 @@
 """The decisions of a quantization: each op's form, and the scales of weights and activations."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from ..core.choices import Form, Target
 from ..graph.basics import Array
@@ -42,6 +44,12 @@ class OpPlan:
     input: QuantParams | None = field(default=None, repr=False)
     writes_codes: bool = field(default=False, repr=False)
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
+
+
+def without_codes(op: OpPlan) -> OpPlan:
+    """Empty the weights that GPTQ chose, once the INT8 graph holds them. Their keys stay."""
+    emptied = {key: np.empty(0) for key in map(codes_key, op.weights) if key in op.arrays}
+    return replace(op, arrays=op.arrays | emptied)
 
 
 @dataclass(frozen=True, eq=False)

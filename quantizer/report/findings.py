@@ -11,7 +11,6 @@ from ..ops.op_table import LAYERS
 from ..plan import Plan
 from ..planning import FloatGraph, Ranges
 from ..runtime.clock import Timing
-from ..runtime.kernels import Kernel
 from ..search import Seen
 from ..statistics.collecting import Statistics
 from ..statistics.sampling import CheckSample
@@ -61,7 +60,6 @@ class Findings:
     stored: StoredFacts | None = None  # after a replay, whose `graph` has no ops
     noise_by_op: Mapping[str, float] = field(default_factory=dict)  # of each measured layer alone
     memory: dict[str, int] | None = None  # bytes that the float and the INT8 session take
-    kernels: tuple[Kernel, ...] = ()  # of the INT8 model, if it is slow
 
     def op_id(self, name: str) -> int | str:
         """Return the ID by which a config reaches the op that the plan calls `name`."""

@@ -4,7 +4,7 @@ from .error_sections import accuracy_sections
 from .findings import Findings
 from .markup import Markup, fold, join, tag
 from .op_sections import forms_section
-from .speed_section import speed_section
+from .speed import speed_section
 from .style import style_sheet
 from .trade_sections import passes_section, trade_section
 from .verdict import Verdict
@@ -27,7 +27,7 @@ def render_page(verdict: Verdict, findings: Findings) -> str:
         *(tag("p", tag("b", "Warning: "), text, class_="warning") for text in verdict.warnings),
         *(tag("p", text, class_="note") for text in verdict.notes),
         _facts(verdict),
-        speed_section(verdict, findings),
+        speed_section(findings),
         passes_section(verdict),
         trade_section(findings),
         forms_section(findings),

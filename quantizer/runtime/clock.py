@@ -1,24 +1,23 @@
-"""Times two sessions in turn, so that neither the machine's load nor its changes move the ratio."""
+"""Times sessions in turn, so that neither the machine's load nor its changes move their ratios."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from time import perf_counter, thread_time
 
 import numpy as np
 
 from ..data.sample import Sample
 from ..graph.basics import Array, Feed
-from .sessions import Session, core_count, run
+from .kernels import Kernel
+from .sessions import Session, run
 
 _TURN_SECONDS = 0.004
-_FEWEST_TURNS = 4
+_ENOUGH_TURNS = 4  # of each session; a figure from fewer is called uncertain
+_SECONDS_FOR_TURNS = 1.0  # past this, slow calls make do with two rounds
 _SHORT_ROUNDS = 7
-_MOST_ATTEMPTS = 4
-_SLOW_ROUND = 0.25  # seconds; such long calls even out the load by themselves
-_CLEAR = 1.04  # two halves of the turns agree within this
-_FAR = 1.1  # from a tie, so that the first turns settle it
+_AGREEMENT = 1.04  # the two halves of a steady timing agree within this
 _QUANTILE = 25  # disturbances only ever add time
 _FINEST_TICK = 1e-4
 
@@ -31,7 +30,7 @@ class Latency:
 
 @dataclass(frozen=True)
 class KindTiming:
-    """One kind of call. `inputs` tells it from the others, and `share` is that of all calls."""
+    """Holds the speed of one kind of call, which `inputs` describes. `share` is of all calls."""
 
     inputs: str
     share: float
@@ -41,74 +40,61 @@ class KindTiming:
 
 @dataclass(frozen=True)
 class Timing:
-    """`speedup` is the baseline's time over the other's, for the data's mix of calls."""
+    """Holds one model's speed against a baseline, for the data's mix of calls."""
 
     baseline: Latency
     other: Latency
     speedup: float
-    is_clear: bool = True
+    doubt: str = ""  # a note for the user, if the speedup is uncertain
     kinds: tuple[KindTiming, ...] = ()
+    kernels: tuple[Kernel, ...] = ()  # of the other model, if it was profiled
 
-    @property
-    def doubt(self) -> str:
-        """A note for the user, or "" if the answer is clear."""
-        return "The machine's load kept changing, so the speed is uncertain." * (not self.is_clear)
+
+def warm_up(sessions: Sequence[Session], calls: Sample) -> float:
+    """Run each shape of call once, and return the seconds that a round of all calls would take."""
+    feeds, start = calls.distinct().feeds, perf_counter()
+    for session, feed in product(sessions, feeds):
+        run(session, feed)
+    return (perf_counter() - start) * len(calls) / len(feeds)
 
 
 def time_in_turn(
-    sessions: Sequence[Session], calls: Sample, threads: int, seconds: float, hurry: bool = False
-) -> Timing:
-    """Goes on for longer while the answer is unclear.
+    sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
+) -> list[Timing]:
+    """Time each session against the first. All must have run the calls' shapes before.
 
-    In a `hurry`, slow calls get fewer turns, and one stands for all of its shapes.
+    It takes `seconds`, or up to twice that while a speedup is uncertain, and at least two rounds.
     """
-    clock = _cpu_clock(sessions, threads)
-    distinct = calls.distinct()
-    round_time = _warm_up(sessions, distinct.feeds, threads)
-    if hurry and round_time * len(calls) / len(distinct) > seconds:
-        calls = distinct
-    is_slow = hurry and round_time > _SLOW_ROUND
+    clock, start, others = _cpu_clock(sessions, threads), perf_counter(), range(1, len(sessions))
     rounds: list[list[list[float]]] = []  # [round, feed, session]
-    latencies: list[list[list[float]]] = [[[] for _ in calls.feeds] for _ in sessions]
-    fewest = 2 if is_slow else max(-(-_FEWEST_TURNS // len(calls)), 2)
-    for attempt in range(1, (2 if is_slow else _MOST_ATTEMPTS) + 1):
-        deadline = perf_counter() + seconds
-        while len(rounds) < attempt * fewest or perf_counter() < deadline:
-            rounds.append(
-                [
-                    [
-                        _turn(s, feed, clock, own[i])
-                        for s, own in zip(sessions, latencies, strict=True)
-                    ]
-                    for i, feed in enumerate(calls.feeds)
-                ]
-            )
+    latencies: list[list[list[float]]] = [[[] for _ in sessions] for _ in calls.feeds]
+    while True:
+        rounds.append(
+            [
+                [_turn(session, feed, clock, own[i]) for i, session in enumerate(sessions)]
+                for feed, own in zip(calls.feeds, latencies, strict=True)
+            ]
+        )
+        spent = perf_counter() - start
+        if len(rounds) < 2 or spent < seconds:
+            continue
         times = np.array(rounds)
-        halves = [_speedup(half, calls.weights) for half in np.array_split(times, 2)]
-        is_clear = max(halves) < _CLEAR * min(halves)
-        is_close = min(halves) < _FAR and max(halves) > 1 / _FAR
-        if is_clear and not (is_close and len(rounds) * len(calls) < _FEWEST_TURNS):
+        doubts = {i: _doubt(times[..., [0, i]], calls) for i in others}
+        has_enough = len(rounds) * len(calls) >= _ENOUGH_TURNS
+        if spent >= (2 * seconds if has_enough else _SECONDS_FOR_TURNS) or not any(doubts.values()):
             break
-    first, second = (_latency(own, calls.weights) for own in latencies)
-    return Timing(first, second, _speedup(times, calls.weights), is_clear, _by_kind(times, calls))
-
-
-def _warm_up(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> float:
-    """A first run plans the memory, and a second takes it. Returns the seconds of a round."""
-
-    def twice(session: Session) -> float:
-        for _ in range(2):
-            start = perf_counter()
-            for feed in feeds:
-                run(session, feed)
-        return perf_counter() - start
-
-    with ThreadPoolExecutor(max(core_count() // threads, 1)) as pool:
-        return sum(pool.map(twice, sessions))
+    latency = [_latency(own, calls.weights) for own in zip(*latencies, strict=True)]
+    return [
+        Timing(
+            latency[0], latency[i], _speedup(pair, calls.weights), doubts[i], _by_kind(pair, calls)
+        )
+        for i in others
+        for pair in [times[..., [0, i]]]
+    ]
 
 
 def time_each(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> Array:
-    """The seconds that each session takes for its own feed, from a few short turns."""
+    """Return the seconds that each session takes for its own feed, from a few short turns."""
     clock, calls = _cpu_clock(sessions, threads), list(zip(sessions, feeds, strict=True))
     for session, feed in 2 * calls:
         run(session, feed)
@@ -117,7 +103,7 @@ def time_each(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) 
 
 
 def _cpu_clock(sessions: Sequence[Session], threads: int) -> Callable[[], float] | None:
-    """On one thread, onnxruntime works in ours, whose CPU time leaves out other processes."""
+    """Return this thread's CPU clock, which other processes do not move, if all work is here."""
     is_ours = not any(hasattr(session, "works_in_other_threads") for session in sessions)
     return thread_time if threads == 1 and is_ours and _has_fine_cpu_clock() else None
 
@@ -125,7 +111,7 @@ def _cpu_clock(sessions: Sequence[Session], threads: int) -> Callable[[], float]
 def _turn(
     session: Session, feed: Feed, clock: Callable[[], float] | None, latencies: list[float]
 ) -> float:
-    """The time of one call. It adds the wall time of each to `latencies`."""
+    """Repeat a call briefly, and return its time. The wall time of each goes to `latencies`."""
     start, stamps = clock() if clock else 0, [perf_counter()]
     while stamps[-1] - stamps[0] < _TURN_SECONDS:
         run(session, feed)
@@ -137,10 +123,24 @@ def _turn(
 
 
 def _speedup(times: Array, weights: Sequence[float]) -> float:
-    """Each call's ratio comes from turns side by side, and its weight from its quicker turns."""
+    """Return the speedup over all feeds, from the times of [round, feed, baseline or other]."""
+    # In the first round, a session still takes its memory. Of two, no median could drop that.
+    if len(times) == 2:
+        times = times.min(0, keepdims=True)
     baseline = np.percentile(times[..., 0], _QUANTILE, axis=0) * weights
     ratios = np.median(times[..., 1] / times[..., 0], axis=0)
     return float(baseline.sum() / (baseline @ ratios))
+
+
+def _doubt(times: Array, calls: Sample) -> str:
+    """Say why the speedup of these times is uncertain, or return "" if it is not."""
+    if (turns := len(times) * len(calls)) < _ENOUGH_TURNS:
+        each = ", ".join(f"{_speedup(own[None], calls.weights):.2f}x" for own in times)
+        return f"Calls are slow, so the speed is uncertain: it is from only {turns} turns ({each})."
+    low, high = sorted(_speedup(half, calls.weights) for half in np.array_split(times, 2))
+    if high < _AGREEMENT * low:
+        return ""
+    return f"The speed is uncertain: it moved between {low:.2f}x and {high:.2f}x during the timing."
 
 
 def _by_kind(times: Array, calls: Sample) -> tuple[KindTiming, ...]:
@@ -164,7 +164,7 @@ def _latency(by_feed: Sequence[Sequence[float]], weights: Sequence[float]) -> La
 
 @cache
 def _has_fine_cpu_clock() -> bool:
-    """On Windows and in some sandboxes, it moves only every 10 ms or so."""
+    """Tell whether the CPU clock is usable: on Windows, it moves only every 10 ms or so."""
     start = now = thread_time()
     while now == start:
         now = thread_time()

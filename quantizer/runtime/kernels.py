@@ -1,33 +1,36 @@
-"""Sums the profiler's calls by kernel, and reads from them why a model is slow."""
+"""Sums a profiler's calls by kernel, and sorts the kernels into kinds."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import onnx_ir as ir
 
 from ..data.sample import Sample
-from .clock import Timing
-from .profiling import KernelCall, profile
+from ..graph.basics import Feed
+from .profiling import KernelCall, Runs, profile
 
+SLOW_SECONDS = 0.1  # one profile of so long a run is as good as several
+_ROUNDS = 3
 # Their time is that of their subgraphs' kernels, which the profiler lists as well.
-PARENTS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling")
+_PARENTS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling")
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 # Known by name, because the profiler leaves out the weights that a kernel has packed.
 _INTEGER = re.compile(r"^Q[A-Z]|Integer|Quantize|NBits")
 _SHAPE_ONLY = ("Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze")
-_ROUNDS = 3
 _BYTES = {"int8", "uint8"}
-_INT8_ACCURACY_LEVEL = 4
-_WITHIN_NOISE = 0.95
-_TINY_MS = 0.1
+_INT8_ACCURACY_LEVEL = 4  # below it, MatMulNBits only stores integers
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`kind` is "integer", "float", "conversion" or "other". `calls` is for one run."""
+    """Holds a kernel's calls in one run, and its share of the time.
+
+    `kind` is "integer", "float", "conversion" or "other".
+    """
 
     op_type: str
     kind: str
@@ -36,38 +39,45 @@ class Kernel:
 
 
 def measure_kernels(model: ir.Model, options: Any, calls: Sample) -> tuple[Kernel, ...]:
-    """The kernels that onnxruntime runs after its fusions, the costliest first."""
-    runs = profile(model, options, [*calls.feeds] * _ROUNDS)
-    in_float = _float_block_products(model)
-    counts: dict[tuple[str, str], float] = defaultdict(float)
-    times: dict[tuple[str, str], float] = defaultdict(float)
-    for i, weight in enumerate(calls.weights):
-        # Each call from its best round: the first plans memory, and any may be interrupted.
-        for rounds in zip(*runs[i :: len(calls)], strict=False):
-            call = min(rounds, key=lambda call: call.microseconds)
-            if call.op_type not in PARENTS:
-                key = call.op_type, "float" if call.name in in_float else _kind(call)
-                counts[key] += weight
-                times[key] += weight * max(call.microseconds, 1)
-    return ranked_kernels(counts, times)
+    """Return the kernels that onnxruntime runs after its fusions, the costliest first."""
+    return sum_runs(model, profile(model, options, in_rounds(calls.feeds)), calls.weights)
 
 
-def ranked_kernels(
-    counts: Mapping[tuple[str, str], float], times: Mapping[tuple[str, str], float]
-) -> tuple[Kernel, ...]:
-    """Both are by op type and kind."""
-    total, keys = sum(times.values()), sorted(times, key=lambda key: -times[key])
-    return tuple(Kernel(*key, round(counts[key], 6), times[key] / total) for key in keys)
+def in_rounds(feeds: Sequence[Feed]) -> Iterator[Feed]:
+    """Yield the feeds a few times over, or only once if the caller is slow to run them."""
+    start = perf_counter()
+    yield from feeds
+    if perf_counter() - start < SLOW_SECONDS * len(feeds):
+        yield from [*feeds] * (_ROUNDS - 1)
 
 
-def _float_block_products(model: ir.Model) -> set[str | None]:
-    """Below the INT8 accuracy level, MatMulNBits only stores integers."""
-    return {
+def sum_runs(model: ir.Model, runs: Runs, weights: Sequence[float]) -> tuple[Kernel, ...]:
+    """Rank the kernels of one or more rounds over some feeds, which count by their `weights`."""
+    in_float = {
         node.name
         for node in model.graph.all_nodes()
         if node.op_type == "MatMulNBits"
         and node.attributes.get_int("accuracy_level") != _INT8_ACCURACY_LEVEL
     }
+    found = []
+    for i, weight in enumerate(weights):
+        # Each call from its best round: the first plans memory, and any may be interrupted.
+        for rounds in zip(*runs[i :: len(weights)], strict=False):
+            call = min(rounds, key=lambda call: call.microseconds)
+            if call.op_type not in _PARENTS:
+                kind = "float" if call.name in in_float else _kind(call)
+                found.append((call.op_type, kind, weight, max(call.microseconds, 1)))
+    return rank_kernels(found)
+
+
+def rank_kernels(calls: Iterable[tuple[str, str, float, float]]) -> tuple[Kernel, ...]:
+    """Sum calls of (op type, kind, weight, time) by kernel, and return the costliest first."""
+    counts, times = (defaultdict[tuple[str, str], float](float) for _ in range(2))
+    for op_type, kind, weight, time in calls:
+        counts[op_type, kind] += weight
+        times[op_type, kind] += weight * time
+    total, keys = sum(times.values()), sorted(times, key=lambda key: -times[key])
+    return tuple(Kernel(*key, round(counts[key], 6), times[key] / total) for key in keys)
 
 
 def _kind(call: KernelCall) -> str:
@@ -75,8 +85,8 @@ def _kind(call: KernelCall) -> str:
         return "other"
     types = {name.lower() for name, _ in (*call.inputs, *call.outputs)}
     has_float = any("float" in name or name == "double" for name in types)
-    casts_codes = call.op_type == "Cast" and has_float and types & {*_BYTES, "int32"}
-    if call.op_type in _CONVERSIONS or casts_codes:
+    casts_integers = call.op_type == "Cast" and has_float and types & {*_BYTES, "int32"}
+    if call.op_type in _CONVERSIONS or casts_integers:
         return "conversion"
     if _INTEGER.search(call.op_type) or types & _BYTES:
         return "integer"
@@ -85,44 +95,3 @@ def _kind(call: KernelCall) -> str:
 
 def share_of(kind: str, kernels: Sequence[Kernel]) -> float:
     return float(sum(kernel.share for kernel in kernels if kernel.kind == kind))
-
-
-def why_slower(timing: Timing, before: Sequence[Kernel], after: Sequence[Kernel]) -> str | None:
-    """One sentence, which names the kind of kernel that accounts for most of the lost time."""
-    if timing.speedup >= 1:
-        return None
-    if timing.speedup >= _WITHIN_NOISE:
-        return "INT8 is no faster: the difference is within the noise of a timing."
-    converting, integer = share_of("conversion", after), share_of("integer", after)
-    # As shares of the INT8 model's time, in which the float model takes `speedup`.
-    lost = 1 - timing.speedup
-    added_float = share_of("float", after) - timing.speedup * share_of("float", before)
-    if converting and not integer:
-        cause = (
-            "the runtime chose no integer kernel, so it does all the float work and also spends "
-            f"{converting:.0%} of its time converting to and from INT8"
-        )
-    elif converting >= lost / 2:
-        cause = (
-            f"converting to and from INT8 takes {converting:.0%} of its time, which is more "
-            "than its integer kernels save"
-        )
-    elif added_float >= lost / 2:
-        cause = (
-            f"its float kernels alone, led by {_costliest('float', after)}, take longer than the "
-            "float model's, as when quantization breaks a fusion or a layout"
-        )
-    elif integer:
-        cause = (
-            f"its integer kernels, led by {_costliest('integer', after)}, take {integer:.0%} of "
-            "its time and lose to the float ones at these shapes on this CPU"
-        )
-    else:
-        cause = "it runs no integer kernel"
-    if timing.baseline.median_ms < _TINY_MS:
-        cause += "; a run this short is mostly the fixed cost of each call, which INT8 cannot cut"
-    return f"INT8 is slower because {cause}."
-
-
-def _costliest(kind: str, kernels: Sequence[Kernel]) -> str:
-    return next(kernel.op_type for kernel in kernels if kernel.kind == kind)

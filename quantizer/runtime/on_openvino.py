@@ -1,8 +1,7 @@
 """Runs a model on OpenVINO's CPU plugin, behind the methods of an onnxruntime session."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
@@ -12,12 +11,12 @@ import onnx_ir as ir
 from ..core.errors import ConfigError, ModelError
 from ..data.sample import Sample
 from ..graph.basics import Array, Feed, constant_of, name_of, weight_bytes
-from ..graph.protos import INLINE_BYTES, MOST_PROTO_BYTES, to_proto
-from .kernels import Kernel, ranked_kernels
+from ..graph.protos import MOST_PROTO_BYTES, to_proto
+from ..io.mapped_weights import large_weights
+from .kernels import Kernel, in_rounds, rank_kernels
 from .sessions import core_count, run
 
 _CONVERSIONS = ("Convert", "FakeQuantize")
-_ROUNDS = 3
 _FIRST_CALL = threading.Lock()
 
 
@@ -33,7 +32,7 @@ def require_openvino() -> ModuleType:
 
 
 class Compiled:
-    """For any thread. With one thread for each call, every core can run one."""
+    """A compiled model, which any thread may run. With one thread a call, each core runs one."""
 
     works_in_other_threads = True
 
@@ -41,7 +40,8 @@ class Compiled:
         model = model.clone()
         self._inputs = [ir.val(name_of(v), shape=v.shape, type=v.type) for v in model.graph.inputs]
         self._outputs = [ir.val(name_of(value)) for value in model.graph.outputs]
-        self._defaults = _take_defaults(model.graph)
+        # OpenVINO would take an input with a default for a constant.
+        self._defaults = _to_inputs(model.graph, model.graph.inputs)
         self._compiled = _compile(model, threads, profiling)
         self._ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
         self._own, self._has_run = threading.local(), False
@@ -71,7 +71,7 @@ class Compiled:
         return self._own.request
 
     def integer_ops(self) -> set[str]:
-        """The names of the nodes and tensors that went into an integer kernel."""
+        """Return the names of the nodes and tensors that went into an integer kernel."""
         facts = [op.get_rt_info() for op in self._compiled.get_runtime_model().get_ops()]
         return {
             name
@@ -81,14 +81,15 @@ class Compiled:
         }
 
 
-def _take_defaults(graph: ir.Graph) -> dict[str, Array]:
-    """OpenVINO would take an input with a default for a constant."""
-    defaults = {}
-    for value in graph.inputs:
-        if (array := constant_of(value)) is not None:
-            defaults[name_of(value)] = array
-            graph.initializers.pop(name_of(value)).const_value = None
-    return defaults
+def _to_inputs(graph: ir.Graph, values: Iterable[ir.Value]) -> dict[str, Array]:
+    """Turn those of the values that are initializers into plain inputs. Returns their arrays."""
+    arrays = {value: array for value in values if (array := constant_of(value)) is not None}
+    for value, array in arrays.items():
+        graph.initializers.pop(name_of(value)).const_value = None
+        if not value.is_graph_input():
+            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+            graph.inputs.append(value)
+    return {name_of(value): array for value, array in arrays.items()}
 
 
 def _compile(model: ir.Model, threads: int, profiling: bool) -> Any:
@@ -110,11 +111,12 @@ def _compile(model: ir.Model, threads: int, profiling: bool) -> Any:
 
 
 def _read(core: Any, model: ir.Model) -> Any:
-    """From memory, since a signal would leave a file of weights behind.
+    """Hand the model to OpenVINO in memory, since a signal would leave a file of weights behind.
 
     Weights that are too large to serialize are read as inputs, and then made constants again.
     """
-    weights = _weights_to_inputs(model.graph) if weight_bytes(model) >= MOST_PROTO_BYTES else {}
+    large = large_weights([model.graph]) if weight_bytes(model) >= MOST_PROTO_BYTES else ()
+    weights = _to_inputs(model.graph, (value for value, _ in large))
     read = core.read_model(to_proto(model).SerializeToString())
     for parameter in read.get_parameters():
         if (array := weights.get(parameter.get_friendly_name())) is not None:
@@ -123,19 +125,8 @@ def _read(core: Any, model: ir.Model) -> Any:
     return read
 
 
-def _weights_to_inputs(graph: ir.Graph) -> dict[str, Array]:
-    weights = {}
-    for name, value in list(graph.initializers.items()):
-        if (array := constant_of(value)) is not None and array.nbytes > INLINE_BYTES:
-            weights[name] = array
-            graph.initializers.pop(name).const_value = None
-            value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
-            graph.inputs.append(value)
-    return weights
-
-
 def _kind(layer_type: str, exec_type: str) -> str:
-    """The precision alone misleads: a float product of INT8 weights shows as i8."""
+    """Return a kernel's kind. Its precision would mislead: a float product may show as i8."""
     if layer_type in _CONVERSIONS:
         return "conversion"
     if exec_type.lower().endswith("_i8"):
@@ -144,14 +135,16 @@ def _kind(layer_type: str, exec_type: str) -> str:
 
 
 def kernels_of(model: ir.Model, threads: int, calls: Sample) -> tuple[Kernel, ...]:
-    """The costliest first. OpenVINO gives each kernel's mean time over all runs so far."""
-    session = Compiled(model, threads, profiling=True)
-    for feed, weight in zip(calls.feeds, calls.weights, strict=True):
-        for _ in range(round(_ROUNDS * len(calls) * weight) or 1):
-            run(session, feed)
-    counts, times = (defaultdict[tuple[str, str], float](float) for _ in range(2))
-    for info in session.request.profiling_info:
-        if microseconds := info.real_time.total_seconds() * 1e6:
-            key = info.node_type, _kind(info.node_type, info.exec_type)
-            counts[key], times[key] = counts[key] + 1, times[key] + microseconds
-    return ranked_kernels(counts, times)
+    """Return the kernels, the costliest first, by their mean time over a mix of the calls."""
+    session, shares = (
+        Compiled(model, threads, profiling=True),
+        zip(calls.feeds, calls.weights, strict=True),
+    )
+    mix = [feed for feed, weight in shares for _ in range(round(len(calls) * weight) or 1)]
+    for feed in in_rounds(mix):
+        run(session, feed)
+    return rank_kernels(
+        (info.node_type, _kind(info.node_type, info.exec_type), 1, seconds)
+        for info in session.request.profiling_info
+        if (seconds := info.real_time.total_seconds())
+    )

@@ -1,23 +1,22 @@
-"""What really runs, from onnxruntime's profiler: each kernel's calls, shapes and time."""
+"""Reads from onnxruntime's profiler what really runs: each kernel's calls, shapes and time."""
 
 import json
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from ..graph.basics import Feed
-from .sessions import open_session, run
+from .sessions import Session, open_session, run
 
 _SUFFIX = "_kernel_time"
 
 
-@dataclass(frozen=True)
-class KernelCall:
-    """`inputs` and `outputs` hold each tensor's type, as onnxruntime names it, and its shape."""
+class KernelCall(NamedTuple):
+    """Holds one call of a kernel. A tensor is given by its type in onnxruntime and its shape."""
 
     name: str
     op_type: str
@@ -26,27 +25,38 @@ class KernelCall:
     outputs: list[tuple[str, list[int]]]
 
 
-def profile(model: ir.Model, options: Any, feeds: Sequence[Feed]) -> list[list[KernelCall]]:
-    """For each feed every call, those inside subgraphs too, in the order in which they end."""
+Runs = list[list[KernelCall]]  # each run's calls, also in subgraphs, in the order that they end
+
+
+def profile(model: ir.Model, options: Any, feeds: Iterable[Feed]) -> Runs:
+    """Run the feeds on a new session, and return the kernel calls of each."""
+    runs: Runs = []
+    with profiled_session(model, options, runs) as session:
+        for feed in feeds:
+            run(session, feed)
+    return runs
+
+
+@contextmanager
+def profiled_session(model: ir.Model, options: Any, runs: Runs) -> Iterator[Session]:
+    """Open a session, and add the block's runs to `runs`. It then goes on as a plain session."""
     with tempfile.TemporaryDirectory(prefix="quantizer-") as folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
         session = open_session(model, options)
         try:
-            for feed in feeds:
-                run(session, feed)
+            yield session
         finally:
             file = Path(session.end_profiling())
         # The profiler does not escape node names, so one odd name must not cost us every line.
         lines = file.read_text("utf-8", errors="replace").splitlines()
-    runs: list[list[KernelCall]] = [[] for _ in feeds]
-    ended = 0
+    calls: list[KernelCall] = []
     for line in lines:
-        if _SUFFIX not in line:
-            ended += '"model_run"' in line
-        elif call := _read_call(line):
-            runs[ended].append(call)
-    return runs
+        if _SUFFIX in line:
+            calls += filter(None, [_read_call(line)])
+        elif '"model_run"' in line:
+            runs.append(calls)
+            calls = []
 
 
 def _read_call(line: str) -> KernelCall | None:

@@ -9,8 +9,9 @@ from helpers import batches, build, normal, weights
 import quantizer
 from quantizer import ConfigError, DataError, ModelError, QuantizerConfig, quantize
 from quantizer.api import comparing as measuring
+from quantizer.report.speed import why_slower
 from quantizer.runtime.clock import Latency, Timing
-from quantizer.runtime.kernels import Kernel, why_slower
+from quantizer.runtime.kernels import Kernel
 
 SAME = build("g (float[N,4] x) => (float[N,4] y) { y = Identity(x) }")
 # Never picks class 0.

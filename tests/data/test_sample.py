@@ -7,6 +7,8 @@ from helpers import batches, build, normal, sqnr, untimed, weights
 from quantizer import AccuracyError, QuantizerConfig, compare, quantize
 from quantizer.api.gathering import gather
 from quantizer.data.sample import Sample, Sampler
+from quantizer.evaluation import speed
+from quantizer.graph.protos import from_proto
 from quantizer.runtime import clock
 
 CONFIG = QuantizerConfig(progress=False)
@@ -101,7 +103,7 @@ def test_calls_weigh_as_often_as_the_data_has_them(monkeypatch):
     Machine(monkeypatch)
     calls = Sample([{"prompt": 1}, {"token": 1}], [0, 1], {0: 1, 1: 99})
     sessions = [lambda feed, t=t: {"prompt": t, "token": 0.01}[min(feed)] for t in (0.2, 0.05)]
-    assert clock.time_in_turn(sessions, calls, 1, 1).speedup == pytest.approx(1.19 / 1.04)
+    assert clock.time_in_turn(sessions, calls, 1, 1)[0].speedup == pytest.approx(1.19 / 1.04)
 
 
 def test_time_that_other_processes_take_does_not_count(monkeypatch):
@@ -109,32 +111,43 @@ def test_time_that_other_processes_take_does_not_count(monkeypatch):
         return 0.01
 
     Machine(monkeypatch, stolen=0.02)
-    timing = clock.time_in_turn([lambda feed: 0.0106, int8], Sample([{}], [0], {0: 1}), 1, 1)
-    assert (timing.speedup, timing.is_clear) == (pytest.approx(1.06), True)
+    (timing,) = clock.time_in_turn([lambda feed: 0.0106, int8], Sample([{}], [0], {0: 1}), 1, 1)
+    assert (timing.speedup, timing.doubt) == (pytest.approx(1.06), "")
 
 
 def test_a_ratio_that_keeps_moving_is_called_unclear(monkeypatch):
     machine = Machine(monkeypatch)
     sessions = [lambda feed: 0.01, lambda feed: 0.01 * (1 + machine.wall)]
-    assert not clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3).is_clear
+    (timing,) = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3)
+    assert "uncertain" in timing.doubt
+    assert machine.wall < 0.7
 
 
-@pytest.mark.parametrize(("other", "runs"), [(0.1, 2 + 2), (0.29, 2 + 4)])
-def test_slow_calls_are_timed_for_longer_only_near_a_tie(monkeypatch, other, runs):
+def test_slow_calls_get_two_turns_and_the_better_one_counts(monkeypatch):
     Machine(monkeypatch)
-    monkeypatch.setattr(clock, "core_count", lambda: 1)
-    made = []
-    sessions = [lambda feed: made.append(feed) or 0.3, lambda feed: other]
+    floats = iter([1.3, 1.0])  # the first takes its memory, which would flatter the other model
+    sessions = [lambda feed: next(floats), lambda feed: 0.5]
+    (timing,) = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 1)
+    assert timing.speedup == pytest.approx(2)
+    assert "uncertain: it is from only 2 turns (2.60x, 2.00x)" in timing.doubt
+
+
+@pytest.mark.parametrize(("seconds", "most"), [(0.001, 0.6), (1, 3 * (1 + 0.5 + 1) + 0.01)])
+def test_the_final_timing_is_brief(monkeypatch, seconds, most):
+    machine, model = Machine(monkeypatch), from_proto(build("g (float x) => (float x) {}"))
+    sessions = iter([lambda feed, t=t: t * seconds for t in (1, 0.5, 1)])
+    monkeypatch.setattr(speed, "_SECONDS", 0.25)
+    monkeypatch.setattr(speed, "opener_for", lambda config: lambda *_: next(sessions))
     calls = Sample([{"x": np.zeros(4)}] * 3, [0] * 3, {0: 3})
-    timing = clock.time_in_turn(sessions, calls, 1, 0.3, hurry=True)
-    assert timing.speedup == pytest.approx(0.3 / other)
-    assert len(made) == runs
+    timings = speed.time_against(model, [model, model], calls, CONFIG)
+    assert [timing.speedup for timing in timings] == pytest.approx([2, 1])
+    assert machine.wall < most
 
 
-def test_without_a_hurry_every_slow_call_is_timed(monkeypatch):
+def test_every_slow_call_that_is_given_is_timed(monkeypatch):
     Machine(monkeypatch)
     calls = Sample([{"x": np.full(4, seconds)} for seconds in (0.3, 0.9)], [0, 0], {0: 2})
-    timing = clock.time_in_turn([lambda feed: feed["x"][0], lambda feed: 0.3], calls, 1, 1)
+    (timing,) = clock.time_in_turn([lambda feed: feed["x"][0], lambda feed: 0.3], calls, 1, 1)
     assert (timing.speedup, timing.baseline.p95_ms) == pytest.approx((2, 900))
 
 

@@ -129,6 +129,21 @@ def test_a_tuned_result_keeps_its_ops_and_its_report(excluded, tmp_path):
     assert quantize(wide(), pickle.loads(pickle.dumps(again)).plan).model == result.model
 
 
+def test_a_result_holds_its_weights_once(tmp_path):
+    result = untimed(wide(), batches(64, 128))
+    assert not any(array.ndim > 1 for op in result.plan.ops for array in op.arrays.values())
+    result.save(tmp_path / "int8.onnx")
+    assert result.session() and repr(result) and result.report.html
+    assert "model" not in vars(result) | vars(pickle.loads(pickle.dumps(result)))
+
+
+def test_an_edit_to_the_result_is_saved(tmp_path):
+    result = run(model_of())
+    result.model.doc_string = "edited"
+    pickle.loads(pickle.dumps(result)).save(tmp_path / "int8.onnx")
+    assert b"edited" in (tmp_path / "int8.onnx").read_bytes()
+
+
 def test_an_edit_to_the_result_does_not_reach_its_plan():
     result = run(model_of())
     expected = result.model.SerializeToString()
