@@ -13,17 +13,18 @@ from ..runtime.draws import draws_numbers, with_fixed_draws
 from ..runtime.drivers import Outputs, Stream
 from ..runtime.interception import Arrays
 from ..runtime.sessions import core_count, open_briefly, open_session, run, session_options
-from .equality import Equality
-from .scoring import Call, score
-from .values import thinned
+from .sqnr import Tally
+from .values import as_array, thinned
 
 _TOLERANCE = 0.02  # An application's session may run on another provider, in half precision.
+# The RMS error, as a share of the output's RMS, that rounding can add up to in a deep model.
+_ROUNDING, _FLOAT16_ROUNDING = 1e-4, 2e-3
 
 
 class Checker:
     """Checks that a pass leaves the float model's outputs as they are.
 
-    Compares with the model before all steps, so that small differences cannot add up.
+    It compares with the model before all steps, so that small differences cannot add up.
     """
 
     def __init__(
@@ -33,9 +34,8 @@ class Checker:
         feeds: Sequence[Feed],
         wanted: Sequence[Outputs] = (),
     ) -> None:
-        self._original, self._feeds = original, feeds
+        self._original, self._feeds, self._wanted = original, feeds, wanted
         self._libraries = config.custom_op_libraries
-        self._wanted = wanted
 
     def refusal(self, make: Callable[[], ir.Model]) -> str:
         """Return why the model that `make` gives cannot stand for the original, or ""."""
@@ -43,16 +43,29 @@ class Checker:
             return "there is no warm-up data to check it on"
         self._wanted = self._wanted or self._outputs(self._original)
         try:
-            got, equality = self._outputs(make()), Equality()
+            outputs = self._outputs(make())
         except QuantizerError as error:
             return f"the changed model fails: {error.__cause__ or error}"
-        score([equality], zip(map(Call, self._feeds), self._wanted, got, strict=True))
-        return equality.difference
+        calls = zip(self._wanted, outputs, strict=True)
+        differences = (_difference(n, wanted[n], got[n]) for wanted, got in calls for n in wanted)
+        return next(filter(None, differences), "")
 
     def _outputs(self, model: ir.Model) -> list[Outputs]:
         session = open_briefly(with_fixed_draws(model), core_count(), self._libraries)
         driver = Stream([name_of(value) for value in model.graph.outputs], keep=thinned)
         return list(driver.run(session, self._feeds))
+
+
+def _difference(name: str, wanted: Any, got: Any) -> str:
+    """Describe how an output changed, or return "" if rounding explains it."""
+    if isinstance(wanted, np.ndarray) and wanted.shape != np.shape(got):
+        return f"it changes the shape of the output {name!r}"
+    tally, want = Tally(), as_array(wanted)
+    tally.add(want, as_array(got))
+    allowed = _FLOAT16_ROUNDING if want.dtype == np.float16 else _ROUNDING if tally.is_float else 0
+    if tally.noise <= allowed**2:
+        return ""
+    return f"it changes the output {name!r} (SQNR {tally.sqnr_db:.0f} dB)"
 
 
 def gives_outputs(model: ir.Model, feed: Arrays, outputs: Arrays) -> bool:

@@ -1,6 +1,6 @@
-"""A discrete result is judged by the scores behind it.
+"""Finds a model's discrete results, such as an ArgMax, to judge them by the scores behind them.
 
-Past it, both models get the float model's decision, so that their shapes and positions agree.
+Past one, both models get the float model's decision, so that their shapes and positions agree.
 """
 
 from collections import defaultdict
@@ -55,9 +55,8 @@ def find_decisions(model: ir.Model, layers: Container[str]) -> list[Decision]:
         causes = frozenset[ir.Node]().union(*(decided.get(value, ()) for value in read))
         if is_op(node, *_STEERED):
             steering.update(*(decided.get(value, ()) for value in node.inputs[:2] if value))
-        if _holds_layer(node, layers) or (
-            not noisy.isdisjoint(read) and not is_op(node, "Shape", "Size")
-        ):
+        reads_noise = not noisy.isdisjoint(read) and not is_op(node, "Shape", "Size")
+        if reads_noise or _holds_layer(node, layers):
             noisy.update(node.outputs)
             for cause in causes:
                 meets[cause].add(node.op_type)
@@ -67,9 +66,7 @@ def find_decisions(model: ir.Model, layers: Container[str]) -> list[Decision]:
                 decided[node.outputs[-1]] = causes | {node}
         elif causes:
             decided.update(dict.fromkeys(node.outputs, causes))
-    pieces = {
-        node for node in found if is_op(node, *_COMPARING) and meets[node] == {"GatherElements"}
-    }
+    pieces = {n for n in found if is_op(n, *_COMPARING) and meets[n] == {"GatherElements"}}
     for value, causes in decided.items():
         if value.is_graph_output():
             steering |= causes
@@ -126,9 +123,8 @@ def with_decisions_given(
         return model
     model, _, nodes = _with_scores_shown(model, decisions)
     for decision in decisions:
-        given = ir.val(
-            decision.result_name, ir.DataType.from_numpy(example[decision.result_name].dtype)
-        )
+        dtype = ir.DataType.from_numpy(example[decision.result_name].dtype)
+        given = ir.val(decision.result_name, dtype)
         model.graph.inputs.append(given)
         for reader, index in nodes[decision.node].outputs[decision.result].uses():
             reader.replace_input_with(index, given)

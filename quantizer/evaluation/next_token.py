@@ -16,7 +16,8 @@ from .values import real_places
 def next_token_outputs(model: ir.Model, links: Mapping[str, str]) -> dict[str, set[int] | None]:
     """Return the outputs that may score tokens, with the widths at which they do; None for any.
 
-    The model looks up whole numbers. It carries a state, or a table has a row for each score.
+    A language model looks up integers in a table. Its scores are as many as a table's rows, or
+    they are the first result of a model with a state.
     """
     tables = (node.inputs[0] for node in all_nodes(model) if is_op(node, "Gather"))
     rows = {
@@ -24,9 +25,8 @@ def next_token_outputs(model: ir.Model, links: Mapping[str, str]) -> dict[str, s
         for table in tables
         if table is not None and table.const_value is not None and len(table.const_value.shape) == 2
     }
-    if not rows or not any(
-        v.dtype is not None and v.dtype.is_integer() for v in model.graph.inputs
-    ):
+    takes_tokens = any(v.dtype is not None and v.dtype.is_integer() for v in model.graph.inputs)
+    if not (rows and takes_tokens):
         return {}
     results = [value for value in model.graph.outputs if value.name not in links.values()]
     return {name_of(value): None if links and value is results[0] else rows for value in results}

@@ -4,7 +4,7 @@ A part is a group of columns along one axis: they come from one input of a Conca
 about as much.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,9 +72,7 @@ def along(vector: Array, axis: int | None) -> Array:
 
 
 def find_layout(seen: Sequence[Seen], structure: Structure) -> Layout:
-    seen = [
-        (values, np.broadcast_to(counts, values.shape)) for values, counts in seen if values.size
-    ]
+    seen = [(each, np.broadcast_to(counts, each.shape)) for each, counts in seen if each.size]
     shapes = [values.shape for values, _ in seen]
     rank = min(map(len, shapes), default=0)
     fixed = [a for a in range(-1, -rank - 1, -1) if len({s[a] for s in shapes}) == 1 < shapes[0][a]]
@@ -93,27 +91,21 @@ def find_layout(seen: Sequence[Seen], structure: Structure) -> Layout:
 def _columns(seen: Sequence[Seen], axis: int | None, structure: Structure) -> tuple[Columns, bool]:
     """Return the statistics of the columns, and whether all of them hold probabilities."""
 
-    def total(values: Sequence[Array]) -> Array:
-        return np.asarray(sum((sum_columns(each, axis) for each in values), np.zeros(1)))
+    def total(of: Callable[[Array], Array]) -> Array:
+        """Sum a function of the values over each column, where they count."""
+        sums = (sum_columns(np.where(counts, of(values), 0), axis) for values, counts in seen)
+        return np.asarray(sum(sums, np.zeros(1)))
 
-    def share(test: Sequence[Array]) -> Array:
-        counted = [passed & counts for passed, (_, counts) in zip(test, seen, strict=True)]
-        return np.asarray(total(counted) / np.maximum(count, 1))
-
-    count = total([counts for _, counts in seen])
-    mean = total([np.where(counts, values, 0) for values, counts in seen]) / np.maximum(count, 1)
+    count = total(np.ones_like)
+    mean = total(lambda values: values) / np.maximum(count, 1)
     if axis is not None and np.median(count) < _FEWEST_VALUES:
         mean = np.zeros_like(mean)
-    squares = sum(
-        (sum_columns(np.square(np.where(c, v - along(mean, axis), 0)), axis) for v, c in seen),
-        np.zeros(1),
-    )
-    variance = squares / np.maximum(count - 1, 1)
+    variance = total(lambda v: np.square(v - along(mean, axis))) / np.maximum(count - 1, 1)
     is_constant = variance <= (_CONSTANT * mean) ** 2
     is_probability = np.zeros(len(mean), bool)
     if structure.may_be_probabilities:
-        is_probability = share([(values < 0) | (values > 1 + 1e-3) for values, _ in seen]) == 0
-    is_sparse = share([values == 0 for values, _ in seen]) > _MOSTLY_ZERO
+        is_probability = total(lambda values: (values < 0) | (values > 1 + 1e-3)) == 0
+    is_sparse = total(lambda values: values == 0) / np.maximum(count, 1) > _MOSTLY_ZERO
     has_no_size = is_constant | is_sparse | (count < _FEWEST_VALUES)
     borders = sorted(structure.borders.get(axis, ())) if axis else []
     parts = [

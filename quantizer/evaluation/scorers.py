@@ -27,7 +27,6 @@ class Accuracy:
     """Holds both models' scores on labelled data.
 
     `drop` is the float score less the INT8 one, and `interval` its paired 95% interval.
-
     `count` is the number of labels, or of batches, that the interval comes from.
     """
 
@@ -71,10 +70,8 @@ class TopOne:
 
     def verdict(self, sessions: Sequence[Session]) -> _Scored:
         if self._fault:
-            return (
-                None,
-                f"There is no top-1 accuracy, because {self._fault}. A metric can score it.",
-            )
+            note = f"There is no top-1 accuracy, because {self._fault}. A metric can score it."
+            return None, note
         if not (count := self._count):
             return None, "There is no accuracy, because there are no labels and no metric."
         net = self._lost - self._gained
@@ -104,10 +101,8 @@ def _fault(labels: Array | None, output: Any) -> str | None:
     if not (has_scores or kind in "iu"):
         return "the first output holds neither classes nor a score for each class"
     if np.squeeze(labels).shape != np.squeeze(_classes(output)).shape:
-        return (
-            f"labels of shape {list(labels.shape)} do not fit the first output's "
-            f"{list(output.shape)}"
-        )
+        shapes = list(labels.shape), list(output.shape)
+        return f"labels of shape {shapes[0]} do not fit the first output's {shapes[1]}"
     if has_scores and labels.size and labels.max() >= output.shape[-1]:
         return f"a label is beyond the first output's {output.shape[-1]} classes"
     return None

@@ -1,4 +1,4 @@
-"""Sound that a model makes up is judged by its levels in bands of pitch, as an ear would.
+"""Judges generated audio by its levels in frequency bands, as an ear would.
 
 Its waveform says little. A shift of phase that nobody hears ruins that, and a hiss that anybody
 hears in the pauses hardly shows in it.
@@ -19,10 +19,11 @@ _LOUDEST = 1.2
 _AUDIBLE_DB = 1.0  # a mean difference in level that can just be heard. It counts as 20 dB
 
 
-def is_made_up_sound(values: Sequence[Array], feeds: Sequence[Feed]) -> bool:
+def is_generated_audio(values: Sequence[Array], feeds: Sequence[Feed]) -> bool:
     """Tell whether an output is generated audio.
 
-    A long, smooth wave between -1 and 1, from far shorter inputs. A filter keeps the phase.
+    That is a long, smooth wave between -1 and 1, made from far shorter inputs. A model that
+    filters audio keeps its phase, so the waveform can judge it.
     """
     if not values or any(v.ndim == 0 or v.shape[-1] < _FEWEST_SAMPLES for v in values):
         return False

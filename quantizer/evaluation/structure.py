@@ -25,7 +25,6 @@ class Structure:
     """Holds what the graph tells about one output.
 
     With `may_be_probabilities`, values from 0 to 1 matter by their size on that scale.
-
     An output that `is_normalized` is an embedding, however much one of its values stands out.
     """
 
@@ -69,10 +68,8 @@ def _borders(value: ir.Value | None, depth: int) -> Borders:
 
 
 def _of_concat(node: ir.Node, depth: int) -> Borders:
-    axis, shapes = (
-        node.attributes.get_int("axis", 0),
-        [v.shape for v in node.inputs if v is not None],
-    )
+    axis = node.attributes.get_int("axis", 0)
+    shapes = [value.shape for value in node.inputs if value is not None]
     rank = next((len(shape) for shape in shapes if shape is not None), 0)
     if axis >= 0 and not rank:
         return {}
@@ -82,10 +79,6 @@ def _of_concat(node: ir.Node, depth: int) -> Borders:
     borders = {other: at for each in inner for other, at in each.items() if other != axis}
     if len(sizes) == len(inner):
         starts = list(accumulate(sizes[:-1], initial=0))
-        nested = (
-            start + at
-            for start, each in zip(starts, inner, strict=True)
-            for at in each.get(axis, ())
-        )
+        nested = (starts[i] + at for i, each in enumerate(inner) for at in each.get(axis, ()))
         borders[axis] = frozenset({*starts[1:], *nested})
     return borders

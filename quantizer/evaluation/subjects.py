@@ -12,7 +12,7 @@ from .class_scores import are_class_scores
 from .decisions import Decision, choice_of
 from .fidelity import Subject
 from .parts import Columns, Layout, Seen, find_layout
-from .sound import is_made_up_sound
+from .sound import is_generated_audio
 from .structure import structure_of
 from .values import as_array, plain_numbers, real_places
 
@@ -58,7 +58,7 @@ def learn_subjects(
         elif (maker := values[name].producer()) and maker.op_type.endswith(_SEARCHES):
             subjects[name] = Subject(label, _UNCENTRED, axis, sign)
         else:
-            is_sound = name in chosen and is_made_up_sound([each for each, _ in own], feeds)
+            is_sound = name in chosen and is_generated_audio([each for each, _ in own], feeds)
             subjects[name] = Subject(label, find_layout(own, structure), axis, sign, is_sound)
     return subjects
 

@@ -1,7 +1,7 @@
 """Draws the plots, as inline SVG that takes its colours from the page."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -13,6 +13,7 @@ from ..search import Seen
 from .markup import Markup, tag
 
 _BARS = 96
+_LEFT = 48  # the margin for the labels
 _EXACT_DB = 80  # higher figures are drawn here
 _DEPTH_SPAN_DB = 60  # layers further than this below the sum are of no interest
 
@@ -27,7 +28,7 @@ class _Frame:
     ys: tuple[float, float]
 
     def x(self, value: float) -> float:
-        return 48 + _share(value, self.xs) * (self.width - 68)
+        return _LEFT + _share(value, self.xs) * (self.width - _LEFT - 20)
 
     def y(self, value: float) -> float:
         return self.height - 24 - _share(value, self.ys) * (self.height - 34)
@@ -37,17 +38,14 @@ class _Frame:
         width, height = self.x(right) - x, max(self.y(self.ys[0]) - y, 1)
         return tag("rect", *children, x=x, y=y, width=width, height=height, class_=style)
 
-    def grid(self, ticks: Sequence[float], label: Callable[[float], str]) -> list[Markup]:
-        left, right = map(self.x, self.xs)
-        return [
-            part
-            for tick in ticks
-            for y in [self.y(tick)]
-            for part in (
-                tag("line", x1=left, x2=right, y1=y, y2=y, class_="grid"),
-                tag("text", label(tick), x=left - 5, y=y + 4, text_anchor="end"),
-            )
-        ]
+    def level(self, value: float, style: str) -> Markup:
+        (left, right), y = map(self.x, self.xs), self.y(value)
+        return tag("line", x1=left, x2=right, y1=y, y2=y, class_=style)
+
+    def grid(self, ticks: Sequence[float], label: Callable[[float], str]) -> Iterator[Markup]:
+        for tick in ticks:
+            yield self.level(tick, "grid")
+            yield tag("text", label(tick), x=_LEFT - 5, y=self.y(tick) + 4, text_anchor="end")
 
     def axis(self, ticks: Sequence[float], unit: str = "") -> list[Markup]:
         y = self.height - 7
@@ -109,12 +107,11 @@ def trade_chart(plans: Sequence[Seen], least_db: float) -> Markup:
         style = "chosen" if plan.chosen else "tried"
         marks.append(tag("circle", title, cx=x, cy=y, r=7 if plan.chosen else 4, class_=style))
         marks += [tag("text", "chosen", x=x + 11, y=y + 4)] * plan.chosen
-    (left, right), floor = map(frame.x, xs), frame.y(least_db)
     return frame.svg(
         "The speed over float and the fidelity of each plan",
         *frame.grid(_ticks(*ys, 6), lambda db: f"{db:g} dB"),
-        tag("line", x1=left, x2=right, y1=floor, y2=floor, class_="floor"),
-        tag("text", "min_sqnr_db", x=left + 4, y=floor - 4),
+        frame.level(least_db, "floor"),
+        tag("text", "min_sqnr_db", x=_LEFT + 4, y=frame.y(least_db) - 4),
         *marks,
         *frame.axis(_ticks(*xs, 8), "\u00d7"),
     )

@@ -3,13 +3,14 @@
 import json
 import math
 from dataclasses import asdict, dataclass
-from html import escape
 from typing import Any
 
 from ..evaluation.scorers import Accuracy
 from ..io.text import format_table, printable
 from ..runtime.clock import KindTiming
 from ..runtime.kernels import Kernel
+from .markup import tag
+from .wording import counted
 
 Table = list[tuple[str, ...]]  # the first row is the head
 
@@ -21,7 +22,6 @@ class OutputFidelity:
     """Says how closely one output of the INT8 model follows the float model's.
 
     `sqnr_db` is None for an output that is not float, `agreement` for one with no argmax.
-
     `judged_db` is the figure that `quantize` goes by: that of `worst_part`, around its mean.
     `kl` is the mean KL divergence of an output that scores the next token.
     """
@@ -78,29 +78,20 @@ class Comparison:
         return json.dumps(asdict(self), indent=2, allow_nan=False)
 
     def __repr__(self) -> str:
-        return _as_text(self)
+        remarks = "\n".join(map(printable, _remarks(self)))
+        return "\n\n".join([*map(format_table, _tables(self)), remarks])
 
     def _repr_html_(self) -> str:
-        return _as_html(self)
+        remarks = (tag("p", remark) for remark in _remarks(self))
+        return tag("div", *map(_html_table, _tables(self)), *remarks)
 
 
-def _as_text(comparison: Comparison) -> str:
-    remarks = "\n".join(map(printable, _remarks(comparison)))
-    return "\n\n".join([*map(format_table, _tables(comparison)), remarks])
-
-
-def _as_html(comparison: Comparison) -> str:
-    tables = [
-        f"<table>{_html_row('th', head)}{''.join(_html_row('td', row) for row in rows)}</table>"
-        for head, *rows in _tables(comparison)
-    ]
-    remarks = [f"<p>{escape(remark)}</p>" for remark in _remarks(comparison)]
-    return f"<div>{''.join(tables + remarks)}</div>"
-
-
-def _html_row(tag: str, row: tuple[str, ...]) -> str:
-    cells = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in row)
-    return f"<tr>{''.join(cells)}</tr>"
+def _html_table(table: Table) -> str:
+    cells = (
+        [tag("td" if i else "th", cell, style="text-align: left") for cell in row]
+        for i, row in enumerate(table)
+    )
+    return tag("table", *(tag("tr", *row) for row in cells))
 
 
 def _tables(comparison: Comparison) -> list[Table]:
@@ -115,8 +106,7 @@ def _tables(comparison: Comparison) -> list[Table]:
 
 def _summary(comparison: Comparison) -> Table:
     both = (comparison.float_model, comparison.int8_model)
-    speed = _ratio(comparison.speedup, "faster", "slower")
-    size = _ratio(comparison.size_ratio, "smaller", "larger")
+    speed, size = _ratio(comparison.speedup), _ratio(comparison.size_ratio, "smaller", "larger")
     return [
         ("", "Float", "INT8", "Change"),
         *([_accuracy(comparison.accuracy)] if comparison.accuracy else []),
@@ -132,7 +122,7 @@ def _figure(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
-def _ratio(ratio: float, better: str, worse: str) -> str:
+def _ratio(ratio: float, better: str = "faster", worse: str = "slower") -> str:
     return f"{ratio:.2f}x {better}" if ratio >= 1 else f"{1 / ratio:.2f}x {worse}"
 
 
@@ -147,16 +137,11 @@ def _accuracy(accuracy: Accuracy) -> tuple[str, ...]:
 
 
 def _calls(kinds: tuple[KindTiming, ...]) -> Table:
-    rows = [
-        (
-            kind.inputs,
-            f"{kind.share:.0%}",
-            *(f"{_figure(ms)} ms" for ms in (kind.float_ms, kind.float_ms / kind.speedup)),
-            _ratio(kind.speedup, "faster", "slower"),
-        )
-        for kind in kinds
-    ]
-    return [("Calls with", "Share", "Float", "INT8", "Change"), *rows]
+    table: Table = [("Calls with", "Share", "Float", "INT8", "Change")]
+    for kind in kinds:
+        times = (f"{_figure(ms)} ms" for ms in (kind.float_ms, kind.float_ms / kind.speedup))
+        table.append((kind.inputs, f"{kind.share:.0%}", *times, _ratio(kind.speedup)))
+    return table
 
 
 def _outputs(comparison: Comparison) -> Table:
@@ -187,7 +172,6 @@ def _kernels(side: str, cost: ModelCost) -> Table:
 
 
 def _remarks(comparison: Comparison) -> list[str]:
-    threads = f"{comparison.threads} thread{'s' * (comparison.threads > 1)}"
-    batches = f"{comparison.batches} batch{'es' * (comparison.batches > 1)}"
+    threads, batches = counted(comparison.threads, "thread"), counted(comparison.batches, "batch")
     setting = f"Compared on {batches}. Timed on {threads} of {comparison.cpu}."
     return [*filter(None, [comparison.why_slower]), *comparison.notes, setting]

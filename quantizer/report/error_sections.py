@@ -1,6 +1,5 @@
 """Writes the sections on where accuracy is lost."""
 
-from collections.abc import Iterator
 from itertools import islice, pairwise
 
 import onnx_ir as ir
@@ -41,16 +40,12 @@ def _why_no_ranking(findings: Findings) -> str:
 def _ranking(findings: Findings, worst: list[OpPlan]) -> Markup:
     noises = findings.noise_by_op
     total = sum(noises.values())
-    rows = [
-        (
-            name_tag(op.name),
-            op.op_type,
-            form_tag(op.form),
-            f"{to_decibels(noises[op.name]):.1f} dB",
-            _meter(noises[op.name] / total),
-        )
-        for op in worst[:_LISTED]
-    ]
+    rows = []
+    for op in worst[:_LISTED]:
+        alone, share = f"{to_decibels(noises[op.name]):.1f} dB", noises[op.name] / total
+        bar = tag("span", tag("i", style=f"width:{share:.1%}"), class_="meter")
+        meter = join([bar, f"{share:.1%}"])
+        rows.append((name_tag(op.name), op.op_type, form_tag(op.form), alone, meter))
     # Fewer will do if they carry half of the error.
     excluded, share = [], 0.0
     for op in worst[:_EXCLUDED]:
@@ -58,6 +53,7 @@ def _ranking(findings: Findings, worst: list[OpPlan]) -> Markup:
             excluded.append(findings.op_id(op.name))
             share += noises[op.name] / total
     together = any(a == b != 0 for a, b in pairwise(noises.values()))
+    spread = aside("The error is spread widely, so a few exclusions gain little.")
     return section(
         _TITLE,
         aside(
@@ -71,15 +67,8 @@ def _ranking(findings: Findings, worst: list[OpPlan]) -> Markup:
             "error), at a cost in size and speed, add this line and quantize again:",
         ),
         tag("pre", f"config.excluded_op_ids |= {{{', '.join(map(repr, excluded))}}}"),
-        aside("The error is spread widely, so a few exclusions gain little.")
-        if share < 0.25
-        else "",
+        spread if share < 0.25 else "",
     )
-
-
-def _meter(share: float) -> Markup:
-    bar = tag("span", tag("i", style=f"width:{share:.1%}"), class_="meter")
-    return join([bar, f"{share:.1%}"])
 
 
 def _depth(findings: Findings, layers: list[OpPlan]) -> Markup:
@@ -97,45 +86,32 @@ def _depth(findings: Findings, layers: list[OpPlan]) -> Markup:
 
 
 def _tensors(findings: Findings, worst: list[OpPlan]) -> Markup:
-    figures = [_figure(findings, *pair) for pair in islice(_inputs(findings, worst), _HISTOGRAMS)]
-    if not figures:
-        body = aside("No quantized layer reads a tensor whose range was observed at warm-up.")
-        return section("The worst layers' inputs", body)
-    return section(
-        "The worst layers' inputs",
-        aside(
-            "Values at warm-up, with counts on a log scale. A shaded band is the chosen range."
-            + " Equalized tensors are shown after equalization." * bool(findings.plan.equalization)
-        ),
-        tag("div", *figures, class_="figures"),
-    )
-
-
-def _inputs(findings: Findings, worst: list[OpPlan]) -> Iterator[tuple[OpPlan, str]]:
-    """Return each observed tensor that an integer layer reads, with the worst such layer."""
-    seen = set()
+    title, histograms = "The worst layers' inputs", findings.statistics.ranges.histograms
+    readers: dict[str, OpPlan] = {}  # the worst integer layer that reads each observed tensor
     for op in worst:
         for name in map(name_of, findings.graph.ops[op.name].data[:1]):
-            histogram = findings.statistics.ranges.histograms.get(name)
-            if op.form.is_integer and name not in seen and histogram and histogram.count:
-                seen.add(name)
-                yield op, name
+            if op.form.is_integer and name in histograms and histograms[name].count:
+                readers.setdefault(name, op)
+    if not readers:
+        why = "No quantized layer reads a tensor whose range was observed at warm-up."
+        return section(title, aside(why))
+    lead = "Values at warm-up, with counts on a log scale. A shaded band is the chosen range."
+    lead += " Equalized tensors are shown after equalization." * bool(findings.plan.equalization)
+    figures = (_figure(findings, op, name) for name, op in islice(readers.items(), _HISTOGRAMS))
+    return section(title, aside(lead), tag("div", *figures, class_="figures"))
 
 
 def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
-    histogram, grid, chosen = (
-        findings.statistics.ranges.histograms[tensor],
-        findings.plan.scales.get(tensor),
-        None,
-    )
+    histogram = findings.statistics.ranges.histograms[tensor]
+    params, chosen = findings.plan.scales.get(tensor), None
     has_scale = not _shows_input(findings, findings.graph.ops[op.name].data[0])
     if op.form is not Form.STATIC:
         remark = f"No fixed range: as {op.form}, the layer finds its scales at run time."
-    elif op.input is not None or SMOOTHING in op.arrays or grid is None:
+    elif op.input is not None or SMOOTHING in op.arrays or params is None:
         remark = "No range is drawn: the layer rescales this tensor and has a grid of its own."
     else:
-        chosen = low, high = grid.range
-        share = clipped_share(histogram, chosen, float(grid.scale))
+        chosen = low, high = params.range
+        share = clipped_share(histogram, chosen, float(params.scale))
         clipped = f"about {100 * share:.2g}% of the values" if share else "nothing"
         ends = f", {low:.3g} to {high:.3g}," * has_scale
         remark = f"The range{ends} clips {clipped}."

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..graph.basics import all_nodes, name_of
+from ..io.text import first_few
 from .findings import Findings
 
 _WORTH_TELLING = 0.1  # of the float bytes
@@ -17,13 +18,10 @@ _IN_AN_ATTRIBUTE = f"it is an attribute of an {_ML} op, which has no integer for
 
 @dataclass(frozen=True)
 class FloatWeights:
-    """Describes a group of weights that stay float.
+    """Describes the weights that stay float for one reason."""
 
-    Those that stay for one reason, the largest first. `share` is of all the float bytes.
-    """
-
-    names: list[str]
-    share: float
+    names: list[str]  # the largest first
+    share: float  # of all the float bytes
     reason: str
     is_surprise: bool  # neither small, nor kept by the user
 
@@ -64,9 +62,10 @@ def _attribute_weights(node: ir.Node) -> Iterator[tuple[int, str]]:
         label = f"{name_of(node)}.{name}"
         if attribute.type == ir.AttributeType.FLOATS:
             yield 4 * len(attribute.value), label
-        elif attribute.type == ir.AttributeType.TENSOR:
-            tensor = attribute.as_tensor()
-            yield from [(tensor.nbytes, label)] if tensor.dtype.is_floating_point() else ()
+        elif (
+            attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype.is_floating_point()
+        ):
+            yield attribute.value.nbytes, label
 
 
 def is_much(groups: list[FloatWeights]) -> bool:
@@ -75,8 +74,7 @@ def is_much(groups: list[FloatWeights]) -> bool:
 
 def describe_float_weights(groups: list[FloatWeights]) -> str:
     def one(each: FloatWeights) -> str:
-        more = f" and {len(each.names) - 1} more" * (len(each.names) > 1)
-        return f"{each.names[0]!r}{more} ({each.share:.0%}: {each.reason})"
+        return f"{first_few([*map(repr, each.names)], 1)} ({each.share:.0%}: {each.reason})"
 
     share = sum(each.share for each in groups)
     named = "; ".join(map(one, groups[:3])) + "; and others" * (len(groups) > 3)

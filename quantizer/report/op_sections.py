@@ -15,19 +15,10 @@ from .wording import counted, tallied
 _OPEN_ROWS, _OPEN_GROUPS, _NAMED_TYPES = 24, 12, 6
 
 
-def _commonest(types: Counter[str]) -> str:
-    return tallied(dict(types.most_common(_NAMED_TYPES))) + " and more" * (
-        len(types) > _NAMED_TYPES
-    )
-
-
-def _others(findings: Findings) -> list[OpPlan]:
-    layers = {op.name for op in layers_of(findings)}
-    return [op for op in findings.plan.ops if op.name not in layers]
-
-
 def forms_section(findings: Findings) -> Markup:
-    layers, others = layers_of(findings), _others(findings)
+    layers = layers_of(findings)
+    names = {op.name for op in layers}
+    others = [op for op in findings.plan.ops if op.name not in names]
     used = {op.form for op in findings.plan.ops}
     legend = [tag("li", form_tag(f), f" {described_forms()[f].meaning}") for f in Form if f in used]
     parts = [tag("ul", *legend, class_="meanings")]
@@ -42,17 +33,17 @@ def forms_section(findings: Findings) -> Markup:
 def _groups(ops: Sequence[OpPlan]) -> Markup:
     """Fold the ops by form and reason, the largest group first. Rare reasons share one fold."""
     sizes = Counter((op.form, op.reason) for op in ops)
-    common = {
-        key
-        for key, size in sizes.most_common(_OPEN_GROUPS)
-        if size > 1 or len(sizes) <= _OPEN_GROUPS
-    }
+    common = dict(sizes.most_common(_OPEN_GROUPS))
+    if len(sizes) > _OPEN_GROUPS:
+        common = {key: size for key, size in common.items() if size > 1}
     groups: dict[tuple[Form, str], list[OpPlan]] = defaultdict(list)
     for op in ops:
         groups[op.form, op.reason if (op.form, op.reason) in common else "other reasons"].append(op)
     folds = []
     for (form, reason), members in sorted(groups.items(), key=lambda item: -len(item[1])):
-        types = tag("b", _commonest(Counter(op.op_type for op in members)))
+        counts = Counter(op.op_type for op in members)
+        more = " and more" * (len(counts) > _NAMED_TYPES)
+        types = tag("b", tallied(dict(counts.most_common(_NAMED_TYPES))), more)
         folds.append(fold(join([form_tag(form), " ", types, f": {reason}"]), _op_table(members)))
     return join(folds)
 
@@ -71,20 +62,13 @@ def _why(op: OpPlan) -> Markup:
 
 
 def _rewrites(findings: Findings) -> Markup:
-    plan, parts = findings.plan, []
-    rows = [
-        (
-            name_tag(r.name),
-            f"{r.matches:,}",
-            "applied" if r.accepted else f"rolled back: {r.reason}",
-        )
-        for r in plan.rewrites
-    ]
+    plan, rows, parts = findings.plan, [], []
+    for rule in plan.rewrites:
+        outcome = "applied" if rule.accepted else f"rolled back: {rule.reason}"
+        rows.append((name_tag(rule.name), f"{rule.matches:,}", outcome))
     if rows:
         parts.append(table({"Rule": 38, "Matches": 13, "Outcome": 49}, rows))
-    if plan.equalization:
-        summary = (
-            f"Channels were equalized in {counted(len(plan.equalization), 'group')} of tensors"
-        )
-        parts.append(fold(summary, tag("ul", *(tag("li", name_tag(n)) for n in plan.equalization))))
+    if groups := [tag("li", name_tag(name)) for name in plan.equalization]:
+        summary = f"Channels were equalized in {counted(len(groups), 'group')} of tensors"
+        parts.append(fold(summary, tag("ul", *groups)))
     return join([tag("h3", "Rewrites"), *parts] if parts else [])

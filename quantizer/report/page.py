@@ -1,12 +1,12 @@
 """Puts the sections together into one page."""
 
+from .charts import trade_chart
 from .error_sections import accuracy_sections
 from .findings import Findings
-from .markup import Markup, fold, join, tag
+from .markup import Markup, aside, fold, join, name_tag, section, table, tag
 from .op_sections import forms_section
 from .speed import speed_section
 from .style import style_sheet
-from .trade_sections import passes_section, trade_section
 from .verdict import Verdict
 from .wording import in_bytes, in_decibels, size_share, verdict_lines
 
@@ -28,8 +28,8 @@ def render_page(verdict: Verdict, findings: Findings) -> str:
         *(tag("p", text, class_="note") for text in verdict.notes),
         _facts(verdict),
         speed_section(findings),
-        passes_section(verdict),
-        trade_section(findings),
+        _passes(verdict) if verdict.speed_passes else "",
+        _plans(findings) if findings.plans_seen else "",
         forms_section(findings),
         accuracy_sections(findings),
     )
@@ -52,6 +52,33 @@ def _facts(verdict: Verdict) -> Markup:
     def listing(lines: list[tuple[str, str]]) -> Markup:
         return tag("dl", *(join([tag("dt", label), tag("dd", text)]) for label, text in lines))
 
-    short, full = verdict_lines(verdict), verdict_lines(verdict, len(verdict.outputs))
+    short, full = list(verdict_lines(verdict)), list(verdict_lines(verdict, len(verdict.outputs)))
     outputs = listing([line for line in full if line[0] == "Output"])
     return join([listing(short), fold("Every output", outputs) if short != full else ""])
+
+
+def _passes(verdict: Verdict) -> Markup:
+    rows = [
+        (
+            join([name_tag(each.name), f" {each.meaning}"]),
+            f"{each.edits:,}",
+            "always pays" if each.gain is None else f"{each.gain:.2f}\u00d7",
+            "kept" if each.kept else f"undone: {each.reason}",
+        )
+        for each in verdict.speed_passes
+    ]
+    lead = aside(
+        "Each computes the same function in a cheaper way. A gain is estimated for the INT8 "
+        "model, over the same with the passes above it."
+    )
+    columns = {"Pass": 50, "Edits": 10, "Gain": 12, "Outcome": 28}
+    return section("Speed passes", lead, table(columns, rows))
+
+
+def _plans(findings: Findings) -> Markup:
+    lead = aside(
+        "Each dot is a plan that the search evaluated, on the batches that it tuned on. "
+        "Speeds are estimates. The options prefer and min_sqnr_db move the choice."
+    )
+    chart = trade_chart(findings.plans_seen, findings.graph.config.min_sqnr_db)
+    return section("Speed against fidelity", lead, chart)

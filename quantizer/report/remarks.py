@@ -7,13 +7,13 @@ import numpy as np
 
 from ..core.choices import Form
 from ..graph.basics import name_of
+from ..io.text import first_few
 from ..passes.channel_groups import EQUALIZE
 from ..runtime.cpu import find_cpu
 from .failure import describe_failure, describe_miss, free_random_op
 from .findings import Check, Findings
 from .leftover_weights import describe_float_weights, float_weights, is_much
 
-_NAMED = 3
 _SLOWER = 0.95  # above this, a loss is within the noise of a timing
 _LITTLE_GAIN = 1.1
 
@@ -54,20 +54,16 @@ def _inaccuracy(findings: Findings) -> str:
 def _untrusted_ranges(findings: Findings) -> str:
     if findings.stored:
         return ""
-    graph, histograms = findings.graph, findings.statistics.ranges.histograms
-    for op in (graph.ops[layer.name] for layer in findings.plan.ops if layer.form is Form.STATIC):
-        names = [
-            name_of(v) for v in (*op.data, *op.outputs) if v.name not in graph.constraints.fixed
-        ]
-        doubts = [
-            histograms[n].doubt for n in names if n in histograms and n in findings.plan.scales
-        ]
-        if graph.constraints[op.name].is_fixed and (doubt := next(filter(None, doubts), "")):
-            setting = graph.constraints[op.name].pinned
+    graph, plan, histograms = findings.graph, findings.plan, findings.statistics.ranges.histograms
+    observed = (histograms.keys() & plan.scales.keys()) - set(graph.constraints.fixed)
+    for op in (graph.ops[layer.name] for layer in plan.ops if layer.form is Form.STATIC):
+        constraint, names = graph.constraints[op.name], map(name_of, (*op.data, *op.outputs))
+        doubts = (histograms[name].doubt for name in names if name in observed)
+        if constraint.is_fixed and (doubt := next(filter(None, doubts), "")):
             return (
-                f"Your {setting} keeps {op.name!r} static, but {doubt}. "
-                "Other inputs may be clipped, which the check cannot see. Remove that setting, or "
-                "give the tensor a scale."
+                f"Your {constraint.pinned} keeps {op.name!r} static, but {doubt}. Other inputs may "
+                "be clipped, which the check cannot see. Remove that setting, or give the tensor a "
+                "scale."
             )
     return ""
 
@@ -130,10 +126,8 @@ def _broken_rules(findings: Findings) -> Iterator[str]:
     by_rule = defaultdict(list)
     for layer in findings.plan.ops:
         constraint, op = findings.graph.constraints[layer.name], findings.graph.ops[layer.name]
-        is_meant = (
-            constraint.pinned and not constraint.is_fixed and op.weights and Form.STATIC in op.forms
-        )
-        if is_meant and layer.form is not Form.STATIC:
+        is_ruled = constraint.pinned and not constraint.is_fixed
+        if is_ruled and op.weights and Form.STATIC in op.forms and layer.form is not Form.STATIC:
             by_rule[constraint.pinned].append(layer)
     for rule, layers in by_rule.items():
         names = _listed(layer.name for layer in layers)
@@ -172,5 +166,4 @@ def _on_the_check(findings: Findings, check: Check) -> Iterator[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    shown = [f"`{name}`" for name in names]
-    return ", ".join(shown[:_NAMED]) + f" and {len(shown) - _NAMED} more" * (len(shown) > _NAMED)
+    return first_few([f"`{name}`" for name in names])

@@ -1,4 +1,4 @@
-"""Formats the findings on one result. It runs nothing."""
+"""Formats the findings on one result, and runs nothing."""
 
 from dataclasses import asdict
 from functools import cached_property
@@ -26,6 +26,7 @@ class Report:
         self._verdict = reach_verdict(model, findings)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle the page in place of the findings, which hold the float model and its data."""
         return {name: getattr(self, name) for name in ("_plan", "_verdict", "html")}
 
     @property
@@ -68,7 +69,7 @@ class Report:
         return asdict(self._verdict) | {"ops": ops, "rewrites": rewrites}
 
     def __str__(self) -> str:
-        lines = verdict_lines(self._verdict)
+        lines = list(verdict_lines(self._verdict))
         lines += [("Warning", message) for message in self._verdict.warnings]
         lines += [("Note", message) for message in self._verdict.notes]
         width = max(len(label) for label, _ in lines)

@@ -26,10 +26,7 @@ from .remarks import find_notes, find_warnings, no_gain
 
 @dataclass(frozen=True)
 class OutputVerdict:
-    """Holds the fidelity of one output.
-
-    `judged_db` is what counts: the figure of `worst_part`, or None if it is unverified.
-    """
+    """Holds one output's fidelity. `judged_db`, which counts, is the figure of `worst_part`."""
 
     name: str
     sqnr_db: float | None
@@ -40,10 +37,7 @@ class OutputVerdict:
 
 @dataclass(frozen=True)
 class PassVerdict:
-    """Says what became of one speed pass.
-
-    `gain` is the INT8 model's speed with the pass over that without, if it was timed.
-    """
+    """Says what became of a speed pass. `gain` is the INT8 model's estimated speedup from it."""
 
     name: str
     meaning: str
@@ -88,17 +82,18 @@ class Verdict:
 
 
 def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
-    check, scores = findings.check, findings.scores
+    check, scores, timing = findings.check, findings.scores, findings.timing
     fidelity = check and check.fidelity
     forms = Counter(layer.form for layer in layers_of(findings))
     nodes = (node for body in bodies(model) for node in body.node)
+    own_ops = Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
     return Verdict(
         float_bytes=findings.graph.source.size,
         int8_bytes=model_size(model),
         memory=findings.memory,
-        speedup=_number(findings.timing.speedup) if findings.timing else None,
+        speedup=_number(timing.speedup) if timing else None,
         float_speedup=_number(findings.float_speedup),
-        calls=list(findings.timing.kinds) if findings.timing else [],
+        calls=list(timing.kinds) if timing else [],
         speed_passes=list(_speed_passes(findings)),
         threads=findings.graph.config.threads,
         cpu=describe_cpu(),
@@ -116,9 +111,7 @@ def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
         float_weights=float_weights(findings),
         integer_layers=check.integer_layers if check else None,
         oldest_onnxruntime=oldest_onnxruntime(model),
-        onnxruntime_only_ops=dict(
-            Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
-        ),
+        onnxruntime_only_ops=dict(own_ops),
         batch_dependent_ops=sum(op.batch_dependent for op in findings.plan.ops),
         state_links=dict(findings.statistics.links),
         warnings=find_warnings(findings),

@@ -1,12 +1,16 @@
 """Puts the verdict into words, for the page and for a terminal alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from ..runtime.clock import KindTiming
+from ..io.text import first_few
 from .leftover_weights import describe_float_weights
 from .verdict import OutputVerdict, Verdict
 
-_NAMED_OUTPUTS, _NAMED_SIZES = 8, 4
+_NAMED, _NAMED_SIZES = 8, 4
+_ONE_SCALE = (
+    "one scale spans the batch in {}, so a sample's result depends on its neighbours, as your "
+    "form override or batch_independent=False allows"
+)
 
 
 def counted(count: int, noun: str) -> str:
@@ -41,37 +45,41 @@ def headline(verdict: Verdict) -> str:
     return ", ".join(parts)
 
 
-def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED_OUTPUTS) -> list[tuple[str, str]]:
-    """Return pairs of a label and a text. Of many outputs, the worst are named."""
+def verdict_lines(verdict: Verdict, most_outputs: int = _NAMED) -> Iterator[tuple[str, str]]:
+    """Yield pairs of a label and a text. Of many outputs, the worst are named."""
     sizes = f"{in_bytes(verdict.float_bytes)} to {in_bytes(verdict.int8_bytes)}"
+    yield "Size", f"{sizes}, {size_share(verdict)} of the float model"
+    if verdict.memory:
+        yield (
+            "Memory",
+            f"{' to '.join(map(in_bytes, verdict.memory.values()))}, for a loaded session",
+        )
+    yield "Speed", _speed(verdict)
+    for kind in verdict.calls if len(verdict.calls) > 1 else ():
+        speed = f"{kind.speedup:.2f} times the speed of {kind.float_ms:.3g} ms"
+        yield "Calls", f"with {kind.inputs}: {kind.share:.0%} of the calls, {speed}"
+    if kept := [each for each in verdict.speed_passes if each.kept]:
+        yield "Passes", ", ".join(p.name + (f" ({p.gain:.2f}x)" if p.gain else "") for p in kept)
+    yield "Fidelity", _fidelity(verdict)
+    if verdict.checked_sizes:
+        yield "Covers", _coverage(verdict)
     outputs = sorted(verdict.outputs, key=lambda output: output.judged_db or 0)
-    unnamed = len(outputs) - most_outputs
-    lines = [
-        ("Size", f"{sizes}, {size_share(verdict)} of the float model"),
-        ("Memory", _memory(verdict)),
-        ("Speed", _speed(verdict)),
-        *(("Calls", _calls(kind)) for kind in verdict.calls if len(verdict.calls) > 1),
-        ("Passes", _passes(verdict)),
-        ("Fidelity", _fidelity(verdict)),
-        ("Covers", _coverage(verdict)),
-        *(("Output", _output(output)) for output in outputs[:most_outputs]),
-        ("Output", f"and {unnamed:,} more, none worse" if unnamed > 0 else ""),
-        ("Metric", _metric(verdict)),
-        ("Layers", tallied(verdict.layers) or "none with a float32 weight"),
-        ("Integer", _integer_layers(verdict)),
-        ("Float", describe_float_weights(verdict.float_weights) if verdict.float_weights else ""),
-        ("CPU", verdict.cpu),
-        ("Runtime", _runtime(verdict)),
-        ("Batches", _batches(verdict)),
-    ]
-    return [(label, text) for label, text in lines if text]
-
-
-def _memory(verdict: Verdict) -> str:
-    if verdict.memory is None:
-        return ""
-    before, after = map(in_bytes, verdict.memory.values())
-    return f"{before} to {after}, for a loaded session"
+    for output in outputs[:most_outputs]:
+        yield "Output", _output(output)
+    if unnamed := outputs[most_outputs:]:
+        yield "Output", f"and {len(unnamed):,} more, none worse"
+    if verdict.metric:
+        scores = verdict.metric.values()
+        yield "Metric", " to ".join("not a number" if s is None else f"{s:.5g}" for s in scores)
+    yield "Layers", tallied(verdict.layers) or "none with a float32 weight"
+    if verdict.integer_layers:
+        yield "Integer", _integer_layers(verdict.integer_layers)
+    if verdict.float_weights:
+        yield "Float", describe_float_weights(verdict.float_weights)
+    yield "CPU", verdict.cpu
+    yield "Runtime", _runtime(verdict)
+    if verdict.batch_dependent_ops:
+        yield "Batches", _ONE_SCALE.format(counted(verdict.batch_dependent_ops, "op"))
 
 
 def _speed(verdict: Verdict) -> str:
@@ -84,21 +92,6 @@ def _speed(verdict: Verdict) -> str:
     return (
         f"{whole}: {verdict.float_speedup:.2f} from passes that help in float too, and "
         f"{verdict.speedup / verdict.float_speedup:.2f} from INT8"
-    )
-
-
-def _calls(kind: KindTiming) -> str:
-    return (
-        f"with {kind.inputs}: {kind.share:.0%} of the calls, {kind.speedup:.2f} times the speed "
-        f"of {kind.float_ms:.3g} ms"
-    )
-
-
-def _passes(verdict: Verdict) -> str:
-    return ", ".join(
-        each.name + (f" ({each.gain:.2f}x)" if each.gain else "")
-        for each in verdict.speed_passes
-        if each.kept
     )
 
 
@@ -118,17 +111,13 @@ def _fidelity(verdict: Verdict) -> str:
 
 
 def _coverage(verdict: Verdict) -> str:
-    """Describe the batches and sizes that the check covered.
-
-    Inputs of like sizes, as a mask or a cache's layers are, are named once.
-    """
+    """Describe the sizes that the check covered. Of inputs with like sizes, one is named."""
     names: dict[str, str] = {}
     for name, axes in verdict.checked_sizes.items():
         spans = (str(low) if low == high else f"{low} to {high}" for low, high in axes)
         names.setdefault(f"[{', '.join(spans)}]", name)
     shown = ", ".join(f"{name} {sizes}" for sizes, name in list(names.items())[:_NAMED_SIZES])
-    advice = "; fidelity and speed may differ at other sizes, which check_data can cover"
-    return shown and shown + advice
+    return f"{shown}; fidelity and speed may differ at other sizes, which check_data can cover"
 
 
 def _output(output: OutputVerdict) -> str:
@@ -139,19 +128,11 @@ def _output(output: OutputVerdict) -> str:
     return f"{output.name}: {judged}{detail}{agreement}"
 
 
-def _metric(verdict: Verdict) -> str:
-    scores = (verdict.metric or {}).values()
-    return " to ".join("not a number" if score is None else f"{score:.5g}" for score in scores)
-
-
-def _integer_layers(verdict: Verdict) -> str:
-    if not (layers := verdict.integer_layers):
-        return ""
+def _integer_layers(layers: Mapping[str, bool]) -> str:
     others = [name for name, is_integer in layers.items() if not is_integer]
-    named = f"; in float: {', '.join(others[:_NAMED_OUTPUTS])}" * bool(others)
-    more = f" and {len(others) - _NAMED_OUTPUTS} more" * (len(others) > _NAMED_OUTPUTS)
+    named = f"; in float: {first_few(others, _NAMED)}" * bool(others)
     ran = f"{len(layers) - len(others)} of {counted(len(layers), 'static layer')}"
-    return f"the compiled model runs {ran} on integers{named}{more}"
+    return f"the compiled model runs {ran} on integers{named}"
 
 
 def _runtime(verdict: Verdict) -> str:
@@ -162,12 +143,3 @@ def _runtime(verdict: Verdict) -> str:
         return f"{needs}no op that only onnxruntime has"
     advice = '; target="portable" adds none' * (verdict.target == "cpu")
     return f"{needs}only onnxruntime has these ops: {tallied(verdict.onnxruntime_only_ops)}{advice}"
-
-
-def _batches(verdict: Verdict) -> str:
-    if not verdict.batch_dependent_ops:
-        return ""
-    return (
-        f"one scale spans the batch in {counted(verdict.batch_dependent_ops, 'op')}, so a sample's "
-        "result depends on its neighbours, as your form override or batch_independent=False allows"
-    )

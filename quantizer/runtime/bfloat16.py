@@ -20,7 +20,7 @@ _names: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # so that a time
 
 
 def bfloat16_names(session: Any) -> set[str]:
-    """The session's inputs and outputs of that type."""
+    """Return the names of the session's bfloat16 inputs and outputs."""
     if not isinstance(session, ort.InferenceSession):
         return set()
     if session not in _names:

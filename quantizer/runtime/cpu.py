@@ -1,4 +1,4 @@
-"""The CPU that timings are taken on."""
+"""Describes the CPU that timings are taken on."""
 
 import platform
 import subprocess
@@ -11,7 +11,7 @@ _X86 = ("x86", "amd64", "i386", "i686")
 
 
 class Cpu(NamedTuple):
-    """`vnni` says whether it has x86's INT8 dot products, and is None if that is not known."""
+    """Names a CPU. `vnni` says whether it has x86's INT8 dot products, or is None if unknown."""
 
     name: str
     vnni: bool | None
@@ -52,6 +52,6 @@ def _ask_system() -> Cpu:
 
 
 def _numpy_finds_vnni() -> bool | None:
-    """NumPy knows only the AVX-512 kind, so its "no" leaves AVX-VNNI open."""
+    """Return True if NumPy finds VNNI, or else None: it knows only the AVX-512 kind."""
     core = sys.modules.get("numpy._core._multiarray_umath")
     return getattr(core, "__cpu_features__", {}).get("AVX512VNNI") or None

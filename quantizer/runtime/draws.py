@@ -24,7 +24,7 @@ def draw_for(call: int) -> Feed:
 
 
 def with_fixed_draws(model: ir.Model) -> ir.Model:
-    """A copy in which `DRAW` has a default; or the model itself, if it draws nothing."""
+    """Return a copy whose random ops read a fixed table, or the model itself if it has none."""
     if not draws_numbers(model):
         return model
     model = model.clone()

@@ -1,10 +1,10 @@
-"""The ways to run a list of feeds: each by itself, or each on the state of the one before."""
+"""Runs a list of feeds: each by itself, or each on the state of the one before."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import onnx_ir as ir
 
@@ -16,30 +16,9 @@ from .sessions import Opener, Session, core_count, run
 Outputs = dict[str, Any]  # by name, in the float model's order
 
 
-class Driver(Protocol):
-    def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]: ...
-
-
-@dataclass(frozen=True)
-class Parallel:
-    """Sequences and single calls, one to a core. It reads all the feeds at once."""
-
-    stream: "Stream"
-
-    def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]:
-        listed = list(feeds)
-
-        def run_chain(chain: range) -> list[Outputs]:
-            return list(self.stream.run(session, (listed[i] for i in chain)))
-
-        with ThreadPoolExecutor(core_count()) as pool:
-            for results in pool.map(run_chain, chains_of(listed)):
-                yield from results
-
-
 @dataclass(frozen=True)
 class Stream:
-    """Calls in order. A `Continued` feed gets the model's own state in place of the recorded one.
+    """Runs calls in order. A `Continued` feed gets the model's own state, not the recorded one.
 
     For other feeds, `links` maps an input to the output that feeds it next, where that fits.
     `keep` gives what is wanted of a call's outputs.
@@ -53,7 +32,7 @@ class Stream:
         return map(self.start(session), feeds)
 
     def start(self, session: Session) -> Callable[[Feed], Outputs]:
-        """A function that makes the stream's next call."""
+        """Return a function that makes the stream's next call."""
         names = [output.name for output in session.get_outputs()]
         state: Feed = {}
         made: Outputs = {}
@@ -69,8 +48,28 @@ class Stream:
         return call
 
 
+@dataclass(frozen=True)
+class Parallel:
+    """Runs each sequence, or single call, on a core of its own. It reads all the feeds at once."""
+
+    stream: Stream
+
+    def run(self, session: Session, feeds: Iterable[Feed]) -> Iterator[Outputs]:
+        listed = list(feeds)
+
+        def run_chain(chain: range) -> list[Outputs]:
+            return list(self.stream.run(session, (listed[i] for i in chain)))
+
+        with ThreadPoolExecutor(core_count()) as pool:
+            for results in pool.map(run_chain, chains_of(listed)):
+                yield from results
+
+
+Driver = Stream | Parallel
+
+
 def lazy_runner(model: ir.Model, open_model: Opener, threads: int = 1) -> Callable[[Feed], Outputs]:
-    """Runs single feeds, always with the same random draws. The first call opens its session."""
+    """Return a function that runs a feed, with fixed draws. Its first call opens the session."""
     session = cache(lambda: open_model(with_fixed_draws(model), threads))
     return lambda feed: _call(session(), feed, [name_of(value) for value in model.graph.outputs])
 

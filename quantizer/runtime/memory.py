@@ -1,4 +1,4 @@
-"""The memory that sessions take."""
+"""Measures the memory that a session takes, and gives freed memory back to the system."""
 
 import ctypes
 import gc
@@ -32,7 +32,7 @@ print(psutil.Process().memory_info().rss - before)
 
 
 def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
-    """By how much loading makes a fresh process grow; or None if that cannot be measured."""
+    """Return how much a fresh process grows as it loads the model, if that can be measured."""
     is_one_file = os.name == "posix" and weight_bytes(model) < MOST_PROTO_BYTES
     if not (is_one_file and sys.executable) or getattr(sys, "frozen", False):
         return None
@@ -49,7 +49,7 @@ def session_bytes(model: ir.Model, libraries: Sequence[Path]) -> int | None:
 
 
 def release_freed_memory(model_bytes: int = 0) -> None:
-    """glibc keeps what threads and closed sessions have freed, where no later stage finds it."""
+    """Give back what threads and closed sessions have freed, which glibc would keep unused."""
     if model_bytes > _WORTH_COLLECTING:  # a dropped graph has cycles, which hold its weights
         gc.collect()
     if platform.libc_ver()[0] == "glibc":
@@ -57,9 +57,10 @@ def release_freed_memory(model_bytes: int = 0) -> None:
 
 
 class Sweeper:
-    """Call it between the parts of a model, whose freed tensors leave holes that fit no others.
+    """Releases freed memory when called, if the process has grown by half of the budget.
 
-    Memory that was given back is slow to take again, so it waits until the process has grown.
+    The parts of a model leave holes that fit no other tensors. But memory that was given back is
+    slow to take again.
     """
 
     def __init__(self, budget_mb: int) -> None:

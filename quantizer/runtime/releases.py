@@ -1,4 +1,4 @@
-"""The oldest release of onnxruntime that runs a file rightly. `make platforms` holds it true."""
+"""Finds the oldest onnxruntime that runs a file rightly. `make platforms` tests the table."""
 
 import onnx
 
@@ -11,7 +11,7 @@ _ATTENTION_BIAS = 5  # among the inputs of MultiHeadAttention
 
 
 def oldest_onnxruntime(model: onnx.ModelProto) -> str | None:
-    """None if the table knows of none."""
+    """Return the oldest release that runs the model, or None if the table has none."""
     opset = max((entry.version for entry in model.opset_import if not entry.domain), default=0)
     dims = (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim)
     may_be_empty = any(dim.dim_value < 1 for dim in dims)
@@ -26,7 +26,7 @@ def oldest_onnxruntime(model: onnx.ModelProto) -> str | None:
 
 
 def _oldest_for(node: onnx.NodeProto, may_be_empty: bool) -> str:
-    """For the ops that the forms and passes write. Empty if every release above will do."""
+    """Return the release that an op of the forms and passes needs, or "" if any will do."""
     if node.op_type == "MultiHeadAttention" and may_be_empty:
         return "1.30"  # in older ones, an empty batch ends the process
     if node.op_type == "MultiHeadAttention" and any(node.input[_ATTENTION_BIAS:][:1]):
