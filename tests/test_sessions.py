@@ -103,6 +103,19 @@ def test_comparing_one_slow_batch_runs_each_model_three_times(sessions, monkeypa
     assert "integer" in {kernel.kind for kernel in found.int8_model.kernels}
 
 
+def test_compare_finds_padding_on_one_row_of_the_batch(sessions, monkeypatch):
+    model = build("""g (float[n,t,4] x, float[n,t,1] mask) => (float[n,1,4] y) {
+        real = Mul(x, mask)  y = ReduceMean<axes=[1]>(real) }""")
+    rows, run = [], ort.InferenceSession.run
+    monkeypatch.setattr(
+        ort.InferenceSession, "run", lambda *a: rows.append(len(a[2]["x"])) or run(*a)
+    )
+    feed = {"x": weights(8, 12, 4), "mask": np.ones((8, 12, 1), np.float32)}
+    notes = compare(model, model, [feed], progress=False).notes
+    assert "Positions that 'mask' marks as padding do not count." in notes
+    assert rows[:6] == [1, 1, 1, 1, 8, 8]
+
+
 def test_a_fast_call_that_passes_runs_each_model_once_for_the_check(sessions):
     fast(min_sqnr_db=0)
     checks = [each["calls"] for each in sessions if each["by"] == "evaluation"]

@@ -17,7 +17,7 @@ from ..plan.stored_model import unpack_model
 from ..propagation import QuantParams
 from ..report import Report
 from ..report.findings import Findings
-from ..report.verdict import reach_verdict
+from ..report.verdict import Verdict
 from ..report.wording import headline
 from ..runtime.memory import session_bytes
 from ..runtime.sessions import Session, load_session, open_session, register_libraries
@@ -61,7 +61,7 @@ class QuantizedModel:
 
     @cached_property
     def _headline(self) -> str:
-        return headline(reach_verdict(self._proto(), self._findings))
+        return headline(Verdict(self._proto(), self._findings))
 
     @cached_property
     def _runs_with(self) -> QuantizerConfig:

@@ -1,5 +1,6 @@
 """Formats the findings on one result, and runs nothing."""
 
+import json
 from dataclasses import asdict
 from functools import cached_property
 from html import escape
@@ -11,7 +12,7 @@ from ..io.atomic import PathLike, replacing
 from ..io.text import printable
 from .findings import Findings
 from .page import render_page
-from .verdict import reach_verdict
+from .verdict import Verdict
 from .wording import headline, verdict_lines
 
 
@@ -23,7 +24,7 @@ class Report:
 
     def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
         self._findings, self._plan = findings, findings.plan
-        self._verdict = reach_verdict(model, findings)
+        self._verdict = Verdict(model, findings)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickle the page in place of the findings, which hold the float model and its data."""
@@ -53,20 +54,10 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict, the ops and the rewrites as strict JSON, with None if unmeasured."""
-        plan = self._plan
-        ops = [
-            {
-                "name": op.name,
-                "op_type": op.op_type,
-                "ids": list(op.ids),
-                "form": op.form.value,
-                "reason": op.reason,
-                "batch_dependent": op.batch_dependent,
-            }
-            for op in plan.ops
-        ]
-        rewrites = [asdict(rewrite) for rewrite in plan.rewrites]
-        return asdict(self._verdict) | {"ops": ops, "rewrites": rewrites}
+        keys = ("name", "op_type", "ids", "form", "reason", "batch_dependent")
+        ops = [{key: getattr(op, key) for key in keys} for op in self._plan.ops]
+        facts = vars(self._verdict) | {"ops": ops, "rewrites": self._plan.rewrites}
+        return dict(json.loads(json.dumps(facts, default=asdict)))
 
     def __str__(self) -> str:
         lines = list(verdict_lines(self._verdict))

@@ -16,11 +16,10 @@ from ..graph.checks import bodies
 from ..io.loading import model_size
 from ..passes.speed import SPEED_PASSES
 from ..plan import OpPlan
-from ..runtime.clock import KindTiming
 from ..runtime.cpu import describe_cpu
 from ..runtime.releases import oldest_onnxruntime
 from .findings import Findings, StoredFacts
-from .leftover_weights import FloatWeights, float_weights
+from .leftover_weights import float_weights
 from .remarks import find_notes, find_warnings, no_gain
 
 
@@ -47,79 +46,45 @@ class PassVerdict:
     reason: str
 
 
-@dataclass(frozen=True)
 class Verdict:
-    """Holds a report's facts as plain values for JSON. None stands for what was not measured."""
+    """Holds a report's facts, under the keys of its JSON. What was not measured is None."""
 
-    float_bytes: int
-    int8_bytes: int
-    memory: dict[str, int] | None  # bytes that the float and the INT8 session take
-    speedup: float | None
-    float_speedup: float | None  # what the passes give the float model, which is in `speedup` too
-    calls: list[KindTiming]  # the speed of each kind
-    speed_passes: list[PassVerdict]
-    threads: int
-    cpu: str
-    target: str
-    sqnr_db: float | None
-    outputs: list[OutputVerdict]
-    passed: bool | None
-    checked_batches: int
-    held_out_batches: int  # of those: they set no range, and tuned nothing
-    held_out: bool  # whether all are
-    check_data: bool  # whether they came as that, and not from the warm-up
-    checked_sizes: dict[str, list[list[int]]]  # for inputs of free size: each axis from, to
-    metric: dict[str, float | None] | None
-    layers: dict[str, int]  # how many took each form
-    float_weights: list[FloatWeights]
-    integer_layers: dict[str, bool] | None  # for each static one, if the target's runtime tells
-    oldest_onnxruntime: str | None
-    onnxruntime_only_ops: dict[str, int]
-    batch_dependent_ops: int
-    state_links: dict[str, str]
-    warnings: list[str]
-    notes: list[str]
+    def __init__(self, model: onnx.ModelProto, findings: Findings) -> None:
+        check, scores, timing = findings.check, findings.scores, findings.timing
+        self.float_bytes, self.int8_bytes = findings.graph.source.size, model_size(model)
+        self.memory = findings.memory
 
+        self.speedup = _number(timing.speedup) if timing else None
+        self.float_speedup = _number(findings.float_speedup)  # a factor of `speedup`
+        self.calls = list(timing.kinds) if timing else []
+        self.speed_passes = list(_speed_passes(findings))
+        self.threads, self.cpu = findings.graph.config.threads, describe_cpu()
+        self.target = findings.plan.target.value
 
-def reach_verdict(model: onnx.ModelProto, findings: Findings) -> Verdict:
-    check, scores, timing = findings.check, findings.scores, findings.timing
-    fidelity = check and check.fidelity
-    forms = Counter(layer.form for layer in layers_of(findings))
-    nodes = (node for body in bodies(model) for node in body.node)
-    own_ops = Counter(node.op_type for node in nodes if node.domain.startswith(MICROSOFT))
-    return Verdict(
-        float_bytes=findings.graph.source.size,
-        int8_bytes=model_size(model),
-        memory=findings.memory,
-        speedup=_number(timing.speedup) if timing else None,
-        float_speedup=_number(findings.float_speedup),
-        calls=list(timing.kinds) if timing else [],
-        speed_passes=list(_speed_passes(findings)),
-        threads=findings.graph.config.threads,
-        cpu=describe_cpu(),
-        target=findings.plan.target.value,
-        sqnr_db=_number(fidelity.sqnr_db) if fidelity and fidelity.worst else None,
-        outputs=list(map(_output, fidelity.scores.values())) if fidelity else [],
-        passed=check.passed if check and check.fidelity.worst else None,
-        checked_batches=len(check.data.sample) if check else 0,
-        held_out_batches=check.data.held_out if check else 0,
-        held_out=bool(check and check.data.held_out == len(check.data.sample)),
-        check_data=bool(check and check.data.is_given),
-        checked_sizes=_checked_sizes(findings),
-        metric={"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None,
-        layers={form.value: forms[form] for form in Form if forms[form]},
-        float_weights=float_weights(findings),
-        integer_layers=check.integer_layers if check else None,
-        oldest_onnxruntime=oldest_onnxruntime(model),
-        onnxruntime_only_ops=dict(own_ops),
-        batch_dependent_ops=sum(op.batch_dependent for op in findings.plan.ops),
-        state_links=dict(findings.statistics.links),
-        warnings=find_warnings(findings),
-        notes=list(find_notes(findings)),
-    )
+        self.sqnr_db = _number(check.fidelity.sqnr_db) if check and check.fidelity.worst else None
+        self.outputs = list(map(_output, check.fidelity.scores.values())) if check else []
+        self.passed = check.passed if check and check.fidelity.worst else None
+        self.checked_batches = len(check.data.sample) if check else 0
+        self.held_out_batches = check.data.held_out if check else 0  # from ranges and tuning
+        self.held_out = bool(check) and self.held_out_batches == self.checked_batches
+        self.check_data = bool(check and check.data.is_given)
+        self.checked_sizes = _checked_sizes(findings)
+        self.metric = {"float": _number(scores[0]), "int8": _number(scores[1])} if scores else None
+
+        forms = Counter(layer.form for layer in layers_of(findings))
+        self.layers = {form.value: forms[form] for form in Form if forms[form]}
+        self.float_weights = float_weights(findings)
+        self.integer_layers = check.integer_layers if check else None
+        self.oldest_onnxruntime = oldest_onnxruntime(model)
+        nodes = (n for body in bodies(model) for n in body.node if n.domain.startswith(MICROSOFT))
+        self.onnxruntime_only_ops = dict(Counter(node.op_type for node in nodes))
+        self.batch_dependent_ops = sum(op.batch_dependent for op in findings.plan.ops)
+        self.state_links = dict(findings.statistics.links)
+        self.warnings, self.notes = find_warnings(findings), list(find_notes(findings))
 
 
 def _checked_sizes(findings: Findings) -> dict[str, list[list[int]]]:
+    """Return, for each input of free size, the shortest and the longest that each axis was."""
     specs = specs_of(findings.graph.model.graph.inputs)
     free = {s.name for s in specs if s.dims is None or any(isinstance(d, str) for d in s.dims)}
     sizes = findings.check.data.sample.sizes() if findings.check else {}
