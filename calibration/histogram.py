@@ -76,8 +76,8 @@ class Histogram:
     def add(self, values: ArrayLike, axis: int | None = None, most: int | None = None) -> None:
         """Count the elements of `values`, whose channels lie along `axis`.
 
-        Of a slice along the first axis that has over `most` elements, about so many count: evenly
-        spaced ones, and its two extremes. So the range stays exact, and no outlier goes unseen.
+        Where a slice along the first axis has over `most` elements, every k-th counts k times, and
+        its two extremes once. So the range stays exact, and the counts are estimates.
         """
         values = np.atleast_1d(values)
         if not values.size:
@@ -92,10 +92,13 @@ class Histogram:
         rows = slices if is_long or len(slices) < ENOUGH else slices.reshape(1, -1)
         ends = np.stack([rows.min(1), rows.max(1)], axis=1)
         self._add_peaks(np.abs(ends).max(1).astype(float), len(slices))
-        if most and is_long and np.isfinite(ends).all():
-            slices = np.hstack([slices[:, :: _stride(slices.shape[1], most)], ends])
+        low, high = float(ends.min()), float(ends.max())
         with np.errstate(under="ignore", invalid="ignore"):
-            self._add_floats(slices.ravel(), float(ends.min()), float(ends.max()))
+            if most and is_long and np.isfinite(ends).all():
+                stride = _stride(slices.shape[1], most)
+                self._add_floats(slices[:, ::stride].ravel(), low, high, stride)
+                slices = ends
+            self._add_floats(slices.ravel(), low, high)
 
     def merge(self, other: Histogram) -> Histogram:
         """Return a new histogram of the values of both."""
@@ -161,7 +164,7 @@ class Histogram:
         filled = own.count * slices // len(magnitudes)
         self.sample_peaks = self.sample_peaks.merge(replace(own, count=filled))
 
-    def _add_floats(self, flat: NDArray[Any], low: float, high: float) -> None:
+    def _add_floats(self, flat: NDArray[Any], low: float, high: float, weight: int = 1) -> None:
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = flat[np.isfinite(flat)]
             self.non_finite += flat.size - finite.size
@@ -173,11 +176,11 @@ class Histogram:
         zeros = 0
         for start in range(0, flat.size, _CHUNK):
             chunk = flat[start : start + _CHUNK]
-            zeros += int(np.count_nonzero(chunk == 0))
+            zeros += weight * int(np.count_nonzero(chunk == 0))
             indices = _in_bin_widths(chunk, exponent).astype(np.int32)
             if first:
                 indices -= first
-            counts += np.bincount(indices, minlength=counts.size)
+            counts += weight * np.bincount(indices, minlength=counts.size)
         if zeros:
             counts[-first] -= zeros
         self.zeros += zeros

@@ -65,8 +65,9 @@ def move_to_disk(model: ir.Model) -> None:
 
 
 def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
-    """Return the serialized model without its large weights, and those weights."""
+    """Return the serialized model without its large weights, and those weights, now on disk."""
     model, detached = model.clone(), []
+    move_to_disk(model)
     # A runtime takes only the main graph's weights from memory.
     own = sum(array.nbytes for _, array in large_weights([model.graph]))
     if weight_bytes(model) - own >= MOST_PROTO_BYTES:
@@ -82,9 +83,9 @@ def detach_weights(model: ir.Model) -> tuple[bytes, list[Detached]]:
     return to_proto(model).SerializeToString(), detached
 
 
-def page_out(model: ir.Model) -> None:
+def page_out(weights: Iterable[Array]) -> None:
     """Give back the memory of the mapped weights, until they are next read."""
-    for mapping in {_mapping_of(array) for _, array in large_weights(model.graphs())}:
+    for mapping in set(map(_mapping_of, weights)):
         if mapping is not None:
             mapping.madvise(mmap.MADV_DONTNEED)
 

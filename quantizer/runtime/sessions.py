@@ -13,7 +13,7 @@ from ..core.cpu_quota import allowed_cores, cpu_quota
 from ..core.errors import ConfigError, DataError, ModelError
 from ..graph.basics import Feed, weight_bytes
 from ..graph.protos import to_proto
-from ..io.mapped_weights import IN_MEMORY_BYTES, Detached, detach_weights, move_to_disk, page_out
+from ..io.mapped_weights import IN_MEMORY_BYTES, Detached, detach_weights, page_out
 from ..io.text import without_values
 from .bfloat16 import bfloat16_names, run_with_bfloat16
 from .interception import OWN_LOG_ID
@@ -78,15 +78,13 @@ def open_session(model: ir.Model, options: Any, **arguments: Any) -> Session:
     """
     if weight_bytes(model) < IN_MEMORY_BYTES:
         return load_session(to_proto(model).SerializeToString(), options, **arguments)
-    model = model.clone()
-    move_to_disk(model)
     content, weights = detach_weights(model)
     lent = lend_weights(options, weights)
-    page_out(model)
+    page_out(weight.array for weight in weights)
     release_freed_memory(weight_bytes(model))
     session = load_session(content, options, **arguments)
     weakref.finalize(session, lent.clear).atexit = False  # it holds them while the session lives
-    page_out(model)  # the session has packed copies of most
+    page_out(weight.array for weight in weights)  # the session has packed copies of most
     return session
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from ..core.choices import Form
+from ..core.errors import QuantizerError
 from ..core.progress import track
 from ..data.sample import Sample
 from ..evaluation.checker import Checker
@@ -34,8 +36,19 @@ def apply_speed_passes(
 
     Without `rates`, only the passes that always pay are tried.
     """
-    config, done = graph.config, {step.name for step in graph.source.steps}
-    checker = Checker(graph.model, config, [*feeds, *proof])
+    checker = Checker(graph.model, graph.config, [*feeds, *proof])
+    # Nearly always every pass holds, and then one check of them all will do.
+    with suppress(QuantizerError):
+        changed = _apply(graph, feeds, rates, lambda model: "")
+        if changed.model is graph.model or not checker.refusal(lambda: changed.model):
+            return changed
+    return _apply(graph, feeds, rates, lambda model: checker.refusal(lambda: model))
+
+
+def _apply(
+    graph: FloatGraph, feeds: Sequence[Feed], rates: Rates | None, check: Callable[[ir.Model], str]
+) -> FloatGraph:
+    done = {step.name for step in graph.source.steps}
     passes = [
         each
         for each in (SPEED_PASSES if feeds else ())
@@ -44,7 +57,7 @@ def apply_speed_passes(
     ]
     calls = Sample(list(feeds), [0] * len(feeds), {0: len(feeds)})
     work: Mapping[str, Work] = {}  # of `graph`, once a pass has needed it
-    for each in track(passes, "speed passes", config.progress):
+    for each in track(passes, "speed passes", graph.config.progress):
         if not (anchors := each.anchors(graph.model)):
             continue
         work = work if each.always_pays else work or measure_work(graph, calls, calls)
@@ -58,7 +71,7 @@ def apply_speed_passes(
                 gain = _gain(each, (graph, work), (changed, new_work), rates)
                 step = replace(step, args=step.args | {"gain": round(gain, 3)})
                 refusal = "it would be no faster" * (gain < _LEAST_GAIN)
-            if refusal := refusal or checker.refusal(lambda: model):  # noqa: B023
+            if refusal := refusal or check(model):
                 graph = replace(graph, source=graph.source.after(replace(step, refusal=refusal)))
             else:
                 graph, work = replace(changed, source=graph.source.after(step, model)), new_work

@@ -38,9 +38,10 @@ _WORTH_TRYING = 0.7  # of the last trial's expected noise
 # and 2% of the float size.
 _MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME, _MARGIN_SIZE = 3, 0.5, 1.03, 0.02
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
-_JUDGING_BUDGET = 1.5e9  # estimated nanoseconds of the float model, for each look at a whole plan
+_JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
-_GLANCE, _CLEARLY_WORSE = 4, 1.12  # a variant that is so on one feed in 4 is judged no further
+# Variants of a plan share most of their noise, so fewer feeds tell them apart.
+_VARIANT_SHARE, _FEWEST_FOR_VARIANTS = 1 / 4, 8
 
 
 class Seen(NamedTuple):
@@ -76,8 +77,6 @@ class _Trial:
     plan: Plan
     model: ir.Model
     noise: float
-    glance: float  # the noise on a few of the feeds
-    number: int
     glue: bool
 
     @property
@@ -148,15 +147,15 @@ class _Search:
         self.chooser = Chooser(graph, units, work, statistics.rates)
         run_time = self.chooser.float_time
         self.evaluator = evaluator.spread(affordable_feeds(run_time))
-        few = len(self.evaluator.sample) // _GLANCE
-        self.few = self.evaluator.spread(few) if few >= _FEWEST_FEEDS else self.evaluator
+        few = int(_VARIANT_SHARE * len(self.evaluator.sample))
+        self.few = self.evaluator.spread(max(few, _FEWEST_FOR_VARIANTS))
         release_freed_memory()  # by the threads that sampled, before this one rounds the weights
         measure_options(graph, ruled, units, self.algorithms, evaluator, run_time, executor)
         logger.debug("options:\n%s", "\n".join(map(str, units)))
         self.glue = True
         self.skipped: set[str] = set()  # algorithms that did not help
         self.fair_price = self.price = self.chooser.fair_price()
-        self._seen: list[tuple[float, float]] = []  # each trial's time and fidelity
+        self._seen: list[tuple[Plan, float, float]] = []  # with its time and its fidelity
 
     def variant(self, op: Op, form: Form) -> OpPlan | None:
         unit = self._units[op.name]
@@ -187,7 +186,7 @@ class _Search:
             trial, last_noise = self._try(choice), noise
             if best is None:
                 trial = self._try_without_algorithms(self._try_range_algos(trial))
-            trial = self._try_float_glue(trial, price)
+            trial = self._on_all_feeds(self._try_float_glue(trial, price))
             logger.debug("noise price %g gives %.1f dB", price, trial.sqnr_db)
             if self.metric is not None:
                 score = self.evaluator.metric(trial.model)
@@ -203,8 +202,8 @@ class _Search:
 
     def plans_seen(self, chosen: _Trial) -> tuple[Seen, ...]:
         return tuple(
-            Seen(self.chooser.float_time / time, decibels, number == chosen.number)
-            for number, (time, decibels) in enumerate(self._seen)
+            Seen(self.chooser.float_time / time, decibels, plan is chosen.plan)
+            for plan, time, decibels in self._seen
         )
 
     def _reaches_aim(self, trial: _Trial) -> bool:
@@ -221,22 +220,18 @@ class _Search:
         cost = self.chooser.cost(trial.choice) + self.fair_price * trial.noise
         return not self._reaches_aim(trial), cost
 
-    def _try(self, choice: Choice, *without: str, rival: _Trial | None = None) -> _Trial:
+    def _try(self, choice: Choice, *without: str) -> _Trial:
+        """Write the choice as a model, and evaluate it on a few of the feeds."""
         plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.graph.model, plan)
-        session = self.evaluator.session(model)
-        glance = self.few.reference.fidelity(session).noise
-        if rival is not None and glance > _CLEARLY_WORSE * rival.glance > 0:
-            noise = rival.noise * glance / rival.glance
-            return _Trial(choice, plan, model, noise, glance, -1, self.glue)
-        noise = (
-            glance
-            if self.few is self.evaluator
-            else self.evaluator.reference.fidelity(session).noise
-        )
-        time = self.chooser.time(choice) * (1 if self.glue else 1 + _GLUE_TIME)
-        self._seen.append((time, to_decibels(noise)))
-        return _Trial(choice, plan, model, noise, glance, len(self._seen) - 1, self.glue)
+        return _Trial(choice, plan, model, self.few.evaluate(model).noise, self.glue)
+
+    def _on_all_feeds(self, trial: _Trial) -> _Trial:
+        if self.few is not self.evaluator:
+            trial = replace(trial, noise=self.evaluator.evaluate(trial.model).noise)
+        time = self.chooser.time(trial.choice) * (1 if trial.glue else 1 + _GLUE_TIME)
+        self._seen.append((trial.plan, time, trial.sqnr_db))
+        return trial
 
     def _try_without_algorithms(self, trial: _Trial) -> _Trial:
         """Each algorithm stays only if the outputs are worse without it."""
@@ -244,7 +239,7 @@ class _Search:
         unrounded = trial
         doubted = [algorithm for algorithm in (CORRECTED, ROUNDED) if algorithm in used]
         for algorithm in track(doubted, "try algorithms", self.graph.config.progress):
-            unrounded = self._try(trial.choice, algorithm, rival=trial)
+            unrounded = self._try(trial.choice, algorithm)
             logger.debug("without %s: %.1f dB", algorithm, unrounded.sqnr_db)
             if unrounded.noise <= trial.noise:
                 trial = unrounded
@@ -252,10 +247,10 @@ class _Search:
         if SMOOTHED not in used:
             return trial
         # Rounding other weights takes long, so it waits for a sign that smoothing does harm.
-        plain = self._try(trial.choice, SMOOTHED, ROUNDED, rival=trial)
+        plain = self._try(trial.choice, SMOOTHED, ROUNDED)
         logger.debug("without %s too: %.1f dB", SMOOTHED, plain.sqnr_db)
-        if plain.glance <= unrounded.glance:
-            plain = self._try(trial.choice, SMOOTHED, rival=trial)
+        if plain.noise <= unrounded.noise:
+            plain = self._try(trial.choice, SMOOTHED)
             if plain.noise <= trial.noise:
                 self.skipped.add(SMOOTHED)
                 return plain
@@ -268,7 +263,7 @@ class _Search:
         best = self.ranges
         for algo in track((ScaleAlgo.MSE, ScaleAlgo.MAX), "try ranges", self.graph.config.progress):
             self.ranges = best.preferring(algo)
-            other = self._try(trial.choice, rival=trial)
+            other = self._try(trial.choice)
             logger.debug("%s ranges give %.1f dB", algo, other.sqnr_db)
             if other.noise < trial.noise:
                 best, trial = self.ranges, other
@@ -281,7 +276,7 @@ class _Search:
         if not (self.glue and could_pay and any(op.role is Role.RESCALING for op in ops)):
             return trial
         self.glue = False
-        other = self._try(trial.choice, rival=trial)
+        other = self._try(trial.choice)
         self.glue = price * (trial.noise - other.noise) <= _GLUE_TIME
         return trial if self.glue else other
 
