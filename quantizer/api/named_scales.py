@@ -1,4 +1,4 @@
-"""The scales that a result shows, under the names that the user's model gives its tensors."""
+"""Lists the scales that a result shows, under the names that the user's model gives them."""
 
 from collections.abc import Container, Iterator
 
@@ -22,7 +22,7 @@ _LAYERS = (
 
 
 def named_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
-    """A tensor that stands for none of the user's keeps the name that a pass gave it."""
+    """Return all scales. A tensor that stands for none of the user's keeps its name from a pass."""
     return _activation_scales(graph, plan) | _weight_scales(graph, plan)
 
 
@@ -37,7 +37,7 @@ def _activation_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
 
 
 def _same_values(value: ir.Value, known: Container[str]) -> Iterator[str]:
-    """The user's tensors that `value` is a rearrangement of: first before it, and then after it."""
+    """Yield the user's tensors that `value` rearranges: first before it, and then after it."""
     source = value
     while source.name not in known and (maker := source.producer()) and _only_moves(maker):
         source = maker.inputs[0] or source
@@ -60,7 +60,7 @@ def _only_moves(node: ir.Node) -> bool:
 
 
 def _weight_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
-    """A tied weight with scales along two axes has no one grid, so only the plan lists it."""
+    """Return the weights' scales, but not of a tied one that has scales along two axes."""
     scales, ambiguous = dict[str, QuantParams](), set()
     for layer in plan.ops:
         names = _weight_names(graph, layer) if layer.weights else {}
@@ -70,14 +70,13 @@ def _weight_scales(graph: FloatGraph, plan: Plan) -> dict[str, QuantParams]:
             scales[names[connection]] = params
     scales = {name: params for name, params in scales.items() if name not in ambiguous}
     for step in (step for step in plan.steps if step.name == SHARE_WEIGHTS.name):
-        scales |= {
-            copy: scales[kept] for copy, kept in step.args["copies"].items() if kept in scales
-        }
+        copies = step.args["copies"]
+        scales |= {copy: scales[kept] for copy, kept in copies.items() if kept in scales}
     return scales
 
 
 def _weight_names(graph: FloatGraph, layer: OpPlan) -> dict[str, str]:
-    """By connection. A weight that a pass made takes the name of the one that it replaced."""
+    """Return the names by connection. A weight that a pass made takes that of the one before."""
     source, weights = graph.source, graph.ops[layer.name].weights
     names = {connection: name_of(value) for connection, value in weights.items()}
     noted = (at for at in layer.ids if at in source.names.constants)

@@ -1,7 +1,6 @@
-"""What a calibration pass leaves: a histogram for each tensor, and no batch itself."""
+"""Defines what a calibration pass leaves: a histogram for each tensor, and no batch itself."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
@@ -12,8 +11,7 @@ from ..calibration import ChannelRanges, Histogram, Peaks, merge_histograms
 from ..core.errors import DataError
 from ..graph.basics import Array
 from ..io.archives import check_version, load_archive, save_archive
-from ..io.atomic import PathLike, file_path
-from ..io.paths import check_inputs_stay
+from ..io.atomic import PathLike
 from ..migrations.released_passes import released_steps, steps_of_format_1
 from ..passes.rewrite import rewrites_of
 from ..passes.step import Step, pack_steps
@@ -24,7 +22,7 @@ _VERSION = 3
 
 @dataclass(frozen=True)
 class Calibration:
-    """Pass it to `quantize` in place of the batches. `batches` counts those that it has seen.
+    """A Calibration stands in for the batches in `quantize`. `batches` counts those it has seen.
 
     It holds for the model with that `fingerprint`, after its `steps`. `rule_names` are the rewrite
     rules that were switched on.
@@ -40,7 +38,7 @@ class Calibration:
     _inputs: tuple[Path, ...] = field(default=(), repr=False, compare=False)  # the files read
 
     def merge(self, other: "Calibration") -> "Calibration":
-        """The calibration of both sets of batches, exactly as one pass over all would give it."""
+        """Return the calibration of both sets of batches, exactly as one pass over all gives it."""
         if not isinstance(other, Calibration) or other.fingerprint != self.fingerprint:
             raise DataError("Only calibrations of the same model can be merged.")
         ours, theirs = (
@@ -60,7 +58,6 @@ class Calibration:
 
     def save(self, path: PathLike) -> None:
         """Write a zip of .npy arrays, atomically, but not over a file that the run read."""
-        check_inputs_stay([file_path(path)], filter(os.path.exists, self._inputs))
         steps, arrays = pack_steps(self.steps)
         channels = {i: h.channels for i, h in enumerate(self.histograms.values()) if h.channels}
         header = {
@@ -80,10 +77,11 @@ class Calibration:
         arrays |= {f"{i}.channels": each.ends for i, each in channels.items()}
         arrays |= {str(i): each.to_array() for i, each in enumerate(self.histograms.values())}
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
-        save_archive(path, {"header": text, **arrays})
+        save_archive(path, {"header": text, **arrays}, self._inputs)
 
     @classmethod
     def load(cls, path: PathLike) -> "Calibration":
+        """Read what this release or an earlier one saved. Raises DataError for any other file."""
         return load_archive(path, _from_arrays, Calibration)
 
 

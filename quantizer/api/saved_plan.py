@@ -1,4 +1,4 @@
-"""The public `Plan`: the decisions, together with the INT8 graph that they gave."""
+"""Defines the public `Plan`: the decisions, together with the INT8 graph that they gave."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -38,9 +38,8 @@ class Plan(Decisions):
         Raises:
             QuantizerError: The path cannot be written, or is a file that the plan's run read.
         """
-        write_archive(
-            path, plan_to_json(self) | {"result": self._result}, self._files, self._inputs
-        )
+        document = plan_to_json(self) | {"result": self._result}
+        write_archive(path, document, self._files, self._inputs)
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":

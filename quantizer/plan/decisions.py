@@ -1,4 +1,4 @@
-"""The decisions of a quantization: each op's form, and the scales of weights and activations."""
+"""Defines the decisions of a quantization: each op's form, and each tensor's scales."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,7 +40,7 @@ class OpPlan:
     weights: dict[str, QuantParams] = field(default_factory=dict, repr=False)
     # A matrix product's own parameters for its smoothed input, which no other op shares.
     input: QuantParams | None = field(default=None, repr=False)
-    writes_codes: bool = field(default=False, repr=False)
+    writes_codes: bool = field(default=False, repr=False)  # its output is quantized
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
 
 

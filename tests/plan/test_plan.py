@@ -93,6 +93,19 @@ def test_one_file_describes_each_scale(file):
     assert {"scale", "zero_point", "signed", "origin"} <= set(scale)
 
 
+def test_a_new_field_does_not_reach_the_file_without_a_new_format(tmp_path):
+    model = model_of(LAYERS.replace("Neg(h)", "Abs(h)"))
+    run(model, custom_ops=[OpSpec("Abs", "rescaling")]).plan.save(tmp_path / "plan")
+    plan = json.loads(members_of(tmp_path / "plan")["plan.json"])
+    entries = plan["ops"][0], plan["ops"][0]["weights"]["B"], plan["custom_ops"][0]
+    assert plan["version"] == 3
+    assert [" ".join(sorted(entry)) for entry in entries] == [
+        "arrays batch_dependent form ids input name op_type reason weights writes_codes",
+        "axis dtype origin scale signed zero_point",
+        "bias data domain kernel op_type output_range role weight_axis weights",
+    ]
+
+
 def test_order_and_compression_do_not_matter(file):
     expected = quantize(model_of(), Plan.load(file)).model
     rezip(file, dict(reversed(members_of(file).items())))
