@@ -10,7 +10,7 @@ IntegerType = Literal["uint8", "int8", "uint16", "int16"]
 Origin = Literal["observed", "propagated", "fixed", "imported", "given"]
 
 # The product of two scales, which is a bias's scale, must still be a normal float32.
-SMALLEST_STEP = 1e-18
+SMALLEST_SCALE = 1e-18
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,8 @@ class QuantParams:
     @property
     def range(self) -> tuple[float, float]:
         """The lowest and highest real value that can be represented."""
-        limits, step = np.iinfo(self.dtype), float(np.max(self.scale))
-        return step * (limits.min - self.zero_point), step * (limits.max - self.zero_point)
+        limits, scale = np.iinfo(self.dtype), float(np.max(self.scale))
+        return scale * (limits.min - self.zero_point), scale * (limits.max - self.zero_point)
 
     @property
     def bits(self) -> int:
@@ -72,30 +72,21 @@ class QuantParams:
 
     def steps(self, rank: int) -> NDArray[np.float32]:
         """Return the scale, shaped to broadcast over a tensor of that rank."""
-        scale = np.asarray(self.scale)
-        return (
-            scale
-            if self.axis is None
-            else scale.reshape(scale.shape + (1,) * (rank - 1 - self.axis))
-        )
+        scale, after = np.asarray(self.scale), 0 if self.axis is None else rank - 1 - self.axis
+        return scale.reshape(scale.shape + (1,) * after)
 
     def quantize(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return `values` rounded to the nearest integers of `dtype`, and clipped to its range."""
         limits = np.iinfo(self.dtype)
-        codes = np.asarray(values / self.steps(values.ndim))
-        np.rint(codes, out=codes)  # in place, since a weight may be huge
-        codes += self.zero_point
-        return np.asarray(np.clip(codes, limits.min, limits.max, out=codes).astype(self.dtype))
+        rounded = np.asarray(values / self.steps(values.ndim))
+        np.rint(rounded, out=rounded)  # in place, since a weight may be huge
+        if self.zero_point:
+            rounded += self.zero_point
+        return np.asarray(np.clip(rounded, limits.min, limits.max, out=rounded).astype(self.dtype))
 
     def dequantize(self, codes: NDArray[Any]) -> NDArray[np.float32]:
         """Return the float32 values that the quantized values `codes` stand for."""
         return (codes.astype(np.float32) - np.float32(self.zero_point)) * self.steps(codes.ndim)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "scale": self.scale.tolist(),
-            "zero_point": self.zero_point,
-            "dtype": self.dtype,
-            "axis": self.axis,
-            "origin": self.origin,
-        }
+        return vars(self) | {"scale": self.scale.tolist()}

@@ -5,7 +5,7 @@ from typing import Literal, cast
 
 import numpy as np
 
-from .params import SMALLEST_STEP, IntegerType, Origin, QuantParams
+from .params import SMALLEST_SCALE, IntegerType, Origin, QuantParams
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,13 @@ class QuantSpec:
     def for_range(self, low: float, high: float, origin: Origin = "observed") -> QuantParams:
         """Return the finest parameters that hold a range, widened to hold an exact zero."""
         low, high = min(low, 0.0), max(high, 0.0)
-        width, steps = (
-            (max(-low, high), self.reach) if self.symmetric else (high - low, 2**self.bits - 1)
-        )
+        width = max(-low, high) if self.symmetric else high - low
+        levels = self.reach if self.symmetric else 2**self.bits - 1
         # A tensor that was always zero still needs a scale.
-        scale = max(width / steps, SMALLEST_STEP) if width > 0 else 1 / steps
-        offset = np.iinfo(self.dtype).min + min(round(-low / scale), steps)
-        return QuantParams(
-            scale, self.middle if self.symmetric else offset, self.dtype, None, origin
-        )
+        scale = max(width / levels, SMALLEST_SCALE) if width > 0 else 1 / levels
+        offset = np.iinfo(self.dtype).min + min(round(-low / scale), levels)
+        zero_point = self.middle if self.symmetric else offset
+        return QuantParams(scale, zero_point, self.dtype, None, origin)
 
     def allows(self, params: QuantParams) -> bool:
         """Return whether this scheme can stand for exactly the real values of `params`."""

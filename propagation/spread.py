@@ -2,14 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from .params import QuantParams
 from .quant_spec import QuantSpec
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """A link joins two tensors with the same quantized values: target = factor * source."""
 
     source: str
@@ -17,8 +17,7 @@ class Link:
     factor: float = 1.0
 
 
-@dataclass(frozen=True)
-class Join:
+class Join(NamedTuple):
     """A join is a concatenation, whose output must cover its widest input."""
 
     sources: tuple[str, ...]
@@ -44,11 +43,11 @@ def _walk(
     queue, seen = deque([(start, 1.0)]), {start}
     while queue:
         name, factor = queue.popleft()
-        for other, step in neighbours.get(name, ()):
+        for other, ratio in neighbours.get(name, ()):
             if other not in seen and other not in done:
                 seen.add(other)
-                queue.append((other, factor * step))
-                yield other, factor * step
+                queue.append((other, factor * ratio))
+                yield other, factor * ratio
 
 
 def find_groups(links: Iterable[Link]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .params import SMALLEST_STEP, QuantParams
+from .params import SMALLEST_SCALE, QuantParams
 from .quant_spec import QuantSpec
 
 Array = NDArray[Any]
@@ -66,23 +66,23 @@ def _thresholds(rows: Array, pair_safe: bool, channels: int = 0) -> Array:
     return np.maximum(largest, _largest_pair(rows, channels)) if pair_safe else largest
 
 
-def pair_safe_rows(code_rows: Array, channels: int = 0) -> Array:
-    return np.asarray(_largest_pair(code_rows.astype(np.int16), channels) <= PAIR_LIMIT)
+def pair_safe_rows(quantized: Array, channels: int = 0) -> Array:
+    return np.asarray(_largest_pair(quantized.astype(np.int16), channels) <= PAIR_LIMIT)
 
 
-def is_pair_safe(code_rows: Array, channels: int = 0) -> bool:
-    return bool(pair_safe_rows(code_rows, channels).all())
+def is_pair_safe(quantized: Array, channels: int = 0) -> bool:
+    return bool(pair_safe_rows(quantized, channels).all())
 
 
 def symmetric_params(
     thresholds: Array | float, axis: int | None, spec: QuantSpec = INT8_WEIGHTS
 ) -> QuantParams:
     """Return the parameters whose largest quantized values stand for `thresholds`."""
-    steps = np.asarray(thresholds, np.float32) / np.float32(spec.reach)
+    scales = np.asarray(thresholds, np.float32) / np.float32(spec.reach)
     # An all-zero channel takes the finest scale beside it, so that its bias stays exact.
-    spare = steps[steps > 0].min() if steps.any() else SMALLEST_STEP
-    steps = np.maximum(np.where(steps > 0, steps, spare), SMALLEST_STEP)
-    return QuantParams(steps, spec.middle, spec.dtype, axis, "observed")
+    spare = scales[scales > 0].min() if scales.any() else SMALLEST_SCALE
+    scales = np.maximum(np.where(scales > 0, scales, spare), SMALLEST_SCALE)
+    return QuantParams(scales, spec.middle, spec.dtype, axis, "observed")
 
 
 def weight_params(
@@ -109,9 +109,9 @@ def recurrent_params(*weights: Array, pair_safe: bool = False) -> QuantParams:
     return symmetric_params(np.max([_thresholds(w, pair_safe) for w in weights], axis=0), 1)
 
 
-def make_room_for_bias(params: QuantParams, bias: Array, input_step: float) -> QuantParams:
+def make_room_for_bias(params: QuantParams, bias: Array, input_scale: float) -> QuantParams:
     """Widen the scales of channels whose bias, at scale input x weight, would overflow int32."""
-    needed = np.abs(bias.astype(np.float64)) / (input_step * _BIAS_LIMIT)
+    needed = np.abs(bias.astype(np.float64)) / (input_scale * _BIAS_LIMIT)
     needed = needed.max() if params.axis is None else needed
     if (needed <= params.scale).all():
         return params

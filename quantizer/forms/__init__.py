@@ -2,10 +2,9 @@
 
 from .form_spec import FormSpec, Inputs
 from .form_table import can_saturate, described_forms, offer_forms, spec_of, weight_spec
-from .operands import layer_bias, layer_codes, layer_weight
-from .smoothed_input import folds_into_norm
-from .switchboard import emit_switchboard
-from .writer import emit
+from .operands import layer_bias, layer_weight
+from .smoothing import folds_into_norm
+from .writer import emit, emit_switchboard
 
 __all__ = [
     "FormSpec",
@@ -16,7 +15,6 @@ __all__ = [
     "emit_switchboard",
     "folds_into_norm",
     "layer_bias",
-    "layer_codes",
     "layer_weight",
     "offer_forms",
     "spec_of",

@@ -11,7 +11,7 @@ from .builder import Builder
 
 
 def separate_axis_names(b: Builder) -> None:
-    """An input that repeats a name is read through an Identity whose axes have their own names.
+    """Read an input that repeats a name through an Identity whose axes have their own names.
 
     The runtime infers the shapes from there, and then removes the node.
     """

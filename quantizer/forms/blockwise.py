@@ -1,4 +1,4 @@
-"""INT8 weights with block-wise activations: MatMulNBits finds a scale for every 32 inputs."""
+"""Writes a product as MatMulNBits, which finds a scale for every 32 inputs at run time."""
 
 import numpy as np
 import onnx_ir as ir
@@ -9,8 +9,8 @@ from ..ops.op import Family, Op
 from ..plan import OpPlan
 from .builder import Builder
 from .form_spec import Cost, FormSpec, Inputs
-from .operands import layer_bias, layer_codes
-from .smoothed_input import smoothed_input
+from .operands import layer_bias, quantized_weight
+from .smoothing import smoothed_input
 
 _BLOCK = 32
 _INT8_ARITHMETIC = 4  # as an accuracy_level
@@ -19,24 +19,24 @@ _INT8_ARITHMETIC = 4  # as an accuracy_level
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
     hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
-    rows = np.moveaxis(layer_codes(op, plan, connection), op.axis, 0)
+    rows = np.moveaxis(quantized_weight(op, plan, connection), op.axis, 0)
     outputs, inputs = rows.shape
     blocks = -(-inputs // _BLOCK)
     padded = np.full((outputs, blocks * _BLOCK), 128, np.uint8)
     padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
     shape = (outputs, blocks, _BLOCK)
-    if table := b.find_constant(padded):  # a lookup reads the same codes
-        codes = b.op("Reshape", table, b.ints(*shape))
+    if table := b.find_constant(padded):  # a lookup reads the same values
+        values = b.op("Reshape", table, b.ints(*shape))
     else:
-        codes = b.weight_codes(padded.reshape(shape), op.weights[connection])
-        # Unoptimized, the steps below are no constant, and the kernel would pack constant codes
-        # without them. Any optimization removes this node, and folds the steps.
-        codes = b.unfolded(codes)
-    # The file holds one step for each channel; the runtime repeats it for each block as it loads.
-    steps = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
+        values = b.weight(padded.reshape(shape), hint)
+        # Unoptimized, the scales below are no constant, and the kernel would pack a constant
+        # weight without them. Any optimization removes this node, and folds the scales.
+        values = b.unfolded(values)
+    # The file holds one scale for each channel; the runtime repeats it for each block as it loads.
+    scales = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(
         "MatMulNBits",
-        *(smoothed_input(b, op, plan), codes, b.op("Tile", steps, b.ints(1, blocks))),
+        *(smoothed_input(b, op, plan), values, b.op("Tile", scales, b.ints(1, blocks))),
         *(() if bias is None else (None, None, b.constant(bias, f"{hint}_bias"))),
         domain=MICROSOFT,
         K=inputs,
@@ -48,7 +48,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     return [y]
 
 
-def _input_steps(inputs: Inputs) -> Array:
+def _input_scales(inputs: Inputs) -> Array:
     width = inputs.rows.shape[1]
     peaks = np.maximum.reduceat(np.abs(inputs.rows), np.arange(0, width, _BLOCK), axis=1)
     return np.asarray(np.repeat(peaks, _BLOCK, axis=1)[:, :width] / 127)
@@ -61,7 +61,7 @@ BLOCKWISE = FormSpec(
     lambda op: op.family is Family.PRODUCT,
     _write,
     Cost("blockwise_product", nodes=2, input_passes=2),
-    _input_steps,
+    _input_scales,
     domain=MICROSOFT,
     shares_table=lambda op: op.weight().shape[1 - op.axis] % _BLOCK == 0,
 )

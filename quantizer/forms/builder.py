@@ -1,6 +1,6 @@
 """Makes the nodes and constants that the forms ask for, under names that are free."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from ..propagation import QuantParams
 from ..targets import TargetSpec
 
 # Marks on values:
-ON_GRID = "on_grid"  # written by a DequantizeLinear on the tensor's planned grid
+DEQUANTIZED = "dequantized"  # written by a DequantizeLinear with the tensor's planned scale
 FENCE_FIRST = "fence_first"  # its writer must stay float, so its QuantizeLinear needs a fence
 
 Operand = ir.Value | None
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Builder:
-    """Collects new nodes until `take` hands them over. Constants go to the main graph."""
+    """A builder collects new nodes until `take` hands them over. Constants go to the main graph."""
 
     short_names = True
 
@@ -29,6 +29,8 @@ class Builder:
         self.scope = ""  # the start of new nodes' names
         self.graph: object = model.graph  # where they will go; only there can they be reused
         self._nodes: list[ir.Node] = []
+        self._constants: dict[Hashable, ir.Value] = {}
+        self._shapes: set[tuple[int, ...]] = set()  # of those constants
         self._shared: dict[Hashable, Any] = {}
         self.qdq_domain = target.qdq_domain(model.opset_imports.get("", 0))
 
@@ -52,7 +54,7 @@ class Builder:
         return self.node(op_type, *inputs, **attributes).outputs[0]
 
     def copy(self, node: ir.Node, *inputs: Operand) -> ir.Node:
-        """The same op on other inputs. In the place of `node`, it takes that one's name."""
+        """Add the same op on other inputs. In the graph of `node`, it takes that one's name."""
         copy = self.node(
             node.op_type, *inputs, outputs=len(node.outputs), domain=node.domain, **node.attributes
         )
@@ -63,34 +65,33 @@ class Builder:
         return copy
 
     def subgraph(self, make: Callable[..., list[ir.Value]], inputs: int = 0) -> ir.Graph:
-        """A graph of the nodes that `make` adds. Its inputs and outputs are float32."""
+        """Return a graph of the nodes that `make` adds. Its inputs and outputs are float32."""
         outer = self._nodes, self.graph
         self._nodes, self.graph = [], object()
         arguments = [ir.Value(name=self.name(f"{self.scope}/input")) for _ in range(inputs)]
         results = make(*arguments)
         for value in (*arguments, *results):
             value.dtype = ir.DataType.FLOAT
-        graph = ir.Graph(
-            arguments, results, nodes=self._nodes, name=self.name(f"{self.scope}/body")
-        )
-        self._nodes, self.graph = outer
-        return graph
+        nodes, (self._nodes, self.graph) = self._nodes, outer
+        return ir.Graph(arguments, results, nodes=nodes, name=self.name(f"{self.scope}/body"))
+
+    def branch(self, condition: ir.Value, then: ir.Graph, other: ir.Graph) -> list[ir.Value]:
+        branches: dict[str, Any] = {"then_branch": then, "else_branch": other}
+        return list(self.node("If", condition, outputs=len(then.outputs), **branches).outputs)
 
     def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
-        """Equal constants are stored once, which is what keeps tied weights tied."""
+        """Return an initializer. Equal ones are stored once, which keeps tied weights tied."""
         array = np.asarray(array, dtype, order="C")
-        if array.dtype == np.int8 and array.min(initial=0) == -128:
-            array = np.asarray(np.maximum(array, -127))  # it overflows on older Arm CPUs
-        return self.exact_constant(array, hint)
+        if (key := content_key(array)) not in self._constants:
+            self._constants[key] = add_constant(self.model.graph, self.name(hint), array)
+            self._shapes.add(array.shape)
+        return self._constants[key]
 
-    def exact_constant(self, array: Any, hint: str) -> ir.Value:
-        """A constant that is no weight, and so may hold the lowest int8 value."""
-        array = np.asarray(array, order="C")
-        key = content_key(array)
-        if key not in self._shared:
-            self._shared[key] = add_constant(self.model.graph, self.name(hint), array)
-        value: ir.Value = self._shared[key]
-        return value
+    def weight(self, values: Array, hint: str) -> ir.Value:
+        """Return an initializer of a weight's quantized values."""
+        if values.dtype == np.int8 and values.min(initial=0) == -128:
+            values = np.maximum(values, -127)  # -128 overflows on older Arm CPUs
+        return self.constant(values, f"{hint}_quantized")
 
     def unfolded(self, constant: ir.Value) -> ir.Value:
         """Return a copy that is a constant only once the runtime has optimized the graph."""
@@ -104,72 +105,74 @@ class Builder:
         return rank - 1
 
     def find_constant(self, array: Array) -> ir.Value | None:
-        return self._shared.get(content_key(array))
+        """Return an initializer of these values, if any. It hashes them only if a shape fits."""
+        return self._constants.get(content_key(array)) if array.shape in self._shapes else None
 
     def ints(self, *values: int) -> ir.Value:
         return self.constant(values, "ints", np.int64)
 
     def size(self, value: ir.Value, axis: int) -> ir.Value:
-        """The length of one axis, as a vector of one number."""
+        """Return the length of one axis, as a vector of one number."""
         return self.op("Gather", self.op("Shape", value), self.ints(axis))
 
+    def to_float(self, value: ir.Value) -> ir.Value:
+        return self.op("Cast", value, to=ir.DataType.FLOAT)
+
+    def along(self, op_type: str, values: Iterable[ir.Value], axes: list[int]) -> list[ir.Value]:
+        """Squeeze or unsqueeze each value along its axis."""
+        return [self.op(op_type, x, self.ints(axis)) for x, axis in zip(values, axes, strict=True)]
+
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returns, made only for the first op of this graph that asks for `key`."""
+        """Return what `make` gives, made only for the first op of this graph to ask for `key`."""
         if (self.graph, key) not in self._shared:
             self._shared[self.graph, key] = make()
         made: T = self._shared[self.graph, key]
         return made
 
-    def grid(self, params: QuantParams, hint: str) -> tuple[ir.Value, ir.Value]:
+    def parameters(self, params: QuantParams, hint: str) -> tuple[ir.Value, ir.Value]:
+        """Return the initializers of a scale and its zero point."""
+        scale = self.constant(params.scale, f"{hint}_scale")
         zero_point = np.full(np.shape(params.scale), params.zero_point, params.dtype)
-        return (
-            self.constant(params.scale, f"{hint}_scale"),
-            self.exact_constant(zero_point, f"{hint}_zero_point"),
-        )
+        return scale, self.constant(zero_point, f"{hint}_zero_point")
 
-    def quantize(self, value: ir.Value, params: QuantParams, hint: str) -> ir.Value:
-        return self.op("QuantizeLinear", value, *self.grid(params, hint), domain=self.qdq_domain)
+    def quantize(self, x: ir.Value, params: QuantParams, hint: str) -> ir.Value:
+        return self.op("QuantizeLinear", x, *self.parameters(params, hint), domain=self.qdq_domain)
 
-    def dequantize(self, codes: ir.Value, params: QuantParams, hint: str) -> ir.Value:
-        grid = self.grid(params, hint)
-        return self.op("DequantizeLinear", codes, *grid, axis=params.axis, domain=self.qdq_domain)
+    def dequantize(self, x: ir.Value, params: QuantParams, hint: str) -> ir.Value:
+        inputs = x, *self.parameters(params, hint)
+        return self.op("DequantizeLinear", *inputs, axis=params.axis, domain=self.qdq_domain)
 
-    def codes(self, value: ir.Value) -> ir.Value:
-        """The codes of a tensor on its planned grid, quantizing it if its writer did not."""
+    def quantized(self, value: ir.Value) -> ir.Value:
+        """Return a tensor's integers at its planned scale, quantizing it if its writer did not."""
         name, producer = name_of(value), value.producer()
         params = self.scales[name]
-        if value.meta.get(ON_GRID) and producer is not None and producer.inputs[0] is not None:
+        if value.meta.get(DEQUANTIZED) and producer is not None and producer.inputs[0] is not None:
             return producer.inputs[0]
         if value.const_value is not None:
-            return self.exact_constant(
-                params.quantize(value.const_value.numpy()), f"{name}_quantized"
-            )
+            return self.constant(params.quantize(value.const_value.numpy()), f"{name}_quantized")
 
         def quantize() -> ir.Value:
             source = self.fence(value) if value.meta.get(FENCE_FIRST) else value
             return self.quantize(source, params, name)
 
-        return self.once(("codes", name), quantize)
+        return self.once(("quantized", name), quantize)
 
-    def on_grid(self, value: ir.Value) -> ir.Value:
-        """The tensor as the output of a DequantizeLinear, which is how a static op reads it."""
-        if value.meta.get(ON_GRID):
+    def dequantized(self, value: ir.Value) -> ir.Value:
+        """Return the tensor as the output of a DequantizeLinear, as a static op reads it."""
+        if value.meta.get(DEQUANTIZED):
             return value
         name = name_of(value)
-        return self.once(("restored", name), lambda: self.restore(self.codes(value), name))
+        return self.once(("restored", name), lambda: self.restore(self.quantized(value), name))
 
-    def restore(self, codes: ir.Value, name: str) -> ir.Value:
-        """Dequantize the codes of the tensor called `name`."""
-        value = self.dequantize(codes, self.scales[name], name)
-        value.meta[ON_GRID] = True
+    def restore(self, integers: ir.Value, name: str) -> ir.Value:
+        """Dequantize the integers of the tensor called `name`."""
+        value = self.dequantize(integers, self.scales[name], name)
+        value.meta[DEQUANTIZED] = True
         return value
 
     def round_trip(self, value: ir.Value, name: str) -> ir.Value:
         return self.restore(self.quantize(value, self.scales[name], name), name)
 
     def fence(self, value: ir.Value) -> ir.Value:
-        """A copy that onnxruntime neither removes nor fuses across, as it would an Identity."""
+        """Return a copy that onnxruntime neither removes nor fuses across, unlike an Identity."""
         return self.op("Sum", value)
-
-    def weight_codes(self, codes: Array, weight: ir.Value) -> ir.Value:
-        return self.constant(codes, f"{weight.name}_quantized")

@@ -1,6 +1,4 @@
-"""Integer products in which each row of the input gets its scale at run time."""
-
-from dataclasses import replace
+"""Writes integer products in which each row of the input gets its scale at run time."""
 
 import numpy as np
 import onnx_ir as ir
@@ -12,8 +10,8 @@ from ..plan import OpPlan
 from ..propagation import QuantParams
 from .builder import Builder
 from .form_spec import Cost, FormSpec, Inputs
-from .products import Matrix, add_bias, integer_product, layer_matrix
-from .smoothed_input import smoothed_input
+from .operands import Matrix, layer_matrix, row_scaled_product
+from .smoothing import smoothed_input
 
 _SYMMETRIC = QuantParams(1.0, 128)
 _ZERO_POINTS = (128, 96, 160, 64, 192, 32, 16, 8)
@@ -25,29 +23,23 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 
 def row_product(
-    b: Builder, x: ir.Value, w: Matrix, rank: int, grid: QuantParams = _SYMMETRIC
+    b: Builder, x: ir.Value, w: Matrix, rank: int, params: QuantParams = _SYMMETRIC
 ) -> ir.Value:
-    """`rank` is that of `x`, or 0 if it is not known."""
-    axis = b.last_axis(rank)
-    codes, steps = b.once(("rows", x, grid.zero_point), lambda: _quantize_rows(b, x, axis, grid))
-    zero_point = b.grid(grid, "row")[1]
-    # The kernel would add a bias before it scales the rows.
-    y = integer_product(b, codes, steps, zero_point, replace(w, bias=None))
-    return add_bias(b, y, w.bias)
+    """Return x @ w + bias. `rank` is that of `x`, or 0 if it is not known."""
 
+    def quantize_rows() -> Matrix:
+        # The rows share a zero point, as the kernels demand, and each has the scale that fits it.
+        low, high = (b.constant(1 / end, "row_end", np.float32) for end in params.range)
+        scales = b.op(
+            "Max",
+            b.op("Mul", reduce_rows(b, "ReduceMin", x, b.last_axis(rank)), low),
+            b.op("Mul", reduce_rows(b, "ReduceMax", x, b.last_axis(rank)), high),
+            b.constant(1e-30, "least_step", np.float32),  # a row may be all zero
+        )
+        values = b.quantize(b.op("Div", x, scales), params, "row")
+        return Matrix(values, scales, b.parameters(params, "row")[1])
 
-def _quantize_rows(
-    b: Builder, x: ir.Value, axis: int, grid: QuantParams
-) -> tuple[ir.Value, ir.Value]:
-    """The rows share a zero point, as the kernels demand, and each has the step that fits it."""
-    low, high = (b.constant(1 / end, "row_end", np.float32) for end in grid.range)
-    steps = b.op(
-        "Max",
-        b.op("Mul", reduce_rows(b, "ReduceMin", x, axis), low),
-        b.op("Mul", reduce_rows(b, "ReduceMax", x, axis), high),
-        b.constant(1e-30, "least_step", np.float32),  # a row may be all zero
-    )
-    return b.quantize(b.op("Div", x, steps), grid, "row"), steps
+    return row_scaled_product(b, b.once(("rows", x, params.zero_point), quantize_rows), w)
 
 
 def reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
@@ -56,20 +48,12 @@ def reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
     return b.op(op_type, x, axes=[axis])
 
 
-def _row_steps(low: Array, high: Array, zero_point: int) -> Array:
-    return np.asarray(np.maximum(high / (255 - zero_point), -low / zero_point))
-
-
-def _input_grid(inputs: Inputs) -> QuantParams:
-    """The zero point that suits the rows."""
+def _row_scales(inputs: Inputs) -> tuple[int, Array]:
+    """Return the zero point that suits the rows, and each row's scale with it."""
     low, high = inputs.rows.min(1), inputs.rows.max(1)
-    best = min(_ZERO_POINTS, key=lambda zero_point: np.sum(_row_steps(low, high, zero_point) ** 2))
-    return QuantParams(1, best, origin="observed")
-
-
-def _input_steps(inputs: Inputs) -> Array:
-    zero_point = _input_grid(inputs).zero_point
-    return _row_steps(inputs.rows.min(1), inputs.rows.max(1), zero_point)[:, None]
+    scales = {zero: np.maximum(high / (255 - zero), -low / zero) for zero in _ZERO_POINTS}
+    best = min(scales, key=lambda zero: np.sum(scales[zero] ** 2))
+    return best, scales[best][:, None]
 
 
 DYNAMIC_ROW = FormSpec(
@@ -79,8 +63,8 @@ DYNAMIC_ROW = FormSpec(
     lambda op: op.family is Family.PRODUCT,
     _write,
     Cost("integer_product", nodes=9, input_passes=3.5, output_passes=2),
-    _input_steps,
-    _input_grid,
+    lambda inputs: _row_scales(inputs)[1],
+    lambda inputs: QuantParams(1, _row_scales(inputs)[0], origin="observed"),
     writes_qdq=True,
     pair_safe=True,
 )

@@ -1,4 +1,4 @@
-"""All that is known about one form, on one kind of op."""
+"""Defines a row of the form table: all that is known about one form, on one kind of op."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from .builder import Builder
 
 @dataclass(frozen=True)
 class Cost:
-    """What tuning estimates a form's time from."""
+    """A cost counts the work of a form, from which the search estimates its time."""
 
     kernel: Kernel = "float_product"  # the rate of its multiplications
     nodes: float = 1  # that each call runs
@@ -28,7 +28,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Inputs:
-    """Samples of what a matrix multiplies, after smoothing.
+    """These are samples of what a weight multiplies, after SmoothQuant.
 
     `rows` is [row, channel]. `real` is [(lowest, highest), channel] without the padded positions,
     and `padded` is the same with them, for some of the feeds. `margin` widens a fixed range.
@@ -43,7 +43,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class FormSpec:
-    """`takes` says which ops the row is for, and `write` returns what replaces their outputs."""
+    """A form spec `takes` some ops, and `write` returns the values that replace their outputs."""
 
     form: Form
     meaning: str  # for the report
@@ -51,7 +51,7 @@ class FormSpec:
     takes: Callable[[Op], bool]
     write: Callable[[Builder, Op, OpPlan], list[ir.Value]]
     cost: Cost = Cost()
-    # The steps to which it rounds the rows, and the grid that the plan must hold for that.
+    # The scales with which it rounds the rows, and the parameters that the plan holds for that.
     input_steps: Callable[[Inputs], Array] = lambda inputs: np.zeros(())
     input_grid: Callable[[Inputs], QuantParams | None] = lambda inputs: None
     domain: str = ""  # of the kernel that it cannot do without
@@ -61,5 +61,5 @@ class FormSpec:
     batch_dependent: bool = False  # one scale spans all the samples of a batch
     # Whether it can do without that for an op. It then does, unless the op's plan says otherwise.
     keeps_samples_apart: Callable[[Op], bool] = lambda op: False
-    shares_table: Callable[[Op], bool] = lambda op: True  # whether a lookup can read its codes
+    shares_table: Callable[[Op], bool] = lambda op: True  # whether a lookup can read its weight
     needs_tuning: str = ""  # why the rules alone do not choose it

@@ -1,4 +1,4 @@
-"""Every form, and which of them each op may take. A new form is a row, and a member of `Form`."""
+"""Lists every form, and tells which each op may take. A new form is a row, and a `Form`."""
 
 from collections.abc import Iterable
 
@@ -9,9 +9,8 @@ from ..graph.schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..ops.op import Op, drop_forms
 from ..propagation import INT8_WEIGHTS, QuantSpec
 from ..targets import TargetSpec
-from .activation_product import INTEGER_ATTENTION
 from .blockwise import BLOCKWISE
-from .dynamic import DYNAMIC
+from .dynamic import DYNAMIC, INTEGER_ATTENTION
 from .dynamic_row import DYNAMIC_ROW
 from .form_spec import FormSpec
 from .gru import INTEGER_GRU
@@ -38,7 +37,7 @@ def spec_of(op: Op, form: Form) -> FormSpec:
 
 
 def described_forms() -> dict[Form, FormSpec]:
-    """The first row of each form."""
+    """Return the first row of each form."""
     return {spec.form: spec for spec in reversed(FORMS)}
 
 
@@ -48,17 +47,18 @@ def weight_spec(op: Op, form: Form) -> QuantSpec:
 
 
 def can_saturate(op: Op, form: Form) -> bool:
-    """Whether the op's kernel in this form needs pair-safe weights."""
+    """Tell whether the op's kernel in this form needs pair-safe weights."""
     return op.pair_safe and spec_of(op, form).pair_safe and not op.is_depthwise
 
 
 def offer_forms(ops: Iterable[Op], model: ir.Model, target: TargetSpec) -> None:
     """Set each op's forms, with the reasons for those that this model or target rules out."""
+    order = list(Form)
     for op in ops:
         op.activation_spec, op.weight_spec = target.activations, target.weights
         op.pair_safe = target.pair_safe
         specs = [s for s in FORMS if s.takes(op) and not (op.limit and s.form.is_integer)]
-        op.forms = tuple(form for form in Form if any(spec.form is form for spec in specs))
+        op.forms = tuple(sorted({spec.form for spec in specs}, key=order.index))
         for form in op.forms:
             if refusal := _refusal(spec_of(op, form), op, model, target):
                 drop_forms(op, [form], refusal)

@@ -1,4 +1,4 @@
-"""An integer GRU, from standard ops: one integer MatMul for all steps, then a Scan over them.
+"""Writes an integer GRU in standard ops: one integer MatMul for all steps, then a Scan.
 
 z, r = Sigmoid(x Wzr + h Rzr)
 n    = Tanh(x Wn + r * (h Rn))      or, without linear_before_reset, (r * h) Rn
@@ -15,22 +15,32 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph.basics import Array, constant_of, is_constant, is_op, name_of
-from ..ops.layers.recurrent import GRU
+from ..ops.layers import GRU
 from ..ops.op import Op
-from ..ops.samples import reads_one_sample
 from ..plan import OpPlan
+from ..propagation import QuantParams
 from .builder import Builder
 from .dynamic import DYNAMIC, dynamic_product
-from .dynamic_row import row_product
+from .dynamic_row import reduce_rows, row_product
 from .form_spec import Cost
-from .gru_state import Product, fills_the_grid, state_product
-from .operands import layer_bias, layer_codes
-from .products import Matrix, make_matrix
-from .smoothed_input import smoothed_input
+from .operands import (
+    Matrix,
+    integer_product,
+    layer_bias,
+    make_matrix,
+    quantized_weight,
+    row_scaled_product,
+)
+from .per_sample import has_one_scale
+from .smoothing import smoothed_input
+
+Product = Callable[[ir.Value, Matrix], ir.Value]
 
 # Added to z at a padded step: then z is 1, and h passes through with no test inside the loop.
 _HOLD = 1e4
 _MOST_ROWS_A_COLUMN = 2  # so that the projected table takes at most twice the room of a float W
+_STATE = QuantParams(1 / 127, 128)  # each step mixes the state with a tanh, so it stays within 1
+_FEWEST_LEVELS = 16
 
 
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
@@ -42,7 +52,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         x, real = b.op("Slice", x, b.ints(0), count), _real_steps(b, count, lengths)
 
     def project(w: Matrix) -> list[ir.Value]:
-        """The input's share of the gates: that of z and r, and that of n."""
+        """Return the input's share of the gates: that of z and r, and that of n."""
         size = op.weight("R").shape[2]
         rows = x if table is None else smoothed_input(b, replace(op, data=[table]), plan)
         y = _product(b, op, plan, 3, rows, w) if table is None else dynamic_product(b, rows, w)
@@ -65,16 +75,12 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     return outputs
 
 
-def _has_one_scale(op: Op, plan: OpPlan) -> bool:
-    return plan.batch_dependent or reads_one_sample(op)
-
-
 def _product(b: Builder, op: Op, plan: OpPlan, rank: int, x: ir.Value, w: Matrix) -> ir.Value:
-    return dynamic_product(b, x, w) if _has_one_scale(op, plan) else row_product(b, x, w, rank)
+    return dynamic_product(b, x, w) if has_one_scale(op, plan) else row_product(b, x, w, rank)
 
 
 def _small_embedding(x: ir.Value) -> tuple[ir.Value, ir.Value] | None:
-    """The table and the indices, if `x` is looked up in a table of letters or the like.
+    """Return the table and the indices, if `x` is looked up in a table of letters or the like.
 
     The product of such a table is made once, as the runtime loads the model.
     """
@@ -96,7 +102,7 @@ def _split(b: Builder, value: ir.Value, *sizes: int) -> list[ir.Value]:
 
 
 def _stack(b: Builder, values: list[ir.Value], axis: int) -> ir.Value:
-    parts = [b.op("Unsqueeze", value, b.ints(axis)) for value in values]
+    parts = b.along("Unsqueeze", values, [axis] * len(values))
     return parts[0] if len(parts) == 1 else b.op("Concat", *parts, axis=axis)
 
 
@@ -105,12 +111,10 @@ def _index(b: Builder, value: int) -> ir.Value:
 
 
 def _real_steps(b: Builder, count: ir.Value, lengths: ir.Value) -> ir.Value:
-    """[step, batch, 1]: 1 within a sequence, 0 past its end."""
+    """Return a mask of [step, batch, 1], which is 1 within a sequence and 0 past its end."""
     steps = b.op("Range", _index(b, 0), b.op("Squeeze", count), _index(b, 1))
-    within = b.op(
-        "Less", b.op("Unsqueeze", steps, b.ints(1, 2)), b.op("Unsqueeze", lengths, b.ints(1))
-    )
-    return b.op("Cast", within, to=ir.DataType.FLOAT)
+    steps = b.op("Unsqueeze", steps, b.ints(1, 2))
+    return b.to_float(b.op("Less", steps, b.op("Unsqueeze", lengths, b.ints(1))))
 
 
 def _one_direction(
@@ -121,7 +125,7 @@ def _one_direction(
     project: Callable[[Matrix], list[ir.Value]],
     real: ir.Value | None,
 ) -> ir.Node:
-    """A Scan that gives the last state and, if the GRU has that output, every state."""
+    """Return a Scan that gives the last state and, if the GRU has that output, every state."""
     every_state = op.view.optional("Y") is not None
     size = op.weight("R").shape[2]
     linear = bool(op.view.attribute("linear_before_reset"))
@@ -132,12 +136,10 @@ def _one_direction(
     outer = both[: 3 * size] + (both[3 * size :] - inner)
 
     def matrix(connection: str, gates: slice, bias: Array | None) -> Matrix:
-        params, weight = plan.weights[connection], op.weight(connection)
-        codes = layer_codes(op, plan, connection)[direction, gates].T
-        steps = np.broadcast_to(params.scale, weight.shape[:2])[direction, gates]
-        return make_matrix(
-            b, codes, steps, params.zero_point, bias, name_of(op.weights[connection])
-        )
+        params, values = plan.weights[connection], quantized_weight(op, plan, connection)
+        scale = np.broadcast_to(params.scale, values.shape[:2])[direction, gates]
+        params, hint = replace(params, scale=scale), name_of(op.weights[connection])
+        return make_matrix(b, values[direction, gates].T, params, bias, hint)
 
     def step(h: ir.Value, x_zr: ir.Value, x_n: ir.Value) -> list[ir.Value]:
         if linear:
@@ -159,8 +161,8 @@ def _one_direction(
         x_zr = b.op("Add", x_zr, b.op("Mul", padded, b.constant(_HOLD, "hold", np.float32)))
     first = _first_state(b, op, direction, size)
     product: Product = partial(_product, b, op, plan, 2)
-    if not _has_one_scale(op, plan) and fills_the_grid(both):
-        product = state_product(b, op.view.optional("initial_h") and first)
+    if not has_one_scale(op, plan) and _state_is_large(both):
+        product = _state_product(b, op.view.optional("initial_h") and first)
     backwards = [int(direction == 1 or op.view.attribute("direction") == "reverse")]
     return b.node(
         "Scan",
@@ -178,6 +180,34 @@ def _first_state(b: Builder, op: Op, direction: int, size: int) -> ir.Value:
     if initial is not None:
         return b.op("Gather", initial, _index(b, direction))
     return b.op("ConstantOfShape", b.op("Concat", b.size(op.data[0], 1), b.ints(size), axis=0))
+
+
+def _state_is_large(biases: Array) -> bool:
+    """Tell whether the biases keep the state large enough for `_STATE`, even on a quiet input."""
+    gates = biases.reshape(6, -1)
+    blank_state = np.tanh(gates[2] + gates[5] / 2)
+    return bool(np.abs(blank_state).max() >= _FEWEST_LEVELS * _STATE.scale)
+
+
+def _state_product(b: Builder, first: ir.Value | None) -> Product:
+    """Return the product of the state, with scales that are found once for all steps.
+
+    `first` is the initial state, or None if that is zero. No row passes 1, or its peak in `first`.
+    """
+    scale, zero = b.parameters(_STATE, "state")
+    if first is None:
+        quantize = partial(b.quantize, params=_STATE, hint="state")
+        return lambda h, w: integer_product(b, Matrix(quantize(h), scale, zero), w)
+    peaks = reduce_rows(b, "ReduceMax", b.op("Abs", first), 1)
+    scales = b.op("Max", b.op("Mul", peaks, scale), scale)
+    flat = b.op("Squeeze", scales, b.ints(1))
+    zeros = b.op("Expand", zero, b.op("Shape", flat))
+
+    def product(h: ir.Value, w: Matrix) -> ir.Value:
+        values = b.op("QuantizeLinear", h, flat, zeros, axis=0, domain=b.qdq_domain)
+        return row_scaled_product(b, Matrix(values, scales, zero), w)
+
+    return product
 
 
 INTEGER_GRU = replace(

@@ -1,52 +1,55 @@
 """Runs a kernel that finds one scale for all of its input on each sample of a batch in turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import onnx_ir as ir
 
+from ..ops.op import Op
+from ..plan import OpPlan
 from .builder import Builder
 
-Kernel = Callable[..., list[ir.Value]]  # it adds its nodes, from its inputs to its outputs
+
+def has_one_scale(op: Op, plan: OpPlan) -> bool:
+    """Tell whether one scale may span the op's whole input."""
+    return plan.batch_dependent or op.reads_one_sample
 
 
 def per_sample(
     b: Builder,
-    kernel: Kernel,
-    inputs: Sequence[ir.Value],
+    kernel: Callable[..., list[ir.Value]],
+    inputs: list[ir.Value],
     count: ir.Value,
-    in_turn: Callable[[], list[ir.Value]],
+    input_axes: list[int],
+    output_axes: list[int],
+    broadcast_rank: int = 0,
 ) -> list[ir.Value]:
-    """Takes `in_turn` only for a `count` above 1: a Scan slows short calls, and fails on none."""
-    whole = b.subgraph(lambda: kernel(*inputs))
-    choice = b.node(
-        "If",
-        b.op("Greater", count, b.ints(1)),
-        outputs=len(whole.outputs),
-        then_branch=b.subgraph(in_turn),
-        else_branch=whole,
-    )
-    return list(choice.outputs)
+    """Scan `kernel` over `count` samples. With a `broadcast_rank`, an input may hold only one.
 
-
-def scan_samples(
-    b: Builder, kernel: Kernel, inputs: Sequence[ir.Value], axes: list[int], results: list[int]
-) -> list[ir.Value]:
-    """The samples lie along `axes` of the inputs, and along the axes `results` of the outputs."""
+    A `count` up to 1 runs the kernel directly: a Scan slows short calls, and fails on none.
+    """
 
     def one_sample(*slices: ir.Value) -> list[ir.Value]:
-        made = kernel(*(b.op("Unsqueeze", x, b.ints(a)) for x, a in zip(slices, axes, strict=True)))
-        return [b.op("Squeeze", y, b.ints(axis)) for y, axis in zip(made, results, strict=True)]
+        made = kernel(*b.along("Unsqueeze", slices, input_axes))
+        return b.along("Squeeze", made, output_axes)
 
-    body = b.subgraph(one_sample, inputs=len(inputs))
-    for inner, outer in zip(body.inputs, inputs, strict=True):
-        inner.dtype = outer.dtype or ir.DataType.FLOAT
-    scan = b.node(
-        "Scan",
-        *inputs,
-        outputs=len(results),
-        body=body,
-        num_scan_inputs=len(inputs),
-        scan_input_axes=axes,
-        scan_output_axes=results,
-    )
-    return list(scan.outputs)
+    def in_turn() -> list[ir.Value]:
+        full = inputs
+        if broadcast_rank:
+            shape = b.op("Concat", count, b.ints(*[1] * (broadcast_rank - 1)), axis=0)
+            full = [b.op("Expand", x, shape) for x in inputs]
+        body = b.subgraph(one_sample, inputs=len(full))
+        for inner, outer in zip(body.inputs, full, strict=True):
+            inner.dtype = outer.dtype or ir.DataType.FLOAT
+        scan = b.node(
+            "Scan",
+            *full,
+            outputs=len(output_axes),
+            body=body,
+            num_scan_inputs=len(full),
+            scan_input_axes=input_axes,
+            scan_output_axes=output_axes,
+        )
+        return list(scan.outputs)
+
+    whole = b.subgraph(lambda: kernel(*inputs))
+    return b.branch(b.op("Greater", count, b.ints(1)), b.subgraph(in_turn), whole)

@@ -11,38 +11,36 @@ from ..graph.basics import is_dequantized, name_of
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..ops.op_table import HARD_SIGMOID
-from .builder import FENCE_FIRST, ON_GRID, Builder
+from ..plan import OpPlan
+from .builder import DEQUANTIZED, FENCE_FIRST, Builder
 from .form_spec import FormSpec
 
 
 def fenced(b: Builder, value: ir.Value) -> ir.Value:
-    return b.once(("fenced", value), lambda: b.fence(value)) if value.meta.get(ON_GRID) else value
+    return (
+        b.once(("fenced", value), lambda: b.fence(value)) if value.meta.get(DEQUANTIZED) else value
+    )
 
 
-def keep_float(b: Builder, op: Op) -> None:
-    """Fence off an op that the runtime could otherwise pull onto the integers."""
-    if op.spec is None or op.spec is HARD_SIGMOID:
-        return
-    if any(_came_quantized(op.view.value(c)) for c in op.spec.weights):
-        return
-    quantized_after = [value for value in op.outputs if name_of(value) in b.scales]
-    if op.role is Role.RESCALING and not quantized_after and not _meets_clamp(op):
-        return
-    for i, value in enumerate(op.node.inputs):
-        if value is not None:
-            op.node.replace_input_with(i, fenced(b, value))
-    if op.spec.role is Role.IMMUTABLE:
-        for value in quantized_after:
+def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
+    """Fence off an op that the runtime could quantize. It stays, so it gets no new outputs."""
+    if _runtime_may_quantize(b, op):
+        for i, value in enumerate(op.node.inputs):
+            op.node.replace_input_with(i, value and fenced(b, value))
+        for value in op.outputs if op.spec and op.spec.role is Role.IMMUTABLE else ():
             value.meta[FENCE_FIRST] = True
+    return []
 
 
-def _meets_clamp(op: Op) -> bool:
+def _runtime_may_quantize(b: Builder, op: Op) -> bool:
+    if op.spec is None or op.spec is HARD_SIGMOID:
+        return False
+    weights = map(op.view.value, op.spec.weights)
+    if any(is_dequantized(w) and not w.meta.get(DEQUANTIZED) for w in weights):  # it came so
+        return False
+    if op.role is not Role.RESCALING or any(name_of(value) in b.scales for value in op.outputs):
+        return True
     return any(node.op_type in ("Relu", "Clip") for node in op.outputs[0].consumers())
 
 
-def _came_quantized(weight: ir.Value) -> bool:
-    return is_dequantized(weight) and not weight.meta.get(ON_GRID)
-
-
-# The op stays in the graph, so its outputs need no heirs.
-FLOAT = FormSpec(Form.FLOAT, "not quantized", "#8b95a1", lambda op: True, lambda b, op, plan: [])
+FLOAT = FormSpec(Form.FLOAT, "not quantized", "#8b95a1", lambda op: True, _write)

@@ -1,51 +1,45 @@
-"""Walks the graph, and replaces each op with its form."""
+"""Writes a plan as a graph: walks a copy of the float graph, and gives each op its form."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from ..core.choices import Form
 from ..core.errors import ConfigError
-from ..graph.basics import name_of
+from ..graph.basics import add_constant, name_of
+from ..ops.any_op import ANY_OP, make_layer
 from ..ops.op import Op
 from ..ops.op_reading import read_ops
 from ..ops.op_table import op_table
 from ..passes.interface import restore_interface
-from ..plan import Plan
+from ..plan import OpPlan, Plan
 from ..targets import TARGETS
 from .axis_names import separate_axis_names
 from .builder import Builder
 from .form_table import spec_of
-from .reshapes import merge_reshapes
-from .shared_codes import share_tables, share_transposes
-from .smoothed_input import fold_smoothing_into_norms
-from .storage import read_as_planned
-from .tidy import tidy
-from .unquantized import keep_float
+from .smoothing import fold_smoothing_into_norms
+from .tidy import merge_reshapes, share_tables, share_transposes, tidy
+
+_LAST_EDITS = (
+    fold_smoothing_into_norms,
+    merge_reshapes,
+    share_tables,
+    share_transposes,
+    tidy,
+    separate_axis_names,
+)
 
 
-def emit(prepared: ir.Model, plan: Plan) -> ir.Model:
+def emit(
+    prepared: ir.Model,
+    plan: Plan,
+    builder: type[Builder] = Builder,
+    last_edits: Iterable[Callable[[Builder], None]] = _LAST_EDITS,
+) -> ir.Model:
     """Return the INT8 graph that the plan makes of the optimized float graph."""
-    b = write_ops(prepared, plan)
-    fold_smoothing_into_norms(b)
-    merge_reshapes(b)
-    share_tables(b)
-    share_transposes(b)
-    tidy(b)
-    separate_axis_names(b)
-    restore_interface(b.model)
-    return b.model
-
-
-def write_ops(prepared: ir.Model, plan: Plan, builder: type[Builder] = Builder) -> Builder:
-    """Replace each op by its form, in a copy of the graph. Returns the builder, which holds it."""
-    model = prepared.clone()
-    float_ops = {op.name for op in plan.ops if op.form is Form.FLOAT}
-    ops = read_ops(model, op_table(plan.custom_ops), float_ops)
-    if list(ops) != [op.name for op in plan.ops]:
-        raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
-    read_as_planned(ops, plan.ops)
-    b = builder(model, plan.scales, TARGETS[plan.target])
+    b = builder(prepared.clone(), plan.scales, TARGETS[plan.target])
+    ops = _read_ops(b, plan, plan.ops, {op.name for op in plan.ops if op.form is Form.FLOAT})
     replaced: dict[ir.Value, ir.Value] = {}
     for decision in plan.ops:
         op = ops[decision.name]
@@ -54,18 +48,31 @@ def write_ops(prepared: ir.Model, plan: Plan, builder: type[Builder] = Builder) 
             continue
         b.scope, b.graph = op.name, graph
         op.data = [replaced.get(value, value) for value in op.data]
-        if decision.form is Form.FLOAT:
-            keep_float(b, op)
-            graph.insert_before(op.node, b.take())
-            continue
         outputs = spec_of(op, decision.form).write(b, op, decision)
         graph.insert_before(op.node, b.take())
-        replaced.update(_replace(op, outputs))
-    return b
+        if decision.form is not Form.FLOAT:
+            replaced.update(_replace(op, outputs))
+    for edit in last_edits:
+        edit(b)
+    restore_interface(b.model)
+    return b.model
+
+
+def _read_ops(
+    b: Builder, plan: Plan, layers: Iterable[OpPlan], float_ops: Container[str] = ()
+) -> dict[str, Op]:
+    """Read the copy's ops. One that is no layer by its type is one if `layers` give it weights."""
+    ops = read_ops(b.model, op_table(plan.custom_ops), float_ops)
+    if list(ops) != [op.name for op in plan.ops]:
+        raise ConfigError("The plan does not list this model's ops. Make it again from the model.")
+    for layer in layers:
+        if layer.weights and not ops[layer.name].weights:
+            make_layer(ops[layer.name])
+    return ops
 
 
 def _replace(op: Op, outputs: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
-    """The new values take over the names and readers of the old ones."""
+    """Remove the op, and give the new values the names and readers of its outputs."""
     replaced = dict(zip(op.outputs, outputs, strict=True))
     for old, new in replaced.items():
         new.name, new.type, new.shape = name_of(old), old.type, old.shape
@@ -74,3 +81,44 @@ def _replace(op: Op, outputs: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
     assert op.node.graph is not None
     op.node.graph.remove([op.node, *op.absorbed], safe=True)
     return replaced
+
+
+def emit_switchboard(
+    prepared: ir.Model, plan: Plan, probes: Sequence[Sequence[OpPlan]]
+) -> tuple[ir.Model, list[str]]:
+    """Return a float model whose extra inputs switch layers to INT8 forms, and those inputs' names.
+
+    Each probe gets a boolean, False by default, so one session measures what each choice does to
+    the outputs, on the real kernels. `plan` lends its scales to the probes' static layers.
+    """
+    b = Builder(prepared.clone(), plan.scales, TARGETS[plan.target])
+    ops = _read_ops(b, plan, (layer for probe in probes for layer in probe))
+    switches = [add_constant(b.model.graph, b.name("switch"), np.array(False)) for _ in probes]
+    b.model.graph.inputs.extend(switches)
+    for switch, probe in zip(switches, probes, strict=True):
+        for layer in probe:
+            b.scope = layer.name
+            _add_switch(b, ops[layer.name], layer, switch)
+    return b.model, list(map(name_of, switches))
+
+
+def _add_switch(b: Builder, op: Op, layer: OpPlan, switch: ir.Value) -> None:
+    """Give the readers of the op's outputs If(switch, the form, else those outputs) instead."""
+    last = op.outputs[0].producer()
+    assert last is not None and last.graph is not None
+    readers = [list(value.uses()) for value in op.outputs]
+    on = b.subgraph(lambda: spec_of(op, layer.form).write(b, op, layer))
+    off = b.subgraph(lambda: [b.op("Identity", value) for value in op.outputs])
+    for result, own in zip((*on.outputs, *off.outputs), 2 * op.outputs, strict=True):
+        result.type = own.type if op.layer is ANY_OP else result.type
+    chosen = b.branch(switch, on, off)
+    last.graph.insert_after(last, b.take())
+    for old, new, uses in zip(op.outputs, chosen, readers, strict=True):
+        for node, index in uses:
+            node.replace_input_with(index, new)
+        new.type, new.shape = old.type, old.shape
+        if old.is_graph_output():
+            old.name, new.name = new.name, old.name
+            for index, output in enumerate(last.graph.outputs):
+                if output is old:
+                    last.graph.outputs[index] = new

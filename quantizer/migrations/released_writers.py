@@ -1,18 +1,12 @@
 """Writes a plan as a graph in the way of the two released writers, which old plans name."""
 
-from typing import Any
-
-import numpy as np
 import onnx_ir as ir
 
 from ..forms.builder import Builder
-from ..forms.reshapes import merge_reshapes
-from ..forms.shared_codes import share_tables, share_transposes
-from ..forms.smoothed_input import NORMS, SMOOTHS, fold_smoothing_into_norms
-from ..forms.tidy import tidy
-from ..forms.writer import write_ops
-from ..graph.basics import is_op
-from ..passes.interface import restore_interface
+from ..forms.smoothing import NORMS, SMOOTHS, fold_smoothing_into_norms
+from ..forms.tidy import merge_reshapes, share_tables, share_transposes, tidy
+from ..forms.writer import emit
+from ..graph.basics import Array, is_op
 from ..plan import Plan
 
 
@@ -27,22 +21,22 @@ class _Writer2(Builder):
 class _Writer1(_Writer2):
     short_names = False
 
-    def constant(self, array: Any, hint: str, dtype: Any = None) -> ir.Value:
-        return self.exact_constant(np.asarray(array, dtype), hint)
+    def weight(self, values: Array, hint: str) -> ir.Value:
+        return self.constant(values, f"{hint}_quantized")
+
+
+def _fold_into_norm_ops(b: Builder) -> None:
+    """Fold SmoothQuant's factors as writer 1 did: into no norm that is spelled out."""
+    for node in b.model.graph:
+        for reader in node.successors() if not is_op(node, *NORMS) else ():
+            reader.outputs[0].meta.pop(SMOOTHS, None)
+    fold_smoothing_into_norms(b)
 
 
 def emit_as_released(prepared: ir.Model, plan: Plan, writer: int) -> ir.Model:
     """Return the INT8 graph that version `writer`, 1 or 2, made of the optimized float graph."""
-    b = write_ops(prepared, plan, _Writer1 if writer == 1 else _Writer2)
-    if writer == 1:  # it folded SmoothQuant's factors into no norm that is spelled out
-        for node in b.model.graph:
-            for reader in node.successors() if not is_op(node, *NORMS) else ():
-                reader.outputs[0].meta.pop(SMOOTHS, None)
-    fold_smoothing_into_norms(b)
-    merge_reshapes(b)
-    share_tables(b)
-    if writer == 2:
-        share_transposes(b)
-    tidy(b)
-    restore_interface(b.model)
-    return b.model
+    if writer == 1:
+        edits = [_fold_into_norm_ops, merge_reshapes, share_tables, tidy]
+        return emit(prepared, plan, _Writer1, edits)
+    edits = [fold_smoothing_into_norms, merge_reshapes, share_tables, share_transposes, tidy]
+    return emit(prepared, plan, _Writer2, edits)

@@ -7,20 +7,28 @@ from ..graph.basics import Array, constant_of, is_constant, is_dequantized
 from .op import Op
 
 
-def unusable_weights(weights: list[ir.Value]) -> str:
-    for value in weights:
-        array = constant_of(value)
-        if is_dequantized(value):
-            return "its weight is already quantized"
-        if array is None:
-            return "it has no constant weight"
-        if array.dtype != np.float32:
-            return f"its weight is {array.dtype}, not float32"
-        if not array.size or not array.ndim:
-            return "its weight is empty"
-        if not np.isfinite([array.min(), array.max()]).all():
-            return "its weight holds infinities or NaN"
-    return ""
+def magnitude(tensor: ir.TensorProtocol) -> np.floating:
+    """Return a constant's largest absolute value, or NaN if it holds one.
+
+    The copies of a model share their tensors, so a note on the tensor spares each copy the pass.
+    """
+    if "magnitude" not in tensor.meta:
+        array = tensor.numpy()
+        tensor.meta["magnitude"] = np.maximum(array.max(), -array.min())
+    largest: np.floating = tensor.meta["magnitude"]
+    return largest
+
+
+def unusable_weight(value: ir.Value) -> str:
+    if is_dequantized(value):
+        return "its weight is already quantized"
+    if (tensor := value.const_value) is None:
+        return "it has no constant weight"
+    if tensor.dtype != ir.DataType.FLOAT:
+        return f"its weight is {tensor.dtype.numpy()}, not float32"
+    if not tensor.size or not len(tensor.shape):
+        return "its weight is empty"
+    return "" if np.isfinite(magnitude(tensor)) else "its weight holds infinities or NaN"
 
 
 def unusable_bias(op: Op) -> str:

@@ -15,10 +15,7 @@ from .op_spec import OpSpec, Role
 
 
 class Family(Enum):
-    """A family says how a layer uses its weight.
-
-    Forms and the search ask for it, not the op type.
-    """
+    """A family says how a layer uses its weight. Forms and the search go by it, not by type."""
 
     PRODUCT = auto()
     CONV = auto()
@@ -29,21 +26,18 @@ class Family(Enum):
 
 @dataclass
 class Op:
-    """An op is a node with the facts that planning needs.
-
-    `limit` says why it has no faster form.
-    """
+    """An op is a node with the facts that planning needs."""
 
     view: NodeView
     spec: OpSpec | None
     forms: tuple[Form, ...] = (Form.FLOAT,)
-    limit: str = ""
+    limit: str = ""  # why it has no faster form
     role: Role | None = None
     data: list[ir.Value] = field(default_factory=list)
     outputs: list[ir.Value] = field(default_factory=list)
     # Nodes that an integer form replaces too: a MatMul's bias Add, or the DQ nodes after a Q.
     absorbed: list[ir.Node] = field(default_factory=list)
-    grid: QuantParams | None = None  # of a Q/DQ pair that the model came with
+    imported: QuantParams | None = None  # of a Q/DQ pair that the model came with
     dropped: dict[Form, str] = field(default_factory=dict)  # why it lost each of these forms
     multiplies_activations: bool = False  # a MatMul without a weight, as in attention
     # What the target's kernels take. They are set together with `forms`.
@@ -60,17 +54,8 @@ class Op:
     factor: float = 1.0
     bounds: tuple[float, float] = (-np.inf, np.inf)
 
-    @property
-    def name(self) -> str:
-        return self.view.name
-
-    @property
-    def op_type(self) -> str:
-        return self.view.op_type
-
-    @property
-    def node(self) -> ir.Node:
-        return self.view.node
+    def __post_init__(self) -> None:
+        self.node, self.name, self.op_type = self.view.node, self.view.name, self.view.op_type
 
     def weight(self, connection: str | None = None) -> Array:
         """Return the weight at that connection, or else the first."""
@@ -83,9 +68,26 @@ class Op:
         return None if self.layer is None else self.layer.family
 
     @property
+    def shares_scale(self) -> bool:
+        """Whether quantized values pass through it, at most clamped, so it needs no new scale."""
+        return self.role in (Role.IMMUTABLE, Role.CLAMP)
+
+    @property
     def is_depthwise(self) -> bool:
         grouped = self.family is Family.CONV and self.groups > 1
         return grouped and self.weight().shape[:2] == (self.groups, 1)
+
+    @property
+    def reads_one_sample(self) -> bool:
+        """Whether its batch is 1, or it multiplies a single row, so one scale may span it."""
+        shapes = [tuple(value.shape or ()) for value in self.data]
+        if self.multiplies_activations:
+            return all(len(shape) > 2 and shape[0] == 1 for shape in shapes)
+        if self.family is Family.RECURRENT:  # whose batch is on the second axis
+            state = self.view.optional("initial_h")
+            return (1,) in (shapes[0][1:2], tuple((state and state.shape) or ())[1:2])
+        is_known = self.family is Family.PRODUCT and self.data[0].shape is not None
+        return is_known and set(shapes[0][:-1]) <= {1}
 
 
 # From a tensor, at most so many rows of what a weight multiplies, as [row, group, value].

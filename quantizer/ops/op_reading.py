@@ -6,19 +6,10 @@ from collections.abc import Container
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.basics import (
-    Array,
-    all_nodes,
-    constant_of,
-    is_constant,
-    is_dequantized,
-    is_op,
-    name_of,
-    sole_consumer,
-)
+from ..graph.basics import all_nodes, constant_of, is_constant, is_dequantized, is_op, sole_consumer
 from ..graph.node_view import NodeView
-from .kernel_limits import is_channel_bias, no_weightless_kernel, unusable_weights
-from .layers.product import MAT_MUL
+from .kernel_limits import is_channel_bias, no_weightless_kernel, unusable_weight
+from .layers import MAT_MUL
 from .op import Family, LayerSpec, Op
 from .op_spec import OpSpec, Role
 from .op_table import OpTable, layer_of
@@ -54,7 +45,7 @@ def _read_unlisted(op: Op, model: ir.Model) -> None:
         known = re.search("[Qq]uantize|QLinear|QGemm|Integer|NBits", op.op_type)
         op.limit = "it came quantized" if known else f"no INT8 kernel pays for {op.op_type}"
         return
-    op.grid, op.absorbed = pair
+    op.imported, op.absorbed = pair
     op.outputs = [node.outputs[0] for node in op.absorbed]
     # The scale is that of the input too, unless others read the input as it is.
     op.data = [v for v in op.node.inputs[:1] if v is not None and sole_consumer(v) is op.node]
@@ -66,7 +57,7 @@ def _read_layer(op: Op, layer: LayerSpec, float_ops: Container[str]) -> None:
     if layer is MAT_MUL and all(map(_is_activation, op.node.inputs)):
         op.multiplies_activations, op.data = True, [*op.data, *weights.values()]
         return
-    op.limit = unusable_weights(list(weights.values()))
+    op.limit = next(filter(None, map(unusable_weight, weights.values())), "")
     if op.limit:
         return
     op.role, op.layer, op.weights = Role.LAYER, layer, weights
@@ -84,7 +75,7 @@ def _is_activation(value: ir.Value | None) -> bool:
 
 def _absorb_bias(op: Op, float_ops: Container[str]) -> None:
     add = sole_consumer(op.outputs[0])
-    if add is None or not is_op(add, "Add") or name_of(add) in float_ops:
+    if add is None or not is_op(add, "Add") or add.name in float_ops:
         return
     for value in add.inputs:
         bias = constant_of(value)
@@ -101,17 +92,12 @@ def _read_weightless(op: Op, spec: OpSpec) -> None:
         op.bounds = (0.0, np.inf)
     elif op.op_type == "Clip":
         low, high = (constant_of(value) for value in (*op.node.inputs, None, None)[1:3])
-        op.bounds = (
-            -np.inf if low is None else low.item(),
-            np.inf if high is None else high.item(),
-        )
+        op.bounds = -np.inf if low is None else low.item(), np.inf if high is None else high.item()
     elif op.op_type == "Mul":
         for i, factor in enumerate(map(constant_of, op.data)):
-            if factor is not None and _is_scale_factor(factor, op.data[1 - i]):
-                op.role, op.factor, op.data = Role.IMMUTABLE, factor.item(), [op.data[1 - i]]
+            x = op.data[1 - i]
+            if factor is None or factor.size != 1 or factor.ndim > len(x.shape or ()):
+                continue
+            if 1e-9 < factor.item() < 1e9:  # it only changes the scale
+                op.role, op.factor, op.data = Role.IMMUTABLE, factor.item(), [x]
                 break
-
-
-def _is_scale_factor(factor: Array, operand: ir.Value) -> bool:
-    rank = 0 if operand.shape is None else len(operand.shape)
-    return factor.size == 1 and factor.ndim <= rank and 1e-9 < factor.item() < 1e9

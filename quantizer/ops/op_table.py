@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable
 
-from .layers.conv import CONV, CONV_TRANSPOSE
-from .layers.lookup import GATHER
-from .layers.product import GEMM, MAT_MUL
-from .layers.recurrent import GRU, LSTM, RNN
+from .layers import CONV, CONV_TRANSPOSE, GATHER, GEMM, GRU, LSTM, MAT_MUL, RNN
 from .op import Family, LayerSpec
 from .op_spec import OpSpec, Role
 
@@ -43,10 +40,8 @@ OpTable = dict[tuple[str, str], OpSpec]
 
 def op_table(custom: Iterable[OpSpec] = ()) -> OpTable:
     """Return the rows by (domain, op type); a user's row replaces a built-in one."""
-    return {
-        (spec.domain, spec.op_type): spec
-        for spec in (*(layer.row for layer in LAYERS), *OP_TABLE, *custom)
-    }
+    specs = (*(layer.row for layer in LAYERS), *OP_TABLE, *custom)
+    return {(spec.domain, spec.op_type): spec for spec in specs}
 
 
 def layer_of(spec: OpSpec) -> LayerSpec | None:

@@ -18,9 +18,9 @@ def params_of(node: ir.Node, dtype: str, rank: int = 0) -> QuantParams | None:
         return None
     if input_at(node, 2) is None and not node.attributes.get_int("output_dtype"):
         zero_point = np.zeros((), dtype)
-    if zero_point is None or len(np.unique(zero_point)) != 1 or (scale.size > 1 and not rank):
+    if zero_point is None or zero_point.itemsize != 1 or len(np.unique(zero_point)) != 1:
         return None
-    if zero_point.itemsize != 1:
+    if scale.size > 1 and not rank:
         return None
     axis = node.attributes.get_int("axis", 1) % rank if scale.size > 1 else None
     try:
@@ -34,12 +34,12 @@ def fake_quantizer(node: ir.Node) -> tuple[QuantParams, list[ir.Node]] | None:
     """Return the parameters and DQ nodes of a QuantizeLinear that only DQ nodes read."""
     if not is_qdq(node, "QuantizeLinear") or constant_of(node.inputs[0]) is not None:
         return None
-    grid, codes = params_of(node, "uint8"), node.outputs[0]
-    readers = list(codes.consumers())
-    if grid is None or codes.is_graph_output() or not readers:
+    params, integers = params_of(node, "uint8"), node.outputs[0]
+    readers = list(integers.consumers())
+    if params is None or integers.is_graph_output() or not readers:
         return None
     for reader in readers:
         plain = is_qdq(reader, "DequantizeLinear") and reader.graph is node.graph
-        if not plain or params_of(reader, grid.dtype) != grid:
+        if not plain or params_of(reader, params.dtype) != params:
             return None
-    return grid.with_sign(False), readers
+    return params.with_sign(False), readers

@@ -1,9 +1,8 @@
-"""From a prepared model, the config and histograms to a plan. Changes no graph."""
+"""Makes a plan from a prepared model, the config and histograms. It changes no graph."""
 
 from .activation_scales import Ranges
 from .float_graph import FloatGraph, read_graph
 from .planner import (
-    first_form,
     first_forms,
     needs_data,
     plan_layer,
@@ -16,7 +15,6 @@ from .tied_tables import share_grid
 __all__ = [
     "FloatGraph",
     "Ranges",
-    "first_form",
     "first_forms",
     "needs_data",
     "plan_layer",

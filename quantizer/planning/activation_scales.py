@@ -1,66 +1,69 @@
-"""Gives each tensor of an integer region its scale: one for each group that shares codes."""
+"""Gives each tensor of an integer region its scale: one for each group that must share it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ..calibration import Histogram, kl_range, max_range, mse_range, percentile_range
+from ..calibration import Histogram, kl_range, lost_share, max_range, mse_range, percentile_range
 from ..core.choices import ScaleAlgo
-from ..graph.basics import Array, constant_of, is_constant, name_of, sole_consumer
+from ..graph.basics import Array, constant_of, is_constant, is_op, name_of, sole_consumer
 from ..ops.op import Op
 from ..ops.op_spec import Role
 from ..ops.op_table import OP_TABLE
-from ..propagation import Join, Link, QuantParams, find_groups, propagate
+from ..propagation import Join, Link, QuantParams, QuantSpec, find_groups, propagate
 from ..targets import TargetSpec
 from .constraints import Constraints
 from .float_graph import FloatGraph
-from .gates import felt_range
 from .integer_region import IntegerRegion
 
 _WIDEST_MARGIN = 4  # which costs two of the eight bits
+_SILU_FLOOR = -6.0  # where x * Sigmoid(x) is -0.015
+
+Range = tuple[float, float]
 
 
-def choose_range(histogram: Histogram, algo: ScaleAlgo, percentile: float) -> tuple[float, float]:
+def choose_range(histogram: Histogram, algo: ScaleAlgo, percentile: float) -> Range:
     if algo is ScaleAlgo.PERCENTILE:
         return percentile_range(histogram, percentile)
     return {ScaleAlgo.KL: kl_range, ScaleAlgo.MSE: mse_range}.get(algo, max_range)(histogram)
 
 
 class Ranges:
-    """The histograms, and the ranges already searched in them."""
+    """This holds the tensors' histograms, and remembers what was already computed from them."""
 
     def __init__(self, histograms: Mapping[str, Histogram], percentile: float) -> None:
         self.histograms = histograms
         self.preferred: ScaleAlgo | None = None
         self._percentile = percentile
-        self._found: dict[tuple[str, ScaleAlgo], tuple[float, float]] = {}
+        self._found: dict[tuple[str, ScaleAlgo], Range] = {}
+        self._lost: dict[tuple[str, QuantSpec], float] = {}
 
-    def of(self, tensor: str, algo: ScaleAlgo) -> tuple[float, float]:
-        if (tensor, algo) not in self._found:
-            self._found[tensor, algo] = choose_range(
-                self.histograms[tensor], algo, self._percentile
-            )
-        return self._found[tensor, algo]
+    def of(self, tensor: str, algo: ScaleAlgo) -> Range:
+        if (key := (tensor, algo)) not in self._found:
+            self._found[key] = choose_range(self.histograms[tensor], algo, self._percentile)
+        return self._found[key]
+
+    def lost_share(self, tensor: str, spec: QuantSpec) -> float:
+        """Return the share of non-zero values that a scale for the full range rounds to zero."""
+        if (key := (tensor, spec)) not in self._lost:
+            scale = float(spec.for_range(*self.of(tensor, ScaleAlgo.MAX)).scale)
+            self._lost[key] = lost_share(self.histograms[tensor], scale)
+        return self._lost[key]
 
     def preferring(self, algo: ScaleAlgo) -> "Ranges":
-        """The same ranges, with `algo` wherever the user set no rule."""
+        """Return the same ranges, with `algo` wherever the user set no rule."""
         other = copy(self)
         other.preferred = algo
         return other
 
-    def extended(self, histograms: Mapping[str, Histogram]) -> "Ranges":
-        """With histograms for further tensors."""
-        other = Ranges({**histograms, **self.histograms}, self._percentile)
-        other._found = dict(self._found)
-        return other
-
     def channel_ends(self, tensor: str, axis: int, count: int) -> Array | None:
-        """[(lowest, highest), channel] over all the data. A pass may have added silent channels."""
+        """Return [(lowest, highest), channel], with zeros for the channels that a pass added."""
         found = self.histograms[tensor].channels if tensor in self.histograms else None
         if found is None or found.axis != axis or not 0 < found.ends.shape[1] <= count:
             return None
@@ -70,7 +73,7 @@ class Ranges:
         return self.histograms[tensor].margin if tensor in self.histograms else 1.0
 
     def doubt(self, tensor: str, widens: bool = True) -> str:
-        """Why a fixed range may not hold on later calls, or "". `widens` is for a default range."""
+        """Return why a fixed range may not hold later, or "". `widens` is for a default range."""
         if widens and self.margin(tensor) > _WIDEST_MARGIN:
             return f"the warm-up batches are too few or too uneven to fix the range of {tensor!r}"
         return self.histograms[tensor].doubt if tensor in self.histograms else ""
@@ -86,9 +89,8 @@ class _Rank(IntEnum):
     DEFAULT = 2
 
 
-@dataclass(frozen=True)
-class _Claim:
-    """One connection's say in the scale of its group."""
+class _Claim(NamedTuple):
+    """A claim is the algorithm that one connection asks for. In a group, the lowest rank wins."""
 
     op: Op
     tensor: ir.Value
@@ -99,26 +101,24 @@ class _Claim:
 def choose_scales(
     graph: FloatGraph, region: IntegerRegion, ranges: Ranges
 ) -> tuple[dict[str, QuantParams], dict[str, str]]:
-    """The scales, and for each tensor whose scale was observed, the tensor it was observed on."""
+    """Return the scales, and for each that was observed, the tensor that it was observed on."""
     links = [
         Link(name_of(op.data[0]), name_of(output), op.factor)
         for op in region.ops.values()
-        if op.role in (Role.IMMUTABLE, Role.CLAMP)
+        if op.shares_scale
         for output in op.outputs
     ]
-    groups = find_groups(links)
-    tensors = {name_of(v): v for op in region.ops.values() for v in region.tensors(op)}
+    linked, tensors = find_groups(links), region.all_tensors()
+    groups = {name: name for name in tensors} | linked
     weights = {name_of(value) for op in graph.layers for value in op.weights.values()}
-    known = {
-        name: params for name, params in graph.constraints.fixed.items() if name not in weights
-    }
-    settled = {groups.get(name, name) for name in known}
+    known = {name: each for name, each in graph.constraints.fixed.items() if name not in weights}
+    settled = {groups.get(name) for name in known}
     claims = defaultdict(list)
     for op in region.ops.values():
         for claim in _claims(graph.constraints, op):
             name = name_of(claim.tensor)
-            if name in tensors and groups.get(name, name) not in settled:
-                claims[groups.get(name, name)].append(claim)
+            if name in tensors and groups[name] not in settled:
+                claims[groups[name]].append(claim)
     joins, observed, spec = [], {}, graph.target.activations
     for group, rivals in claims.items():
         first, best = rivals[0], min(rivals, key=lambda claim: claim.rank)
@@ -132,13 +132,9 @@ def choose_scales(
         elif derivable and (ends := _output_range(first.op, graph.target)):
             known[head] = spec.for_range(*ends, origin="fixed")
         elif head in ranges.histograms:
-            # With more than 8 bits, rounding costs too little to be worth any clipping.
-            default = ScaleAlgo.MAX if spec.bits > 8 else ranges.preferred or best.algo
-            algo = best.algo if best.rank is _Rank.USER else default
-            margin = 1 if best.rank is _Rank.USER else ranges.margin(head)
-            low, high = (margin * end for end in ranges.of(head, algo))
-            if best.rank is not _Rank.USER and head not in groups:
-                floor, ceiling = felt_range(tensors[head])
+            low, high = _observed_range(head, best, ranges, spec)
+            if best.rank is not _Rank.USER and head not in linked:
+                floor, ceiling = _gated_range(tensors[head])
                 low, high = max(low, floor), min(high, ceiling)
             known[head] = spec.for_range(low, high)
             observed[group] = head
@@ -146,33 +142,58 @@ def choose_scales(
         constant = constant_of(value)
         if constant is not None and name not in known:
             known[name] = spec.for_range(constant.min(initial=0), constant.max(initial=0))
-    sources = {n: observed[groups.get(n, n)] for n in tensors if groups.get(n, n) in observed}
+    sources = {name: observed[groups[name]] for name in tensors if groups[name] in observed}
     return propagate(known, links, joins), sources
 
 
-def _output_range(op: Op, target: TargetSpec) -> tuple[float, float] | None:
+def _observed_range(name: str, claim: _Claim, ranges: Ranges, spec: QuantSpec) -> Range:
+    if claim.rank is _Rank.USER:
+        return ranges.of(name, claim.algo)
+    # With more than 8 bits, rounding costs too little to be worth any clipping.
+    low, high = ranges.of(name, ScaleAlgo.MAX if spec.bits > 8 else ranges.preferred or claim.algo)
+    margin = ranges.margin(name)
+    return margin * low, margin * high
+
+
+def _output_range(op: Op, target: TargetSpec) -> Range | None:
     """Return the range of an op whose output is bounded whatever its input."""
     if op.spec in OP_TABLE and op.op_type in target.output_ranges:  # not for a user's own row
         return target.output_ranges[op.op_type]
     return op.spec.output_range if op.spec else None
 
 
-def share_concat_grids(
+def _gated_range(value: ir.Value) -> Range:
+    """Return the range outside which gate(x), or x * gate(x), gives what it gives at the ends."""
+    readers = list(value.consumers())
+    gate = next((node for node in readers if is_op(node, "HardSigmoid", "Sigmoid")), None)
+    if gate is None or value.is_graph_output():
+        return -np.inf, np.inf
+    gated, others = gate.outputs[0], [node for node in readers if node is not gate]
+    alpha, beta = gate.attributes.get_float("alpha", 0.2), gate.attributes.get_float("beta", 0.5)
+    if alpha <= 0 or not all(is_op(node, "Mul") and gated in node.inputs for node in others):
+        return -np.inf, np.inf
+    if gate.op_type == "Sigmoid":
+        is_silu = others and list(gated.consumers()) == others and not gated.is_graph_output()
+        return _SILU_FLOOR if is_silu else -np.inf, np.inf
+    # A tenth more, since the ends of a quantized range are rounded.
+    return min(-1.1 * beta / alpha, 0), np.inf if others else max(1.1 * (1 - beta) / alpha, 0)
+
+
+def share_concat_scales(
     constraints: Constraints, region: IntegerRegion, scales: Mapping[str, QuantParams]
 ) -> dict[str, QuantParams]:
-    """What only a Concat reads is written on the Concat's grid: rounded once, and then copied."""
+    """Give what only a Concat reads the Concat's scale, so it is rounded once and then copied."""
     shared = dict(scales)
     for op in reversed(region.ops.values()):
         for value in op.data if op.op_type == "Concat" else ():
-            maker = value.producer()
-            writer = None if maker is None else region.ops.get(name_of(maker))
+            writer = region.op_of(value.producer())
             if writer is None or sole_consumer(value) is not op.node:
                 continue
             is_ours = not any(constraints[each.name].pinned for each in (op, writer))
-            has_own_grid = writer.role in (Role.LAYER, Role.RESCALING) and writer.grid is None
-            if is_ours and has_own_grid and scales[name_of(value)].origin != "fixed":
-                grid = shared[name_of(op.outputs[0])]
-                shared[name_of(value)] = replace(grid, origin="propagated")
+            has_own_scale = writer.role in (Role.LAYER, Role.RESCALING) and writer.imported is None
+            if is_ours and has_own_scale and scales[name_of(value)].origin != "fixed":
+                params = shared[name_of(op.outputs[0])]
+                shared[name_of(value)] = replace(params, origin="propagated")
     return shared
 
 
@@ -193,18 +214,15 @@ def _claims(constraints: Constraints, op: Op) -> Iterator[_Claim]:
         elif op.role is Role.RESCALING:
             rank = _Rank.DEFAULT if algo is ScaleAlgo.MAX else _Rank.USER
         else:
-            continue  # codes pass through, so it has no say unless the user gave it one
+            continue  # it keeps its input's scale, so only the user can give it a claim
         if algo is not ScaleAlgo.NONE:
             yield _Claim(op, value, algo, rank)
 
 
 def past_clamps(value: ir.Value, region: IntegerRegion) -> ir.Value:
-    """Values that a later Relu or Clip cuts off anyway need no room on the grid."""
+    """Return the tensor after the last Relu or Clip: what those cut off needs no range."""
     result = value
-    while (node := sole_consumer(value)) is not None:
-        op = region.ops.get(name_of(node))
-        if op is None or op.role not in (Role.IMMUTABLE, Role.CLAMP) or len(op.outputs) > 1:
-            break
+    while (op := region.op_of(sole_consumer(value))) and op.shares_scale and len(op.outputs) == 1:
         value = op.outputs[0]
         result = value if op.role is Role.CLAMP else result
     return result

@@ -1,4 +1,4 @@
-"""What the graph alone tells about the size of its tensors."""
+"""Finds what the graph alone tells about the size of its tensors."""
 
 from collections.abc import Container, Mapping
 
@@ -24,22 +24,19 @@ _STEPS_TO_SIZE = 5  # from a norm's division back to its Reduce op
 
 
 def bounded_tensors(graph: ir.Graph, fixed: Container[str]) -> set[ir.Value]:
-    """Those behind a norm, a squashing op, a Clip or a `fixed` range: no input inflates them."""
+    """Return what no input inflates: behind a norm, a squashing op, a Clip or a `fixed` range."""
     bounded = {value for value in graph.inputs if value.name in fixed}
     for node in graph:
-        data = [value for value in node.inputs if value and _is_float(value)]
-        moving = [value for value in data if not is_constant(value)]
-        keeps = (
-            (is_op(node, *_KEEPING) or _is_fixed_mean(node))
-            and moving
-            and bounded.issuperset(moving)
-        )
-        bounded.update(v for v in node.outputs if keeps or _bounds(node) or v.name in fixed)
+        floats = (v for v in node.inputs if v and (v.dtype is None or v.dtype.is_floating_point()))
+        moving = [value for value in floats if not is_constant(value)]
+        keeps = is_op(node, *_KEEPING) or _is_fixed_mean(node)
+        is_bounded = (keeps and moving and bounded.issuperset(moving)) or _bounds(node)
+        bounded.update(value for value in node.outputs if is_bounded or value.name in fixed)
     return bounded
 
 
 def spread_doubts(graph: ir.Graph, doubts: Mapping[str, str]) -> dict[str, str]:
-    """Adds each tensor whose size depends on one of the doubted ones, with the same doubt."""
+    """Add each tensor whose size depends on one of the doubted ones, with the same doubt."""
     found = dict(doubts)
     for node in (node for node in graph if not (_bounds(node) or is_op(node, "Shape", "Size"))):
         if doubt := next(filter(None, (found.get(name_of(v)) for v in reads_of(node))), None):
@@ -48,7 +45,7 @@ def spread_doubts(graph: ir.Graph, doubts: Mapping[str, str]) -> dict[str, str]:
 
 
 def sizing_inputs(model: ir.Model) -> set[str]:
-    """The inputs whose values, and not only their shapes, decide the size of a tensor."""
+    """Return the inputs whose values, and not only their shapes, decide the size of a tensor."""
     sizers = (node for node in all_nodes(model) if is_op(node, *_SIZES))
     sizes = [value for node in sizers for value in node.inputs[_SIZES[node.op_type]] if value]
     nodes = upstream(sizes, stop=("Shape", "Size"))
@@ -62,10 +59,6 @@ def _is_fixed_mean(node: ir.Node) -> bool:
         return False
     shape = node.inputs[0].shape
     return shape is not None and all(isinstance(size, int) for size in shape[1:])
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is None or value.dtype.is_floating_point()
 
 
 def _bounds(node: ir.Node) -> bool:
@@ -83,7 +76,7 @@ def _bounds(node: ir.Node) -> bool:
 
 
 def _is_size(value: ir.Value | None, has_root: bool = False, steps: int = _STEPS_TO_SIZE) -> bool:
-    """Whether it is the root of a sum or mean, by which a norm that is spelled out divides."""
+    """Tell whether it is the root of a sum or mean, by which a spelled-out norm divides."""
     node = None if value is None else value.producer()
     if node is None or not steps:
         return False

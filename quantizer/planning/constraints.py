@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..config import QuantizerConfig
 from ..config.connections import check_rule
@@ -43,6 +43,8 @@ class Constraints:
     config: QuantizerConfig
     by_op: Mapping[str, Constraint]
     fixed: Mapping[str, QuantParams]
+    # By op type and connection. The config checks the spelling on each call, which is slow.
+    _algos: dict[tuple[str, str], ScaleAlgo] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, name: str) -> Constraint:
         return self.by_op[name]
@@ -69,7 +71,9 @@ class Constraints:
             return ScaleAlgo.MAX_CH
         if op.spec is None or connection in op.spec.weights:  # an activation in a weight's place
             return self.config.default_scale_algo
-        return self.config.scale_algo(op.op_type, connection)
+        if (key := (op.op_type, connection)) not in self._algos:
+            self._algos[key] = self.config.scale_algo(*key)
+        return self._algos[key]
 
 
 class OpFinder:
@@ -98,10 +102,7 @@ def float_ops(finder: OpFinder, config: QuantizerConfig) -> set[str]:
 
 
 def resolve_constraints(
-    ops: Mapping[str, Op],
-    finder: OpFinder,
-    config: QuantizerConfig,
-    fixed: Mapping[str, QuantParams],
+    ops: Mapping[str, Op], finder: OpFinder, config: QuantizerConfig, fixed: dict[str, QuantParams]
 ) -> Constraints:
     excluded, overrides = _excluded(finder, config), _overrides(ops, finder, config)
     by_op = {
@@ -116,7 +117,7 @@ def resolve_constraints(
 def _overrides(
     ops: Mapping[str, Op], finder: OpFinder, config: QuantizerConfig
 ) -> dict[str, Override]:
-    """A setting goes to those of the matched ops that can take it. At least one must."""
+    """Give each setting to those of the matched ops that can take it. At least one must."""
     by_op: dict[str, Override] = defaultdict(dict)
     for op_id in sorted(config.overrides, key=lambda key: not finder.index.is_glob(key)):
         matched = [ops[name] for name in finder.find(op_id, "overrides")]
@@ -151,9 +152,8 @@ def _constraint(
     algos = dict(config.rules.get(op.op_type, {}))
     algos.update({key: algo for key, algo in override.items() if isinstance(algo, ScaleAlgo)})
     activations = {*op.data, *op.node.outputs}
-    connections = [c for c in algos if c in (*op.view.input_names, *op.view.output_names)]
-    ruled = [c for c in connections if not activations.isdisjoint(op.view.values(c))]
-    ruled = [c for c in ruled if c not in op.weights]
+    connections = {*op.view.input_names, *op.view.output_names} - op.weights.keys()
+    ruled = [c for c in algos if c in connections and not activations.isdisjoint(op.view.values(c))]
     pins = [
         f"overrides[{op.name!r}].{c}" if c in override else f"rules.{op.op_type}.{c}"
         for c in ruled
@@ -165,11 +165,10 @@ def _constraint(
     if isinstance(form, Form):
         pinned = pinned or ("overrides" if form is Form.STATIC else "")
         return Constraint(algos, form, "set by overrides", pinned, is_fixed=True)
-    # A clamp is part of the grid of the op before it, rather than an op to enable.
+    # A clamp is part of the range of the op before it, rather than an op to enable.
     enabled = not config.enabled_op_types or op.op_type in config.enabled_op_types
-    if (op.role not in (None, Role.CLAMP) or op.multiplies_activations) and not (
-        enabled or op.grid
-    ):
+    needs_enabling = op.role not in (None, Role.CLAMP) or op.multiplies_activations
+    if needs_enabling and not enabled and not op.imported:
         return Constraint(algos, Form.FLOAT, f"{op.op_type} is not in enabled_op_types")
     # A static op may still get an activation's scale by propagation.
     chooses = op.weights or op.multiplies_activations

@@ -22,8 +22,8 @@ def fix_scales(
     """
     fixed = imported_grids(source.model)
     for op in ops.values():
-        if op.grid is not None:
-            fixed.update({name_of(value): op.grid for value in (*op.data, *op.outputs)})
+        if op.imported is not None:
+            fixed.update({name_of(value): op.imported for value in (*op.data, *op.outputs)})
     weights = {name_of(v): op.weight(c) for op in ops.values() for c, v in op.weights.items()}
     dtypes = {name_of(value): value.dtype for value in all_values(source.model)} if given else {}
     for name, params in given.items():
@@ -39,11 +39,8 @@ def fix_scales(
     for op in ops.values():
         axes = [fixed[name].axis for name in map(name_of, op.weights.values()) if name in fixed]
         if any(axis not in (None, op.axis) for axis in axes):
-            drop_forms(
-                op,
-                [form for form in op.forms if form.is_integer],
-                "its weight's scales do not lie along the output channels",
-            )
+            why = "its weight's scales do not lie along the output channels"
+            drop_forms(op, [form for form in op.forms if form.is_integer], why)
     return {n: p.with_sign(True) if n in weights else spec.convert(p) for n, p in fixed.items()}
 
 
@@ -58,7 +55,7 @@ def _check_given(name: str, params: QuantParams, weight: Array | None, spec: Qua
         return
     if not params.is_symmetric or params.bits != 8:
         raise ConfigError(
-            f"scales: the weight {name!r} needs a symmetric grid: dtype='int8', zero_point=0."
+            f"scales: the weight {name!r} must be symmetric: dtype='int8', zero_point=0."
         )
     end = 0 if params.axis is None else params.axis + 1
     fits = weight.shape[end - len(shape) : end] == shape and len(shape) <= end <= weight.ndim

@@ -9,12 +9,11 @@ from ..config import QuantizerConfig
 from ..core.choices import Form
 from ..forms import offer_forms, spec_of
 from ..graph.basics import name_of, weight_bytes
-from ..ops.layers.any_op import make_layer, worth_storing
+from ..ops.any_op import make_layer, worth_storing
 from ..ops.op import Family, Op, drop_forms
 from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
 from ..ops.op_table import op_table
-from ..ops.samples import reads_one_sample, takes_one_sample
 from ..passes.channel_groups import find_channel_groups
 from ..passes.imported_scales import imported_grids
 from ..passes.source import Source
@@ -56,7 +55,7 @@ class FloatGraph:
 
     @cached_property
     def tied_tables(self) -> dict[str, str]:
-        """The product whose grid each Gather takes, unless the user chose one for its table."""
+        """The product whose scales each Gather takes, unless the user chose one for its table."""
         return {
             table: product
             for table, product in find_tied_tables(self.ops).items()
@@ -78,12 +77,23 @@ class FloatGraph:
 
     @cached_property
     def _takes_one_sample(self) -> bool:
-        return takes_one_sample(self.model.graph, self.ops.values())
+        """Whether the model fixes its batch at 1."""
+        inputs = self.model.graph.inputs
+        shapes = [value.shape for value in inputs if value.shape is not None]
+        if len(shapes) < len(inputs) or "batch" in "".join(map(str, shapes)).lower():
+            return False
+        leads = {shape[0] for shape in shapes if len(shape) > 1 or not shape.is_static()}
+        recurrent = [op for op in self.layers if op.family is Family.RECURRENT]
+        if leads != {1} or not all(op.reads_one_sample for op in recurrent):
+            return False
+        # Where nothing joins the positions of a free axis, they are samples too, as in [1, n, 64].
+        joins = any(op.multiplies_activations or op.family is Family.CONV for op in self.choosers)
+        return joins or bool(recurrent) or all(shape.is_static() for shape in shapes)
 
     def mixes_samples(self, op: Op, form: Form) -> bool:
         """Tell whether, in this form, a sample's result depends on the others in its batch."""
         spec = spec_of(op, form)
-        if not spec.batch_dependent or reads_one_sample(op):
+        if not spec.batch_dependent or op.reads_one_sample:
             return False
         if spec.keeps_samples_apart(op):
             return not self.config.batch_independent
@@ -137,9 +147,8 @@ def _make_other_layers(
 ) -> list[Op]:
     """Make layers of other ops with large weights, unless they already run on integers."""
     parts = {node for op in ops.values() for node in op.absorbed}
-    found = worth_storing(
-        (op for op in ops.values() if op.node not in parts), weight_bytes(source.model)
-    )
+    others = (op for op in ops.values() if op.node not in parts)
+    found = worth_storing(others, weight_bytes(source.model))
     if not found:
         return []
     static = {name for name, op in ops.items() if Form.STATIC in op.forms}

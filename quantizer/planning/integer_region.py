@@ -1,7 +1,7 @@
 """Finds the weightless ops that should run on integers, given the static layers.
 
 Such an op gains nothing by itself. It pays where it saves a dequantize-quantize pair between two
-INT8 ops, and it is free where codes pass through it unchanged.
+INT8 ops, and it is free where quantized values pass through it unchanged.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from ..ops.op_spec import Role
 
 @dataclass(frozen=True)
 class IntegerRegion:
-    """`ops` read codes, and are in running order. `writers` are those that write codes too."""
+    """A region's `ops`, in running order, read quantized tensors. Its `writers` write them too."""
 
     ops: dict[str, Op]
     writers: set[str]
@@ -25,40 +25,45 @@ class IntegerRegion:
     def tensors(self, op: Op) -> list[ir.Value]:
         return [*op.data, *op.outputs] if op.name in self.writers else op.data
 
+    def all_tensors(self) -> dict[str, ir.Value]:
+        return {name_of(value): value for op in self.ops.values() for value in self.tensors(op)}
+
+    def op_of(self, node: ir.Node | None) -> Op | None:
+        return None if node is None else self.ops.get(name_of(node))
+
 
 def find_integer_region(
     ops: Mapping[str, Op], anchors: set[str], candidates: set[str], fused: Collection[str] = ()
 ) -> IntegerRegion:
-    """`anchors` run on integers in any case; `candidates` may join them.
+    """Return the `anchors`, which run on integers in any case, and the `candidates` that join them.
 
     Ops of the types in `fused` stay float, inside the kernel of the layer before them.
     """
     joined = {n for n in candidates if ops[n].op_type in fused and ops[n].role is Role.RESCALING}
     candidates = candidates - (joined - anchors)
     inside = _between_anchors(ops, anchors, candidates, _fused_results(ops, anchors, joined))
-    # A MatMul can write floats at no cost, so it writes codes only where all its readers want them.
+    # A MatMul can write floats at no cost, so it quantizes only where all its readers want that.
     optional = {n for n in anchors if ops[n].family is Family.PRODUCT or (fused and ops[n].weights)}
-    coded = {value for name in inside - optional for value in ops[name].outputs}
-    lossless = [op for op in ops.values() if op.name in candidates and _is_lossless(op)]
+    quantized = {value for name in inside - optional for value in ops[name].outputs}
+    lossless = [op for op in ops.values() if op.name in candidates and op.shares_scale]
     for op in lossless:
-        if op.data[0] in coded:
+        if op.data[0] in quantized:
             inside.add(op.name)
-            coded.update(op.outputs)
+            quantized.update(op.outputs)
+
+    def is_read_quantized(op: Op) -> bool:
+        value = op.outputs[0]
+        readers = map(name_of, value.consumers())
+        is_wanted = all(name in inside and value in ops[name].data for name in readers)
+        return is_wanted and not value.is_graph_output()
+
     for op in reversed(lossless):
         alone = sole_consumer(op.data[0]) is op.node and len(op.outputs) == 1
-        if (
-            op.role is Role.IMMUTABLE
-            and alone
-            and not _ends_activation(op)
-            and _all_read_codes(op.outputs[0], ops, inside)
-        ):
+        is_free = op.role is Role.IMMUTABLE and alone and not _ends_activation(op)
+        if is_free and is_read_quantized(op):
             inside.add(op.name)
-    floats = {name for name in optional if not _all_read_codes(ops[name].outputs[0], ops, inside)}
+    floats = {name for name in optional if not is_read_quantized(ops[name])}
     return IntegerRegion({name: op for name, op in ops.items() if name in inside}, inside - floats)
-
-
-def _is_lossless(op: Op) -> bool:
-    return op.role in (Role.IMMUTABLE, Role.CLAMP)
 
 
 def _ends_activation(op: Op) -> bool:
@@ -67,15 +72,8 @@ def _ends_activation(op: Op) -> bool:
     return op.op_type == "Mul" and producer is not None and producer.op_type == "Mul"
 
 
-def _all_read_codes(value: ir.Value, ops: Mapping[str, Op], inside: set[str]) -> bool:
-    readers = [name_of(node) for node in value.consumers()]
-    return not value.is_graph_output() and all(
-        n in inside and value in ops[n].data for n in readers
-    )
-
-
 def _fused_results(ops: Mapping[str, Op], anchors: set[str], joined: set[str]) -> set[ir.Value]:
-    """An integer kernel writes these, and so gives their codes for free."""
+    """Return the tensors that an integer kernel writes, and so quantizes for free."""
     found = {value for name in anchors for value in ops[name].outputs} if joined else set()
     for name, op in ops.items():
         if name in joined and all(value in found or is_constant(value) for value in op.data):
@@ -86,7 +84,7 @@ def _fused_results(ops: Mapping[str, Op], anchors: set[str], joined: set[str]) -
 def _between_anchors(
     ops: Mapping[str, Op], anchors: set[str], candidates: set[str], free: set[ir.Value]
 ) -> set[str]:
-    """Start from every candidate, and drop those that no codes reach or that lead nowhere."""
+    """Start from every candidate, and drop those that no integers reach or that lead nowhere."""
     inside = anchors | candidates
     writer = {value: name for name in inside for value in ops[name].outputs}
     readers = defaultdict(list)

@@ -1,18 +1,17 @@
 """Completes a choice of form for each layer into a plan for the whole model."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from ..core.choices import Form
-from ..forms import spec_of
-from ..graph.basics import constant_of, is_constant, name_of
+from ..forms import layer_bias, spec_of
+from ..graph.basics import is_constant, name_of
 from ..graph.op_ids import positions
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
-from ..plan import BIAS, OpPlan, Plan, codes_key
+from ..plan import OpPlan, Plan, codes_key
 from ..propagation import QuantParams, make_room_for_bias
-from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_grids
-from .constraints import Constraints
+from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_scales
 from .float_graph import FloatGraph
 from .float_reasons import find_float_reasons
 from .integer_region import IntegerRegion, find_integer_region
@@ -21,15 +20,12 @@ from .weight_scales import choose_weight_scales
 
 
 def first_forms(graph: FloatGraph) -> dict[str, OpPlan]:
-    """For each layer, what the rules alone say."""
-    return {
-        op.name: plan_layer(graph, op, *first_form(graph.constraints, op)) for op in graph.choosers
-    }
+    """Return each layer's plan by the rules alone."""
+    return {op.name: plan_layer(graph, op, *_first_form(graph, op)) for op in graph.choosers}
 
 
-def first_form(constraints: Constraints, op: Op) -> tuple[Form, str]:
-    """With the reason."""
-    constraint = constraints[op.name]
+def _first_form(graph: FloatGraph, op: Op) -> tuple[Form, str]:
+    constraint = graph.constraints[op.name]
     if constraint.form is not None:
         return constraint.form, constraint.reason
     if why := spec_of(op, op.forms[0]).needs_tuning:
@@ -38,10 +34,9 @@ def first_form(constraints: Constraints, op: Op) -> tuple[Form, str]:
 
 
 def plan_layer(graph: FloatGraph, op: Op, form: Form, reason: str) -> OpPlan:
-    weights, mixes = (
-        choose_weight_scales(graph.constraints, op, form),
-        graph.mixes_samples(op, form),
-    )
+    """Return the plan of a layer in that form, with the scales of its weights."""
+    weights = choose_weight_scales(graph.constraints, op, form)
+    mixes = graph.mixes_samples(op, form)
     return replace(_plain(op, form, reason), weights=weights, batch_dependent=mixes)
 
 
@@ -49,19 +44,14 @@ def _plain(op: Op, form: Form, reason: str) -> OpPlan:
     return OpPlan(op.name, op.op_type, positions(op.node), form, reason)
 
 
-def tensors_to_observe(
-    graph: FloatGraph, layers: Mapping[str, OpPlan] | None = None, before_clamps: bool = False
-) -> list[str]:
-    """The tensors whose histograms `plan_model` may need, for these forms or any slower ones.
+def tensors_to_observe(graph: FloatGraph, before_clamps: bool = False) -> list[str]:
+    """Return the tensors whose histograms `plan_model` may need, for the rules' forms or slower.
 
-    `before_clamps` adds those that are needed only once a Relu or Clip is excluded. By
-    default, the forms are those of the rules.
+    `before_clamps` adds those that are needed only once a Relu or Clip is excluded.
     """
-    layers = layers or {
-        op.name: _plain(op, *first_form(graph.constraints, op)) for op in graph.choosers
-    }
-    region = _region(graph, layers, {})
-    values = [value for op in region.ops.values() for value in region.tensors(op)]
+    layers = {op.name: _plain(op, *_first_form(graph, op)) for op in graph.choosers}
+    region = _region(graph, layers)
+    values = list(region.all_tensors().values())
     values = values if before_clamps else [past_clamps(value, region) for value in values]
     if values:
         values += [v for v in graph.model.graph.inputs if v.dtype and v.dtype.is_floating_point()]
@@ -69,18 +59,18 @@ def tensors_to_observe(
 
 
 def product_inputs(graph: FloatGraph) -> list[str]:
-    """Smoothing goes by their channels' extremes, in any form."""
+    """Return the inputs of the products, whose channels' extremes SmoothQuant needs in any form."""
     products = (op for op in graph.layers if op.family is Family.PRODUCT)
     inputs = (op.data[0] for op in products if op.node.graph is graph.model.graph)
     return sorted({name_of(value) for value in inputs if not is_constant(value)})
 
 
-def _shares_grids(layer: OpPlan) -> bool:
+def _is_in_region(layer: OpPlan) -> bool:
     return layer.form is Form.STATIC and layer.input is None
 
 
 def _region(
-    graph: FloatGraph, layers: Mapping[str, OpPlan], refused: Mapping[str, str]
+    graph: FloatGraph, layers: Mapping[str, OpPlan], refused: Container[str] = ()
 ) -> IntegerRegion:
     biases = {name_of(node) for op in graph.layers for node in op.absorbed}
     candidates = {
@@ -90,17 +80,16 @@ def _region(
         if graph.constraints[name].form is not Form.FLOAT
         if name not in refused and name not in biases
     }
-    anchors = {name for name, layer in layers.items() if _shares_grids(layer)}
-    anchors |= {
-        n for n in candidates if graph.ops[n].grid or graph.constraints[n].form is Form.STATIC
-    }
+    anchors = {name for name, layer in layers.items() if _is_in_region(layer)}
+    anchors |= {name for name in candidates if graph.ops[name].imported}
+    anchors |= {name for name in candidates if graph.constraints[name].form is Form.STATIC}
     return find_integer_region(graph.ops, anchors, candidates, graph.target.fused_ops)
 
 
 def plan_model(
     graph: FloatGraph, ranges: Ranges, layers: Mapping[str, OpPlan], glue: bool = True
 ) -> Plan:
-    """Without `glue`, weightless ops run on integers only where that adds no error."""
+    """Return the whole plan. Without `glue`, no weightless op that adds error runs on integers."""
     layers = dict(layers)
     refused = {
         name: "in INT8 it costs more accuracy than its speed is worth"
@@ -113,25 +102,22 @@ def plan_model(
         causes = find_float_reasons(graph, region, ranges, scales, sources)
         if not causes:
             break
-        for name, cause in causes.items():
+        for name, (reason, fallback) in causes.items():
             op = graph.ops[name]
             if name in layers:
-                slower = list(Form)[list(Form).index(cause.fallback) :]
+                slower = list(Form)[list(Form).index(fallback) :]
                 form = next(form for form in op.forms if form in slower)
-                layers[name] = plan_layer(graph, op, form, cause.reason)
+                layers[name] = plan_layer(graph, op, form, reason)
             else:
-                refused[name] = cause.reason
-    scales = share_concat_grids(graph.constraints, region, scales)
+                refused[name] = reason
+    scales = share_concat_scales(graph.constraints, region, scales)
     decided = {name: _plain(graph.ops[name], Form.FLOAT, why) for name, why in refused.items()}
-    decided |= {
-        op.name: _fit_bias(op, layers[op.name], scales, graph.target.int32_bias)
-        for op in graph.choosers
-    }
+    decided |= {op.name: _fit_bias(graph, op, layers[op.name], scales) for op in graph.choosers}
     for table, product in graph.tied_tables.items():
         decided[table] = share_grid(graph.ops[table], decided[table], decided[product])
     ops = []
     for name, op in graph.ops.items():
-        decision = decided.get(name) or _weightless(graph.constraints, op, region)
+        decision = decided.get(name) or _plain(op, *_weightless_form(graph, op, region))
         mixes = name in layers and graph.mixes_samples(op, decision.form)
         ops.append(replace(decision, writes_codes=name in region.writers, batch_dependent=mixes))
         for node in op.absorbed if decision.form.is_integer else ():
@@ -139,26 +125,21 @@ def plan_model(
             decided[part.name] = _plain(part, decision.form, f"a part of {name!r}")
     config, source = graph.config, graph.source
     return Plan(
-        tuple(ops),
-        scales,
-        config.target,
-        config.custom_ops,
-        source.steps,
-        source.fingerprint,
+        tuple(ops), scales, config.target, config.custom_ops, source.steps, source.fingerprint
     )
 
 
 def needs_data(graph: FloatGraph, layers: Mapping[str, OpPlan]) -> bool:
-    """False if the scales that were given or imported reach every tensor that needs one."""
-    region = _region(graph, layers, {})
+    """Tell whether some tensor needs a scale that the given or imported ones do not reach."""
+    region = _region(graph, layers)
     scales, _ = choose_scales(graph, region, Ranges({}, graph.config.percentile))
-    tensors = (value for op in region.ops.values() for value in region.tensors(op))
-    return not graph.constraints.fixed or any(value.name not in scales for value in tensors)
+    return not graph.constraints.fixed or not scales.keys() >= region.all_tensors().keys()
 
 
-def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams], int32_bias: bool) -> OpPlan:
-    bias = layer.arrays.get(BIAS, constant_of(op.bias))
-    if not _shares_grids(layer) or bias is None or not int32_bias:
+def _fit_bias(graph: FloatGraph, op: Op, layer: OpPlan, scales: dict[str, QuantParams]) -> OpPlan:
+    """Widen the weight's scales where the bias would not fit into int32."""
+    bias = layer_bias(op, layer)
+    if not _is_in_region(layer) or bias is None or not graph.target.int32_bias:
         return layer
     ((connection, params),) = layer.weights.items()
     roomy = make_room_for_bias(params, bias, float(scales[name_of(op.data[0])].scale))
@@ -170,14 +151,14 @@ def _fit_bias(op: Op, layer: OpPlan, scales: Mapping[str, QuantParams], int32_bi
     return replace(layer, weights={connection: roomy}, arrays=arrays)
 
 
-def _weightless(constraints: Constraints, op: Op, region: IntegerRegion) -> OpPlan:
+def _weightless_form(graph: FloatGraph, op: Op, region: IntegerRegion) -> tuple[Form, str]:
     if op.name not in region.ops:
-        reason = constraints[op.name].reason or op.limit
-        return _plain(op, Form.FLOAT, reason or "it does not lie between INT8 ops")
-    if op.grid is not None:
-        return _plain(op, Form.STATIC, "the model came with this scale")
+        reason = graph.constraints[op.name].reason or op.limit
+        return Form.FLOAT, reason or "it does not lie between INT8 ops"
+    if op.imported is not None:
+        return Form.STATIC, "the model came with this scale"
     if op.role is Role.RESCALING:
-        return _plain(op, Form.STATIC, "it lies between INT8 ops")
+        return Form.STATIC, "it lies between INT8 ops"
     if op.role is Role.CLAMP or op.op_type == "Mul":
-        return _plain(op, Form.STATIC, "folded into the scale beside it")
-    return _plain(op, Form.STATIC, "codes pass through it unchanged")
+        return Form.STATIC, "folded into the scale beside it"
+    return Form.STATIC, "quantized values pass through it unchanged"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..core.choices import Form
 from ..forms import spec_of
-from ..ops.layers.recurrent import LSTM
+from ..ops.layers import LSTM
 from ..ops.op import Family, Op
 from ..planning import FloatGraph
 from ..statistics.work import Work

@@ -1,4 +1,4 @@
-"""A target's table of kernel rates, from which the time of any form or graph is estimated."""
+"""Defines a target's table of kernel rates, from which any form's or graph's time follows."""
 
 from dataclasses import dataclass
 from typing import Literal

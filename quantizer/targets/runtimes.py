@@ -1,8 +1,7 @@
-"""The runtimes on which a target's models are evaluated and profiled."""
+"""Defines the runtimes on which a target's models are evaluated and profiled."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -29,25 +28,21 @@ class Runtime:
     literal: bool = False
 
 
-def _open(
-    model: ir.Model, threads: int, libraries: Sequence[Path], optimize: bool = True
-) -> Session:
-    options = session_options(threads=threads, optimize=optimize, libraries=libraries)
-    return open_session(model, options)
+def _onnxruntime(literal: bool) -> Runtime:
+    def options(threads: int, libraries: Sequence[Path]) -> object:
+        return session_options(threads=threads, optimize=not literal, libraries=libraries)
+
+    return Runtime(
+        "onnxruntime",
+        lambda model, threads, libraries: open_session(model, options(threads, libraries)),
+        lambda model, threads, libs, calls: measure_kernels(model, options(threads, libs), calls),
+        literal=literal,
+    )
 
 
-def _kernels(
-    model: ir.Model, threads: int, libraries: Sequence[Path], calls: Sample, optimize: bool = True
-) -> tuple[Kernel, ...]:
-    options = session_options(threads=threads, optimize=optimize, libraries=libraries)
-    return measure_kernels(model, options, calls)
-
-
-ONNXRUNTIME = Runtime("onnxruntime", _open, _kernels)
+ONNXRUNTIME = _onnxruntime(literal=False)
 # For a target whose types onnxruntime has no kernels for, or whose device is not at hand.
-LITERAL_QDQ = Runtime(
-    "onnxruntime", partial(_open, optimize=False), partial(_kernels, optimize=False), literal=True
-)
+LITERAL_QDQ = _onnxruntime(literal=True)
 OPENVINO_RUNTIME = Runtime(
     "OpenVINO",
     lambda model, threads, _: on_openvino.Compiled(model, threads),

@@ -1,4 +1,4 @@
-"""All that the quantizer knows about one target, as data."""
+"""Defines all that the quantizer knows about one target, as data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import constant_of, subgraphs_of
-from ..op import Family, LayerSpec, Op
-from ..op_spec import OpSpec, Role
+from ..graph.basics import subgraphs_of
+from .kernel_limits import magnitude
+from .op import Family, LayerSpec, Op
+from .op_spec import OpSpec, Role
 
 _FEWEST_VALUES = 1024
 _SANE = 1e30  # beyond it, a value stands for infinity
@@ -18,7 +19,7 @@ ANY_OP = LayerSpec(OpSpec("", Role.LAYER), Family.OTHER, lambda op: "", uses=lam
 
 def large_constants(op: Op) -> dict[str, ir.Value]:
     """Return an op's large constant inputs by connection, unless it is a layer already."""
-    if op.weights or op.grid or subgraphs_of(op.node) or "quantized" in op.limit:
+    if op.weights or op.imported or subgraphs_of(op.node) or "quantized" in op.limit:
         return {}
     if op.op_type == "Identity":  # it hands the constant itself to the user
         return {}
@@ -26,28 +27,23 @@ def large_constants(op: Op) -> dict[str, ir.Value]:
 
 
 def _is_large(value: ir.Value) -> bool:
-    if value.const_value is None or value.const_value.size < _FEWEST_VALUES:
+    tensor = value.const_value
+    if tensor is None or tensor.size < _FEWEST_VALUES or tensor.dtype != ir.DataType.FLOAT:
         return False
-    array = constant_of(value)
-    assert array is not None
-    return array.dtype == np.float32 and bool(array.min() > -_SANE and array.max() < _SANE)
+    return bool(magnitude(tensor) < _SANE)
 
 
 def worth_storing(ops: Iterable[Op], model_bytes: int) -> list[Op]:
     """Return the ops that read large constants, less those with the smallest."""
-    sizes = [(sum(map(_bytes, large_constants(op).values())), op) for op in ops]
-    ranked = sorted((pair for pair in sizes if pair[0]), key=lambda pair: pair[0])
-    totals = np.cumsum([size for size, _ in ranked])
-    return [
-        op
-        for (_, op), total in zip(ranked, totals, strict=True)
-        if total > _LEFT_SHARE * model_bytes
-    ]
+    ranked = sorted((op for op in ops if large_constants(op)), key=_bytes)
+    left = np.cumsum(list(map(_bytes, ranked))) <= _LEFT_SHARE * model_bytes
+    return ranked[left.sum() :]
 
 
-def _bytes(value: ir.Value) -> float:
-    assert value.const_value is not None
-    return value.const_value.nbytes / len(value.uses())
+def _bytes(op: Op) -> float:
+    """Return the op's share of the large constants that it reads."""
+    constants = large_constants(op).values()
+    return sum(v.const_value.nbytes / len(v.uses()) for v in constants if v.const_value is not None)
 
 
 def make_layer(op: Op) -> None:

@@ -1,4 +1,4 @@
-"""Smoothing:  x @ w  ->  (x / s) @ (s * w), with the division inside a norm where one is before."""
+"""Writes SmoothQuant's x @ w -> (x / s) @ (s * w), dividing inside the norm before it, if any."""
 
 from collections.abc import Sequence
 
@@ -24,27 +24,28 @@ def smoothed_input(b: Builder, op: Op, plan: OpPlan) -> ir.Value:
 
 
 def folds_into_norm(ops: Sequence[Op]) -> bool:
-    """Whether the division for these layers, which read one tensor, will cost nothing."""
+    """Tell whether the division for these layers, which read one tensor, will cost nothing."""
     x = ops[0].data[0]
     norm = x.producer()
     is_theirs = set(x.consumers()) == {op.node for op in ops} and not x.is_graph_output()
-    return norm is not None and (is_op(norm, *NORMS) or _gain_of(norm) is not None) and is_theirs
+    return norm is not None and bool(_affine_inputs(norm)) and is_theirs
 
 
-def _gain_of(node: ir.Node) -> int | None:
-    """Which input of a Mul is a constant vector, as at the end of a norm that is spelled out."""
-    arrays = list(map(constant_of, node.inputs)) if is_op(node, "Mul") else []
-    return next((i for i, a in enumerate(arrays) if a is not None and a.ndim == 1 < a.size), None)
+def _affine_inputs(node: ir.Node) -> list[int]:
+    """Return where a norm has its gain and bias. A spelled-out one ends in a Mul by a vector."""
+    if is_op(node, *NORMS):
+        return [i for i, value in enumerate(node.inputs) if i and value]
+    arrays = map(constant_of, node.inputs if is_op(node, "Mul") else ())
+    return [i for i, a in enumerate(arrays) if a is not None and a.ndim == 1 < a.size][:1]
 
 
 def fold_smoothing_into_norms(b: Builder) -> None:
     for norm in b.model.graph:
-        gain = _gain_of(norm)
-        mul = sole_consumer(norm.outputs[0]) if is_op(norm, *NORMS) or gain is not None else None
+        places = _affine_inputs(norm)
+        mul = sole_consumer(norm.outputs[0]) if places else None
         if mul is None or not mul.outputs[0].meta.get(SMOOTHS):
             continue
         factors = constant_of(mul.inputs[1])
-        places = [i for i, v in enumerate(norm.inputs) if i and v] if gain is None else [gain]
         terms = [constant_of(norm.inputs[i]) for i in places]
         if factors is None or any(term is None or term.shape != factors.shape for term in terms):
             continue

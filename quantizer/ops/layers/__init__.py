@@ -1,1 +1,0 @@
-"""Describes the ops with weights, in one file for each family."""
