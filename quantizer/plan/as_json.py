@@ -6,9 +6,11 @@ Arrays, such as SmoothQuant's factors, are listed by name only: the INT8 graph a
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 
+from ..core.choices import Target
 from ..graph.basics import Array
+from ..ops.op_spec import OpSpec
 from ..passes.step import pack_steps, unpack_steps
 from ..propagation import QuantParams
 from .decisions import OpPlan, Plan
@@ -34,9 +36,14 @@ def plan_from_json(document: Json, arrays: Mapping[str, Array]) -> Plan:
         op | {"arrays": {key: arrays[f"{i}.{key}"] for key in op["arrays"]}}
         for i, op in enumerate(document["ops"])
     ]
-    fields = document | {"ops": ops, "steps": unpack_steps(document["steps"], arrays)}
-    reader = TypeAdapter(list[Plan], config=ConfigDict(arbitrary_types_allowed=True))
-    return reader.validate_python([fields])[0]  # in a list, since a bare dataclass takes no config
+    return Plan(
+        TypeAdapter(tuple[OpPlan, ...]).validate_python(ops),
+        scales_from_json(document["scales"]),
+        Target(document["target"]),
+        tuple(OpSpec(**spec) for spec in document["custom_ops"]),
+        unpack_steps(document["steps"], arrays),
+        document["fingerprint"],
+    )
 
 
 def scales_to_json(scales: Mapping[str, QuantParams]) -> Json:

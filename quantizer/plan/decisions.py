@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import ConfigDict
+
 from ..core.choices import Form, Target
 from ..graph.basics import Array
 from ..ops.op_spec import OpSpec
@@ -30,6 +32,8 @@ class OpPlan:
 
     Internal: `weights`, `input`, `writes_codes`, `arrays` and the constructor.
     """
+
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # to read it with its arrays
 
     name: str
     op_type: str
