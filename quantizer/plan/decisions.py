@@ -1,9 +1,10 @@
-"""The decisions of a quantization: each op's form, and the scales of weights and activations."""
+"""Defines the decisions of a quantization: each op's form, and each tensor's scales."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import ConfigDict
 
 from ..core.choices import Form, Target
 from ..graph.basics import Array
@@ -33,6 +34,8 @@ class OpPlan:
     Internal: `weights`, `input`, `writes_codes`, `arrays` and the constructor.
     """
 
+    __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # to read it with its arrays
+
     name: str
     op_type: str
     ids: tuple[int, ...]
@@ -42,7 +45,7 @@ class OpPlan:
     weights: dict[str, QuantParams] = field(default_factory=dict, repr=False)
     # A matrix product's own parameters for its smoothed input, which no other op shares.
     input: QuantParams | None = field(default=None, repr=False)
-    writes_codes: bool = field(default=False, repr=False)
+    writes_codes: bool = field(default=False, repr=False)  # its output is quantized
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
 
 
