@@ -101,7 +101,7 @@ def _describe(item: object) -> Iterator[bytes | memoryview]:
     elif isinstance(item, ir.Tensor):
         yield f"{item.dtype}{item.shape}".encode()
         yield raw_bytes(item.numpy())
-    elif isinstance(item, ir.TensorProtocol):
+    elif not isinstance(item, str | int | float) and isinstance(item, ir.TensorProtocol):  # slow
         yield f"{item.dtype}{item.shape}".encode()
         is_text = item.dtype == ir.DataType.STRING
         yield repr(item.numpy().tolist()).encode() if is_text else item.tobytes()
@@ -199,7 +199,7 @@ def _decode_tensors(model: ir.Model) -> None:
         for node in graph:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                    node.attributes[name] = ir.AttrTensor(name, _decoded(attribute.as_tensor()))
+                    node.attributes[name] = ir.AttrTensor(name, _decoded(attribute.value))
 
 
 def _decoded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
