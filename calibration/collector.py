@@ -14,9 +14,6 @@ T = TypeVar("T")
 NamedTensors = Iterable[tuple[str, NDArray[Any]]]
 Axes = Mapping[str, int | None]
 
-# Of one sample's tensor. Binning every value of a large one takes as long as computing it.
-MOST_BINNED = 1 << 16
-
 
 def collect(
     batches: Iterable[T],
@@ -55,7 +52,7 @@ def _fold(
     for name, values in tensors:
         if stop.is_set():
             return
-        histograms[name].add(values, axes.get(name), MOST_BINNED)
+        histograms[name].add(values, axes.get(name))
         del values  # Free this tensor before the next one is made.
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -73,32 +72,21 @@ class Histogram:
         shift = -self.exponent
         return range(int(math.ldexp(self.minimum, shift)), int(math.ldexp(self.maximum, shift)) + 1)
 
-    def add(self, values: ArrayLike, axis: int | None = None, most: int | None = None) -> None:
-        """Count the elements of `values`, whose channels lie along `axis`.
-
-        Where a slice along the first axis has over `most` elements, every k-th counts k times, and
-        its two extremes once. So the range stays exact, and the counts are estimates.
-        """
-        values = np.atleast_1d(values)
+    def add(self, values: ArrayLike, axis: int | None = None) -> None:
+        """Count every element of `values`, whose channels lie along `axis`."""
+        values = np.asarray(values)
         if not values.size:
             return
         own = None if axis is None else ChannelRanges.of(values, axis)
         self.channels = self._channels_with(own)
         exact = np.float32 if np.can_cast(values.dtype, np.float32) else float
         slices = np.atleast_2d(values).astype(exact, copy=False)
-        slices = slices.reshape(len(slices), -1)
-        is_long = most is not None and slices.shape[1] > most
         # Past so many slices, only their number counts.
-        rows = slices if is_long or len(slices) < ENOUGH else slices.reshape(1, -1)
-        ends = np.stack([rows.min(1), rows.max(1)], axis=1)
-        self._add_peaks(np.abs(ends).max(1).astype(float), len(slices))
-        low, high = float(ends.min()), float(ends.max())
+        rows = slices.reshape(len(slices) if len(slices) < ENOUGH else 1, -1)
+        ends = np.stack([rows.min(1), rows.max(1)])
+        self._add_peaks(np.abs(ends).max(0).astype(float), len(slices))
         with np.errstate(under="ignore", invalid="ignore"):
-            if most and is_long and np.isfinite(ends).all():
-                stride = _stride(slices.shape[1], most)
-                self._add_floats(slices[:, ::stride].ravel(), low, high, stride)
-                slices = ends
-            self._add_floats(slices.ravel(), low, high)
+            self._add_floats(rows.ravel(), float(ends.min()), float(ends.max()))
 
     def merge(self, other: Histogram) -> Histogram:
         """Return a new histogram of the values of both."""
@@ -164,7 +152,7 @@ class Histogram:
         filled = own.count * slices // len(magnitudes)
         self.sample_peaks = self.sample_peaks.merge(replace(own, count=filled))
 
-    def _add_floats(self, flat: NDArray[Any], low: float, high: float, weight: int = 1) -> None:
+    def _add_floats(self, flat: NDArray[Any], low: float, high: float) -> None:
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = flat[np.isfinite(flat)]
             self.non_finite += flat.size - finite.size
@@ -176,11 +164,11 @@ class Histogram:
         zeros = 0
         for start in range(0, flat.size, _CHUNK):
             chunk = flat[start : start + _CHUNK]
-            zeros += weight * int(np.count_nonzero(chunk == 0))
+            zeros += int(np.count_nonzero(chunk == 0))
             indices = _in_bin_widths(chunk, exponent).astype(np.int32)
             if first:
                 indices -= first
-            counts += weight * np.bincount(indices, minlength=counts.size)
+            counts += np.bincount(indices, minlength=counts.size)
         if zeros:
             counts[-first] -= zeros
         self.zeros += zeros
@@ -209,11 +197,6 @@ class Histogram:
         else:
             offset = bins.start - wider.bins.start
             counts[offset : offset + own.size] += own
-
-
-def _stride(size: int, most: int) -> int:
-    """Return a stride that shares no factor with any axis, so that it meets every channel."""
-    return next(n for n in count(-(-size // most)) if math.gcd(n, size) == 1)
 
 
 def _in_bin_widths(values: NDArray[Any], exponent: int) -> NDArray[Any]:

@@ -78,6 +78,7 @@ class _Trial:
     model: ir.Model
     noise: float
     glue: bool
+    number: int
 
     @property
     def sqnr_db(self) -> float:
@@ -155,7 +156,7 @@ class _Search:
         self.glue = True
         self.skipped: set[str] = set()  # algorithms that did not help
         self.fair_price = self.price = self.chooser.fair_price()
-        self._seen: list[tuple[Plan, float, float]] = []  # with its time and its fidelity
+        self._seen: dict[int, Seen] = {}  # by the trial's number
 
     def variant(self, op: Op, form: Form) -> OpPlan | None:
         unit = self._units[op.name]
@@ -201,10 +202,7 @@ class _Search:
         return best, self.evaluator.metric(best.model) if self.metric else None
 
     def plans_seen(self, chosen: _Trial) -> tuple[Seen, ...]:
-        return tuple(
-            Seen(self.chooser.float_time / time, decibels, plan is chosen.plan)
-            for plan, time, decibels in self._seen
-        )
+        return tuple(seen._replace(chosen=n == chosen.number) for n, seen in self._seen.items())
 
     def _reaches_aim(self, trial: _Trial) -> bool:
         aim = self.graph.config.min_sqnr_db + _THIN_MARGIN_DB
@@ -224,13 +222,17 @@ class _Search:
         """Write the choice as a model, and evaluate it on a few of the feeds."""
         plan = self._plan(choice, {*self.skipped, *without})
         model = emit(self.graph.model, plan)
-        return _Trial(choice, plan, model, self.few.evaluate(model).noise, self.glue)
+        noise = self.few.evaluate(model).noise
+        return self._noted(_Trial(choice, plan, model, noise, self.glue, len(self._seen)))
 
     def _on_all_feeds(self, trial: _Trial) -> _Trial:
-        if self.few is not self.evaluator:
-            trial = replace(trial, noise=self.evaluator.evaluate(trial.model).noise)
+        if self.few is self.evaluator:
+            return trial
+        return self._noted(replace(trial, noise=self.evaluator.evaluate(trial.model).noise))
+
+    def _noted(self, trial: _Trial) -> _Trial:
         time = self.chooser.time(trial.choice) * (1 if trial.glue else 1 + _GLUE_TIME)
-        self._seen.append((trial.plan, time, trial.sqnr_db))
+        self._seen[trial.number] = Seen(self.chooser.float_time / time, trial.sqnr_db, False)
         return trial
 
     def _try_without_algorithms(self, trial: _Trial) -> _Trial:
