@@ -9,7 +9,7 @@ from ..forms import can_saturate, layer_bias, layer_weight
 from ..graph.basics import Array, name_of
 from ..io.spill_file import Spilled
 from ..ops.op import Family, Op
-from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
+from ..plan import BIAS, SMOOTHING, OpPlan, quantized_key
 from ..planning import FloatGraph
 from ..propagation import from_rows, pair_safe_rows, to_rows
 from ..statistics.layer_inputs import LayerInput, Slot
@@ -47,8 +47,8 @@ class AlgorithmRunner:
                 )
                 if key not in self._done:
                     self._done[key] = self._round(op, layer, connection, ROUNDED not in skipped)
-                codes, shifts[connection] = self._done[key]
-                arrays |= {} if codes is None else {codes_key(connection): codes}
+                quantized, shifts[connection] = self._done[key]
+                arrays |= {} if quantized is None else {quantized_key(connection): quantized}
         bias = layer_bias(op, layer)
         if bias is None and shifts and self._reads_an_offset(op):
             bias = np.zeros(op.weight().shape[op.axis], np.float32)
@@ -57,7 +57,7 @@ class AlgorithmRunner:
         return replace(layer, arrays=arrays)
 
     def forget(self) -> None:
-        """Free the codes. Any that are asked for again are rounded anew."""
+        """Free the quantized weights. Any that are asked for again are rounded anew."""
         self._done.clear()
 
     def _reads_an_offset(self, op: Op) -> bool:
@@ -72,7 +72,7 @@ class AlgorithmRunner:
 
     def _may_round(self, op: Op, layer: OpPlan, connection: str) -> bool:
         source, seen = op.weights[connection], self._seen.get((op.name, connection))
-        # A fixed grid came with its codes.
+        # A weight with a fixed scale came already rounded.
         own = name_of(source) not in self._graph.constraints.fixed and not self._graph.is_tied(op)
         enough = seen is not None and len(seen) >= _FEWEST_ROWS
         return own and enough and layer.weights[connection].dtype == "int8"
@@ -80,7 +80,7 @@ class AlgorithmRunner:
     def _round(
         self, op: Op, layer: OpPlan, connection: str, feedback: bool
     ) -> tuple[Array | None, Array]:
-        """Return the codes, unless they are the nearest, and the mean error left in each output."""
+        """Return GPTQ's values, or None for the nearest, and each output's mean error."""
         weight, params = layer_weight(op, layer, connection), layer.weights[connection]
         recurrent = op.family is Family.RECURRENT
         channels = weight.shape[2 if recurrent else 1 - op.axis]
@@ -93,14 +93,14 @@ class AlgorithmRunner:
         if not feedback:
             return None, mean_error(targets - np.rint(targets).clip(-127, 127), params.scale, means)
         shares = learned() if smoothing is None else smooth_feedback(learned(), smoothing)
-        codes = gptq_round(targets, shares, channels, can_saturate(op, layer.form))
+        quantized = gptq_round(targets, shares, channels, can_saturate(op, layer.form))
         if can_saturate(op, layer.form) and self._graph.constraints.paired_channels(op) % 2:
-            # The rounding minds one pairing. The scale makes the nearest codes safe in both.
-            is_safe = pair_safe_rows(codes.reshape(-1, codes.shape[2]), channels)
+            # The rounding minds one pairing. The scale makes the nearest values safe in both.
+            is_safe = pair_safe_rows(quantized.reshape(-1, quantized.shape[2]), channels)
             nearest = np.rint(targets).clip(-127, 127).astype(np.int8)
-            codes = np.where(is_safe.reshape(*codes.shape[:2], 1), codes, nearest)
-        shift = mean_error(targets - codes, params.scale, means)
-        return codes if recurrent else from_rows(codes, weight.shape, op.axis), shift
+            quantized = np.where(is_safe.reshape(*quantized.shape[:2], 1), quantized, nearest)
+        shift = mean_error(targets - quantized, params.scale, means)
+        return quantized if recurrent else from_rows(quantized, weight.shape, op.axis), shift
 
     def _learn(self, seen: LayerInput, channels: int) -> tuple[Spilled, Array]:
         """Return GPTQ's feedback matrix, and the mean of the rows."""
@@ -126,7 +126,7 @@ def _with_firsts(rows: Array, firsts: Array) -> Array:
 def algorithms_of(layer: OpPlan) -> list[str]:
     done = {
         SMOOTHED: SMOOTHING in layer.arrays,
-        ROUNDED: any(codes_key(connection) in layer.arrays for connection in layer.weights),
+        ROUNDED: any(quantized_key(connection) in layer.arrays for connection in layer.weights),
         CORRECTED: BIAS in layer.arrays,
     }
     return [name for name, applies in done.items() if applies]

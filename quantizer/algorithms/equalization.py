@@ -1,6 +1,6 @@
 """Cross-layer equalization evens out the channels between Convs, by rescaling their weights.
 
-One grid serves all the channels of a tensor, so a narrow channel gets few of its levels.
+One scale serves all the channels of a tensor, so a narrow channel gets few of its levels.
 """
 
 import logging
@@ -148,7 +148,7 @@ def _noises(rivals: Sequence[tuple[FloatGraph, Ranges]], evaluator: Evaluator) -
 
 
 def _is_plain(layer: OpPlan) -> bool:
-    return bool(layer.weights) and all(grid.dtype == "int8" for grid in layer.weights.values())
+    return bool(layer.weights) and all(each.dtype == "int8" for each in layer.weights.values())
 
 
 def _is_free(graph: FloatGraph, group: ChannelGroup) -> bool:

@@ -40,9 +40,10 @@ def gptq_round(targets: Array, feedback: Array, channels: int, pair_safe: bool) 
     """Round to int8 the `targets`: weights [group, output, value], divided by their scales."""
     groups, outputs, width = targets.shape
     ordered = np.ascontiguousarray(np.moveaxis(_in_blocks(targets, channels), 1, -1))
-    codes = _round(ordered.reshape(len(feedback), -1, outputs), feedback, pair_safe)
-    codes = codes.astype(np.int8).reshape(groups, -1, outputs)
-    return codes[:, np.argsort(_order(width, channels, codes.shape[1]))[:width]].swapaxes(1, 2)
+    quantized = _round(ordered.reshape(len(feedback), -1, outputs), feedback, pair_safe)
+    quantized = quantized.astype(np.int8).reshape(groups, -1, outputs)
+    places = np.argsort(_order(width, channels, quantized.shape[1]))[:width]
+    return quantized[:, places].swapaxes(1, 2)
 
 
 def _in_blocks(values: Array, channels: int) -> Array:
@@ -103,18 +104,16 @@ def _cholesky(matrices: Array) -> Array:
 
 
 def _round(targets: Array, feedback: Array, pair_safe: bool) -> Array:
-    codes, errors = np.empty_like(targets), np.empty_like(targets)
+    quantized, errors = np.empty_like(targets), np.empty_like(targets)
     for start in range(0, targets.shape[1], _CHUNK):
         chunk = slice(start, start + _CHUNK)
         aims = targets[:, chunk] + feedback[:, chunk, :start] @ errors[:, :start]
         for j in range(start, start + aims.shape[1]):
             aim = aims[:, j - start] + (feedback[:, j, None, start:j] @ errors[:, start:j])[:, 0]
-            code = np.rint(aim)
+            nearest = np.rint(aim)
             if pair_safe and j % 2:
-                code = (
-                    np.minimum(np.maximum(code + codes[:, j - 1], -PAIR_LIMIT), PAIR_LIMIT)
-                    - codes[:, j - 1]
-                )
-            codes[:, j] = np.minimum(np.maximum(code, -127), 127)
-            errors[:, j] = targets[:, j] - codes[:, j]
-    return codes
+                last = quantized[:, j - 1]
+                nearest = np.minimum(np.maximum(nearest + last, -PAIR_LIMIT), PAIR_LIMIT) - last
+            quantized[:, j] = np.minimum(np.maximum(nearest, -127), 127)
+            errors[:, j] = targets[:, j] - quantized[:, j]
+    return quantized

@@ -77,7 +77,7 @@ def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> 
     steps = params.scale.astype(np.float64)
     squares = 1.0 if smoothing is None else np.square(smoothing, dtype=np.float64)
     from_weights = _ROUNDING_GAIN * np.mean(steps**2) * np.sum(product.input_power / squares)
-    noise = np.broadcast_to(np.square(spec.input_steps(inputs), dtype=float), inputs.rows.shape)
+    noise = np.broadcast_to(np.square(spec.input_scales(inputs), dtype=float), inputs.rows.shape)
     by_channel = np.einsum("rc,rc->c", noise, product.filled) / len(noise)
     from_inputs = np.sum(by_channel * product.weight_power * squares)
     return float(from_weights + from_inputs) / 12
@@ -101,18 +101,18 @@ def _mean_squares(rows: Array) -> Array:
 
 
 def conv_error(
-    op: Op, seen: LayerInput, weight: QuantParams, grids: Sequence[QuantParams]
+    op: Op, seen: LayerInput, weight: QuantParams, activations: Sequence[QuantParams]
 ) -> float:
     """Estimate a Conv's error at its own output.
 
-    `grids` are those of the input and the output, as far as the Conv rounds them.
+    `activations` are the parameters of its input and output, as far as the Conv rounds them.
     """
     inputs = seen.rows(_ROWS)
     power = _mean_squares(inputs).sum(1)
     steps = np.broadcast_to(weight.scale, len(op.weight())).reshape(len(power), -1)
     error = _ROUNDING_GAIN * np.mean(steps.astype(np.float64) ** 2 * power[:, None])
-    if grids:
+    if activations:
         gain = np.mean(np.square(to_rows(op.weight()[:_OUTPUTS], 0), dtype=np.float64).sum(1))
-        error += float(grids[0].scale) ** 2 * gain * np.mean(inputs != 0)
-        error += sum(float(grid.scale) ** 2 for grid in grids[1:])
+        error += float(activations[0].scale) ** 2 * gain * np.mean(inputs != 0)
+        error += sum(float(each.scale) ** 2 for each in activations[1:])
     return float(error) / 12

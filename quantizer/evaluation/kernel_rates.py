@@ -95,7 +95,7 @@ def _kernels() -> dict[str, _Kernel]:
 def _model(kernel: _Kernel) -> ir.Model:
     names = ["x", *(f"t{i}_" for i in range(kernel.repeats))]
     body = [kernel.text.format(x=x, y=y) for x, y in pairwise(names)]
-    # An integer kernel needs a grid for its result too.
+    # An integer kernel needs a scale for its result too.
     last = _QUANTIZE if kernel.text.startswith(_ON_GRIDS) else "{y}d = Identity({x})"
     shape = ",".join(map(str, kernel.shape))
     text = f"""<ir_version: 8, opset_import: ["": 17, "{MICROSOFT}": 1]>

@@ -52,8 +52,8 @@ class FormSpec:
     write: Callable[[Builder, Op, OpPlan], list[ir.Value]]
     cost: Cost = Cost()
     # The scales with which it rounds the rows, and the parameters that the plan holds for that.
-    input_steps: Callable[[Inputs], Array] = lambda inputs: np.zeros(())
-    input_grid: Callable[[Inputs], QuantParams | None] = lambda inputs: None
+    input_scales: Callable[[Inputs], Array] = lambda inputs: np.zeros(())
+    input_params: Callable[[Inputs], QuantParams | None] = lambda inputs: None
     domain: str = ""  # of the kernel that it cannot do without
     writes_qdq: bool = False
     calibrated: bool = False  # it reads ranges that were observed at warm-up

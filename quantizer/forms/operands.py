@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..graph.basics import MICROSOFT, Array, constant_of, name_of
 from ..ops.op import Family, Op
-from ..plan import BIAS, SMOOTHING, OpPlan, codes_key
+from ..plan import BIAS, SMOOTHING, OpPlan, quantized_key
 from ..propagation import QuantParams
 from .builder import Builder, Operand
 
@@ -32,8 +32,8 @@ def layer_weight(op: Op, plan: OpPlan, connection: str | None = None) -> Array:
 
 def quantized_weight(op: Op, plan: OpPlan, connection: str) -> Array:
     """Return the values that GPTQ chose, or else the weight rounded to the nearest."""
-    if codes_key(connection) in plan.arrays:
-        return plan.arrays[codes_key(connection)]
+    if quantized_key(connection) in plan.arrays:
+        return plan.arrays[quantized_key(connection)]
     return plan.weights[connection].quantize(layer_weight(op, plan, connection))
 
 

@@ -19,7 +19,7 @@ _WEIGHT_SLOTS |= {("Gather", 0), ("LSTM", 2), ("GRU", 2), ("RNN", 2)}
 _OPERAND_OF = ("Add", "Mul", "Concat", "Where")
 
 
-def imported_grids(model: ir.Model) -> dict[str, QuantParams]:
+def imported_params(model: ir.Model) -> dict[str, QuantParams]:
     """Return the quantization parameters of each constant that the pass restored, by its name."""
     constants = model.graph.initializers
     return {name: value.meta[_GRID] for name, value in constants.items() if _GRID in value.meta}
@@ -38,9 +38,9 @@ def _import_constants(model: ir.Model, step: Step) -> None:
         if found := _dequantized_constant(node):
             value, array, params = found
             _make_constant(editor, value, array).meta[_GRID] = params
-    grids = imported_grids(model)
+    imported = imported_params(model)
     for node in dequantizers:
-        if (bias := _dequantized_bias(node, grids)) is not None:
+        if (bias := _dequantized_bias(node, imported)) is not None:
             _make_constant(editor, node.outputs[0], bias)
     remove_dead_code(model)
 
@@ -57,11 +57,11 @@ def _make_constant(editor: Editor, value: ir.Value, array: Array) -> ir.Value:
 
 
 def _dequantized_constant(node: ir.Node) -> tuple[ir.Value, Array, QuantParams] | None:
-    codes, value = _codes(node.inputs[0]), node.outputs[0]
-    params = None if codes is None else params_of(node, codes.dtype.name, codes.ndim)
-    if codes is None or params is None:
+    quantized, value = _quantized(node.inputs[0]), node.outputs[0]
+    params = None if quantized is None else params_of(node, quantized.dtype.name, quantized.ndim)
+    if quantized is None or params is None:
         return None
-    array, reader = params.dequantize(codes), sole_consumer(value)
+    array, reader = params.dequantize(quantized), sole_consumer(value)
     if reader is not None and is_qdq(reader, "Transpose"):  # how a Linear layer is exported
         order = list(reader.attributes.get_ints("perm", range(array.ndim)[::-1]))
         axis = None if params.axis is None else order.index(params.axis)
@@ -73,7 +73,7 @@ def _dequantized_constant(node: ir.Node) -> tuple[ir.Value, Array, QuantParams] 
     return (value, array, params) if usable else None
 
 
-def _codes(value: ir.Value | None) -> Array | None:
+def _quantized(value: ir.Value | None) -> Array | None:
     producer = None if value is None else value.producer()
     if producer is None or not is_qdq(producer, "QuantizeLinear"):
         return constant_of(value)
@@ -82,15 +82,15 @@ def _codes(value: ir.Value | None) -> Array | None:
     return None if weight is None or params is None else params.quantize(weight)
 
 
-def _dequantized_bias(node: ir.Node, grids: dict[str, QuantParams]) -> Array | None:
+def _dequantized_bias(node: ir.Node, imported: dict[str, QuantParams]) -> Array | None:
     """Return the values of an int32 bias, if it belongs to layers whose weights were imported."""
-    codes, scale = map(constant_of, node.inputs[:2])
-    if codes is None or scale is None or codes.dtype != np.int32 or codes.ndim != 1:
+    quantized, scale = map(constant_of, node.inputs[:2])
+    if quantized is None or scale is None or quantized.dtype != np.int32 or quantized.ndim != 1:
         return None
     for reader, index in node.outputs[0].uses():
         other = reader.inputs[1 - index] if reader.op_type == "Add" else None
         layer = reader if other is None else other.producer()
         weight = input_at(layer, 1) if layer is not None and layer.op_type in _LAYERS else None
-        if weight is None or weight.name not in grids:
+        if weight is None or weight.name not in imported:
             return None
-    return None if node.outputs[0].is_graph_output() else codes.astype(np.float32) * scale
+    return None if node.outputs[0].is_graph_output() else quantized.astype(np.float32) * scale

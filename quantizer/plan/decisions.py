@@ -19,7 +19,7 @@ SMOOTHING = "smoothing"  # SmoothQuant's factors, which the input channels are d
 BIAS = "bias"  # the corrected bias
 
 
-def codes_key(connection: str) -> str:
+def quantized_key(connection: str) -> str:
     """Return the key of a weight's quantized values, where GPTQ chose them."""
     return f"codes.{connection}"
 
@@ -51,7 +51,7 @@ class OpPlan:
 
 def without_codes(op: OpPlan) -> OpPlan:
     """Empty the weights that GPTQ chose, once the INT8 graph holds them. Their keys stay."""
-    emptied = {key: np.empty(0) for key in map(codes_key, op.weights) if key in op.arrays}
+    emptied = {key: np.empty(0) for key in map(quantized_key, op.weights) if key in op.arrays}
     return replace(op, arrays=op.arrays | emptied)
 
 

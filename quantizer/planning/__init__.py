@@ -10,7 +10,7 @@ from .planner import (
     product_inputs,
     tensors_to_observe,
 )
-from .tied_tables import share_grid
+from .tied_tables import share_scales
 
 __all__ = [
     "FloatGraph",
@@ -21,6 +21,6 @@ __all__ = [
     "plan_model",
     "product_inputs",
     "read_graph",
-    "share_grid",
+    "share_scales",
     "tensors_to_observe",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.errors import ConfigError, suggest
 from ..graph.basics import Array, all_values, name_of
 from ..ops.op import Op, drop_forms
-from ..passes.imported_scales import imported_grids
+from ..passes.imported_scales import imported_params
 from ..passes.source import Source
 from ..propagation import QuantParams, QuantSpec
 
@@ -20,7 +20,7 @@ def fix_scales(
 
     A layer whose weight is fixed along an axis that no kernel takes loses its integer forms.
     """
-    fixed = imported_grids(source.model)
+    fixed = imported_params(source.model)
     for op in ops.values():
         if op.imported is not None:
             fixed.update({name_of(value): op.imported for value in (*op.data, *op.outputs)})

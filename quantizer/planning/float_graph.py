@@ -15,7 +15,7 @@ from ..ops.op_reading import read_ops
 from ..ops.op_spec import Role
 from ..ops.op_table import op_table
 from ..passes.channel_groups import find_channel_groups
-from ..passes.imported_scales import imported_grids
+from ..passes.imported_scales import imported_params
 from ..passes.source import Source
 from ..targets import TARGETS, TargetSpec
 from .bounds import bounded_tensors
@@ -156,7 +156,7 @@ def _make_other_layers(
     kept = set(find_integer_region(ops, convs, {n for n in static if not ops[n].weights}).ops)
     for op_id, entry in config.overrides.items():
         kept.update(finder.find(op_id, "overrides") if entry != {"form": Form.STORAGE} else ())
-    given = {*config.scales, *imported_grids(source.model)}
+    given = {*config.scales, *imported_params(source.model)}
     found = [
         op
         for op in found

@@ -9,13 +9,13 @@ from ..graph.basics import is_constant, name_of
 from ..graph.op_ids import positions
 from ..ops.op import Family, Op
 from ..ops.op_spec import Role
-from ..plan import OpPlan, Plan, codes_key
+from ..plan import OpPlan, Plan, quantized_key
 from ..propagation import QuantParams, make_room_for_bias
 from .activation_scales import Ranges, choose_scales, past_clamps, share_concat_scales
 from .float_graph import FloatGraph
 from .float_reasons import find_float_reasons
 from .integer_region import IntegerRegion, find_integer_region
-from .tied_tables import share_grid
+from .tied_tables import share_scales
 from .weight_scales import choose_weight_scales
 
 
@@ -114,7 +114,7 @@ def plan_model(
     decided = {name: _plain(graph.ops[name], Form.FLOAT, why) for name, why in refused.items()}
     decided |= {op.name: _fit_bias(graph, op, layers[op.name], scales) for op in graph.choosers}
     for table, product in graph.tied_tables.items():
-        decided[table] = share_grid(graph.ops[table], decided[table], decided[product])
+        decided[table] = share_scales(graph.ops[table], decided[table], decided[product])
     ops = []
     for name, op in graph.ops.items():
         decision = decided.get(name) or _plain(op, *_weightless_form(graph, op, region))
@@ -146,7 +146,7 @@ def _fit_bias(graph: FloatGraph, op: Op, layer: OpPlan, scales: dict[str, QuantP
     if roomy is params:
         return layer
     arrays = dict(layer.arrays)
-    if (key := codes_key(connection)) in arrays:
+    if (key := quantized_key(connection)) in arrays:
         arrays[key] = roomy.quantize(params.dequantize(arrays[key]))
     return replace(layer, weights={connection: roomy}, arrays=arrays)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.choices import Form
 from ..ops.op import Family, Op
-from ..plan import SMOOTHING, OpPlan, codes_key
+from ..plan import SMOOTHING, OpPlan, quantized_key
 
 
 def find_tied_tables(ops: Mapping[str, Op]) -> dict[str, str]:
@@ -26,7 +26,7 @@ def _have_same_rows(*ops: Op) -> bool:
     return np.array_equal(a[-1], b[-1]) and np.array_equal(a, b)  # one row tells most apart
 
 
-def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
+def share_scales(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
     """Return the plan of the Gather `op`, with the product's weight if each row has a scale."""
     readers = {node.name for value in op.weights.values() for node in value.consumers()}
     if product.form is Form.FLOAT and product.name in readers:
@@ -39,7 +39,7 @@ def share_grid(op: Op, table: OpPlan, product: OpPlan) -> OpPlan:
     axis = params.axis
     if product.form is Form.BLOCKWISE:  # whose kernel reads unsigned weights
         params = params.with_sign(False)
-    if (values := product.arrays.get(codes_key("B"))) is not None:
+    if (values := product.arrays.get(quantized_key("B"))) is not None:
         shifted = (values.astype(np.int16) + params.zero_point).astype(params.dtype)
-        arrays[codes_key("data")] = np.moveaxis(shifted, axis, op.axis)
+        arrays[quantized_key("data")] = np.moveaxis(shifted, axis, op.axis)
     return replace(table, weights={"data": replace(params, axis=op.axis)}, arrays=arrays)

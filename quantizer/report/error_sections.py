@@ -108,7 +108,7 @@ def _figure(findings: Findings, op: OpPlan, tensor: str) -> Markup:
     if op.form is not Form.STATIC:
         remark = f"No fixed range: as {op.form}, the layer finds its scales at run time."
     elif op.input is not None or SMOOTHING in op.arrays or params is None:
-        remark = "No range is drawn: the layer rescales this tensor and has a grid of its own."
+        remark = "No range is drawn: the layer rescales this tensor and has a range of its own."
     else:
         chosen = low, high = params.range
         share = clipped_share(histogram, chosen, float(params.scale))

@@ -186,8 +186,10 @@ class CandidateLister:
         if op.family is Family.CONV and (op.name, "W") in self._seen and form is not Form.FLOAT:
             tensors = (*op.data, *op.outputs) if form is Form.STATIC else ()
             tensors = tensors if self._ruled[op.name].writes_codes else tensors[:1]
-            grids = [self._scales[name_of(value)] for value in tensors]
-            option.local_error = conv_error(op, self._seen[op.name, "W"], layer.weights["W"], grids)
+            params = [self._scales[name_of(value)] for value in tensors]
+            option.local_error = conv_error(
+                op, self._seen[op.name, "W"], layer.weights["W"], params
+            )
         return option
 
     def _smooth_recurrent(self, op: Op, layer: OpPlan) -> OpPlan:
@@ -223,11 +225,11 @@ class CandidateLister:
     def _product_layers(
         self, ops: list[Op], product: Product, form: Form, smoothing: Array | None
     ) -> list[OpPlan]:
-        grid, layers = spec_of(ops[0], form).input_grid(smoothed_inputs(product, smoothing)), []
+        own, layers = spec_of(ops[0], form).input_params(smoothed_inputs(product, smoothing)), []
         arrays = {} if smoothing is None else {SMOOTHING: smoothing}
         for op in ops:
             layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
-            layer = replace(layer, input=grid, arrays=arrays)
+            layer = replace(layer, input=own, arrays=arrays)
             if form is not Form.FLOAT:
                 weight = layer_weight(op, layer)
                 params = weight_params(

@@ -16,8 +16,8 @@ _VIEWS = ("Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze")  # 
 # These fuse with nothing, and reading their operands takes as long as another node.
 _MOVES = ("Concat", "Gather", "GatherElements", "Pad", "Range", "Slice", "Split", "Transpose")
 _FUSED_SHARE = 0.5  # of the other ops without weights, which the runtime merges into others
-_LANES, _FLOAT_LANES = 16, 8  # the codes, and the floats, that a kernel takes at once
-_DENSE_CHANNELS = 4  # the codes that an integer kernel multiplies and adds at once
+_LANES, _FLOAT_LANES = 16, 8  # the integers, and the floats, that a kernel takes at once
+_DENSE_CHANNELS = 4  # the values that an integer kernel multiplies and adds at once
 _ATTENTION_NODES, _SOFTMAX_PASSES = 12, 3  # what the fused kernel's set-up and Softmax amount to
 
 

@@ -14,7 +14,7 @@ from ..evaluation.evaluator import Evaluator
 from ..evaluation.sensitivity import Switches, open_sweep
 from ..forms import emit_switchboard
 from ..plan import OpPlan, Plan
-from ..planning import FloatGraph, share_grid
+from ..planning import FloatGraph, share_scales
 from .candidates import Option, Unit
 
 _BUDGET = 4e9  # estimated nanoseconds of running the model
@@ -107,10 +107,10 @@ def measure_options(
 
 
 def _with_tied_tables(graph: FloatGraph, plan: Plan, layers: list[OpPlan]) -> list[OpPlan]:
-    """A lookup that shares a product's codes feels that product's form too."""
+    """Add each lookup that shares a product's weight, since it feels that product's form too."""
     by_name = {layer.name: layer for layer in layers}
     followers = {
-        table.name: share_grid(graph.ops[table.name], table, by_name[product])
+        table.name: share_scales(graph.ops[table.name], table, by_name[product])
         for table in (plan.ops if graph.tied_tables else ())
         if (product := graph.tied_tables.get(table.name, "")) in by_name
     }

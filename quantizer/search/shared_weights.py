@@ -1,6 +1,6 @@
 """Products that read one weight, as in the two branches of a decoder, take one form together.
 
-Each form has its own codes, so that is what keeps the weight stored once.
+Each form stores a weight in its own way, so that is what keeps the weight stored once.
 """
 
 from collections import defaultdict
