@@ -32,14 +32,15 @@ class SymbolicShapes:
     """SymbolicShapes holds the shapes of the tensors in the main graph and in If branches.
 
     `dims` holds each shape whose rank is known, and `entries` what short integer vectors hold.
-    `input_axes` gives the input and the axis that a name comes from. `positive` holds, for each
-    graph, the sizes that are never 0 when it runs without an error.
+    `origins` gives the tensor and the axis that a name comes from, and `input_axes` those among
+    them that are of inputs. `positive` holds, for each graph,
+    the sizes that are never 0 when it runs without an error.
     """
 
     def __init__(self, model: ir.Model) -> None:
         self.dims: dict[ir.Value | None, Dims] = {}
         self.entries: dict[ir.Value | None, Entries] = {}
-        self.input_axes: dict[Size, tuple[ir.Value, int]] = {}
+        self.origins: dict[Size, tuple[ir.Value, int]] = {}
         self.positive: dict[ir.Graph | None, set[str]] = {}
         self._opset = model.opset_imports[""]
         self._by_onnx: dict[Hashable, list[_Found]] = {}
@@ -48,8 +49,7 @@ class SymbolicShapes:
         for value in model.graph.inputs:
             if value.shape is not None and isinstance(value.type, ir.TensorType):
                 self._set(value, [d if isinstance(d, int) and d > 0 else None for d in value.shape])
-                axes = enumerate(self.dims[value])
-                self.input_axes |= {d: (value, i) for i, d in axes if isinstance(d, str)}
+        self.input_axes = dict(self.origins)
         self._walk(model.graph, set())
 
     def _add_constant(self, value: ir.Value) -> None:
@@ -60,11 +60,15 @@ class SymbolicShapes:
             self.entries[value] = tuple(tensor.numpy().ravel().tolist())
 
     def _set(self, value: ir.Value, found: _Found) -> None:
-        if found is not None:
-            self.dims[value] = tuple(
-                f"{name_of(value)}[{axis}]" if size is None else size
-                for axis, size in enumerate(map(_short, found))
-            )
+        if found is None:
+            return
+        dims = []
+        for axis, size in enumerate(map(_short, found)):
+            if size is None:
+                size = f"{name_of(value)}[{axis}]"
+                self.origins[size] = value, axis
+            dims.append(size)
+        self.dims[value] = tuple(dims)
 
     def _walk(self, graph: ir.Graph, positive: set[str]) -> None:
         self.positive[graph] = set(positive)

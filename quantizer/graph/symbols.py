@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import zip_longest
 
 Size = int | str  # a string is the name of an unknown size, which is never negative
 Dims = tuple[Size, ...]
 
-_PRODUCT, _SUM, _BROADCAST = " * ", " + ", " | "
+PRODUCT, SUM, _BROADCAST = " * ", " + ", " | "
 
 
 class _Expression(str):
@@ -35,20 +36,37 @@ def _split(operator: str, sizes: Iterable[Size]) -> tuple[list[int], list[str]]:
     return [p for p in parts if isinstance(p, int)], [p for p in parts if isinstance(p, str)]
 
 
+def parts_of(size: Size) -> tuple[str, Dims]:
+    """Return an expression's operator and what that joins. Any other size has neither."""
+    return (size.operator, size.parts) if isinstance(size, _Expression) else ("", ())
+
+
+def unknowns_in(size: Size) -> set[str]:
+    """Return the names of the unknown sizes that a size is made of."""
+    if isinstance(size, _Expression):
+        return set[str]().union(*map(unknowns_in, size.parts))
+    return {size} if isinstance(size, str) else set()
+
+
 def product(*sizes: Size) -> Size:
-    numbers, names = _split(_PRODUCT, sizes)
-    return _combined(_PRODUCT, [math.prod(numbers), *names], 1) if all(numbers) else 0
+    numbers, names = _split(PRODUCT, sizes)
+    return _combined(PRODUCT, [math.prod(numbers), *names], 1) if all(numbers) else 0
 
 
 def total(*sizes: Size) -> Size:
-    numbers, names = _split(_SUM, sizes)
-    return _combined(_SUM, [sum(numbers), *names], 0)
+    numbers, names = _split(SUM, sizes)
+    return _combined(SUM, [sum(numbers), *names], 0)
 
 
 def broadcast(*sizes: Size) -> Size:
     """Return the size that results if they can be broadcast together. Any unknown one may be 1."""
     numbers, names = _split(_BROADCAST, sizes)
     return next((n for n in numbers if n != 1), _combined(_BROADCAST, set(names), 1))
+
+
+def broadcast_dims(a: Dims, b: Dims) -> Dims:
+    """Return the shape that results if two shapes can be broadcast together."""
+    return tuple(broadcast(*pair) for pair in zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
 
 
 def fits(small: Size, large: Size) -> bool:
@@ -58,7 +76,7 @@ def fits(small: Size, large: Size) -> bool:
 
 def quotient(size: Size, divisor: Size) -> Size | None:
     """Return the size divided by the divisor, or None unless the divisor cancels out."""
-    (above, names), (below, others) = _split(_PRODUCT, [size]), _split(_PRODUCT, [divisor])
+    (above, names), (below, others) = _split(PRODUCT, [size]), _split(PRODUCT, [divisor])
     if not all(below) or math.prod(above) % math.prod(below) or Counter(others) - Counter(names):
         return None
     rest = Counter(names) - Counter(others)
@@ -67,7 +85,7 @@ def quotient(size: Size, divisor: Size) -> Size | None:
 
 def factors(size: Size) -> set[str]:
     """Return the unknown sizes that a size is a multiple of."""
-    return set(_split(_PRODUCT, [size])[1])
+    return set(_split(PRODUCT, [size])[1])
 
 
 def is_positive(size: Size, positive: set[str]) -> bool:
@@ -77,4 +95,4 @@ def is_positive(size: Size, positive: set[str]) -> bool:
     if size in positive or not isinstance(size, _Expression):
         return size in positive
     parts = (is_positive(part, positive) for part in size.parts)
-    return any(parts) if size.operator == _SUM else all(parts)
+    return any(parts) if size.operator == SUM else all(parts)

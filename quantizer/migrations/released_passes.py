@@ -12,6 +12,7 @@ from ..passes.prepare.float16 import widen
 from ..passes.prepare.opsets import settle_versions
 from ..passes.speed import SPEED_PASSES
 from ..passes.step import Pass, Step, unpack_steps
+from .released_attention import RELEASED_ATTENTION
 from .released_site import ReleasedContext
 
 
@@ -24,7 +25,7 @@ class ReleasedStep(Step):
     def apply(self, named: Pass, model: ir.Model) -> None:
         if self.name == PREPARE.name:
             return self._prepare(model)
-        for each in SPEED_PASSES:
+        for each in (*SPEED_PASSES, RELEASED_ATTENTION):  # the last of a name counts
             if each.name == self.name:
                 named = replace(each, context_type=ReleasedContext).row
         return super().apply(named, model)

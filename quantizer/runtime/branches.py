@@ -49,6 +49,8 @@ def _is_fork(node: ir.Node) -> bool:
     if not is_op(node, "If") or is_constant(node.inputs[0]):
         return False
     inner = [each for graph in subgraphs_of(node) for each in graph]
+    if all(each.op_type == "MultiHeadAttention" for each in inner):  # with and without a blank mask
+        return False
     data = {each.inputs[0] for each in inner if each.inputs}
     sources = [value for value in data if value is not None and value.graph is node.graph]
     return len(sources) > 1 or not all(is_op(each, *_MOVES) for each in inner)

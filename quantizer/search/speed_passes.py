@@ -60,13 +60,15 @@ def _apply(
     for each in track(passes, "speed passes", graph.config.progress):
         if not (anchors := each.anchors(graph.model)):
             continue
-        work = work if each.always_pays else work or measure_work(graph, calls, calls)
+        work = (work or measure_work(graph, calls, calls)) if each.batch else work
         for held in _batches(graph, each, list(anchors), work):
             if (proposal := each.propose(graph.model, held)) is None:
                 continue
             model, step = proposal
-            changed, new_work, refusal = _with_step(graph, model, step), {}, ""
-            if rates and not each.always_pays and not (refusal := _growth(graph, changed)):
+            changed, new_work, refusal = _with_step(graph, model, step), {}, step.refusal
+            is_settled = refusal or each.always_pays or step.args.get("always_pays")
+            if rates and not is_settled and not (refusal := _growth(graph, changed)):
+                work = work or measure_work(graph, calls, calls)
                 new_work = measure_work(changed, calls, calls)
                 gain = _gain(each, (graph, work), (changed, new_work), rates)
                 step = replace(step, args=step.args | {"gain": round(gain, 3)})

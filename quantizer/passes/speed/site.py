@@ -9,7 +9,16 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.basics import Array, constant_of, input_at, is_computed, is_op, name_of, sole_consumer
+from ...graph.basics import (
+    Array,
+    all_nodes,
+    constant_of,
+    input_at,
+    is_computed,
+    is_op,
+    name_of,
+    sole_consumer,
+)
 from ...graph.edits import Editor, set_attributes, set_input, take_over
 from ...graph.op_ids import inherit_ids
 from ...graph.symbolic_shapes import SymbolicShapes
@@ -22,19 +31,19 @@ _T = TypeVar("_T")
 
 
 class NoMatchError(Exception):
-    """A NoMatchError ends a rule that does not apply at its site."""
+    """A NoMatchError ends a rule that does not apply at its site. Any message is for the report."""
 
 
-def require(condition: object) -> None:
+def require(condition: object, reason: str = "") -> None:
     """End the rule without a match, unless the condition holds."""
     if not condition:
-        raise NoMatchError
+        raise NoMatchError(reason)
 
 
-def required(found: _T | None) -> _T:
+def required(found: _T | None, reason: str = "") -> _T:
     """Return what was found, or end the rule without a match if that is None."""
     if found is None:
-        raise NoMatchError
+        raise NoMatchError(reason)
     return found
 
 
@@ -48,6 +57,7 @@ class Edit:
 
     nodes: Sequence[ir.Node]
     make: Callable[[], object]
+    always_pays: bool = False  # so that it needs no costing
 
 
 class Context:
@@ -64,6 +74,14 @@ class Context:
     @cached_property
     def shapes(self) -> SymbolicShapes:
         return SymbolicShapes(self.model)
+
+    @cached_property
+    def _op_types(self) -> set[str]:
+        return {node.op_type for node in all_nodes(self.model)}
+
+    def has(self, op_type: str) -> bool:
+        """Tell whether the model has an op of this type."""
+        return op_type in self._op_types
 
     def site(self, node: ir.Node) -> "Site":
         return Site(node, self)

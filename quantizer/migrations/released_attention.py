@@ -1,24 +1,17 @@
-"""Fuses Softmax(heads(q) @ heads(k)' * scale + mask) @ heads(v) into one MultiHeadAttention.
+"""Fuses attention as the releases did, for their plans: with no cache, and no broadcasting."""
 
-One kernel saves the Transposes, and the passes over the scores.
-"""
-
-from functools import cache
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ...graph.basics import MICROSOFT, is_op
-from ...graph.symbols import fits
-from .site import Edit, Site, scalar_of
-from .speed_pass import SpeedPass
+from ..graph.basics import MICROSOFT, is_op
+from ..passes.speed.site import Edit, Site, scalar_of
+from ..passes.speed.speed_pass import SpeedPass
 
 _HEADS_FIRST, _KEYS_TURNED = [0, 2, 1, 3], [0, 2, 3, 1]
 
 
 _Read = tuple[Site, int]  # a node and one of its inputs
-# By axis of an operand, the sizes that it must be broadcast to, each as an operand and its axis.
-_Growth = dict[int, list[tuple[int, int]]]
 
 
 class _Heads(NamedTuple):
@@ -93,13 +86,9 @@ def _fuse(last: Site) -> Edit | None:
         return None
     replaced = [*q[:2], *others[0], product, *scaling, masking, softmax, mixing]
     nodes = [site.node for site in replaced if site is not None]
-    reads = [(q.split, 0), *others[1], *([(masking, 1 - at)] if masking else [])]
-    growth = [{}] * 3 if last.is_released else _growth(reads, q.number)
-    if growth is None:
-        return None
 
     def make() -> None:
-        inputs = _broadcast_operands(last, reads, growth)
+        inputs = [site.input(index) for site, index in ((q.split, 0), *others[1])]
         mask = masking and _as_bias(last, masking.input(1 - at), *inputs[:2])
         extras = [] if mask is None else [None, None, mask]
         y = last.op("MultiHeadAttention", *inputs, *extras, num_heads=q.number, scale=scale)
@@ -111,56 +100,12 @@ def _fuse(last: Site) -> Edit | None:
     return Edit([*nodes, last.node], make)
 
 
-def _growth(reads: list[_Read], heads: int) -> list[_Growth] | None:
-    """How the queries, keys and values must grow, since the kernel does not broadcast them.
-
-    `reads` are those three, and any mask. None if the mask could add an axis, or heads.
-    """
-    shapes = [site.dims(site.input(index)) for site, index in reads]
-    q, k, v, *masks = (dims for dims in shapes if dims is not None)
-    if None in shapes or any(len(dims) > 4 for dims in masks):
-        return None
-    mask = (1, 1, 1, 1, *(masks[0] if masks else ()))[-4:]
-    if not fits(mask[1], heads):
-        return None
-    batches = {q[0]: (0, 0), k[0]: (1, 0), v[0]: (2, 0), mask[0]: (3, -4)}
-    growth: list[_Growth] = [
-        {0: [place for size, place in batches.items() if not fits(size, dims[0])]}
-        for dims in (q, k, v)
-    ]
-    growth[0][-2] = [] if fits(mask[2], q[-2]) else [(3, -2)]
-    # A mask may repeat a single key, but only up to the number of values.
-    growth[1][-2] = [] if fits(mask[3], k[-2]) or k[-2] == v[-2] else [(2, -2)]
-    return [{axis: places for axis, places in each.items() if places} for each in growth]
-
-
-def _broadcast_operands(site: Site, reads: list[_Read], growth: list[_Growth]) -> list[ir.Value]:
-    values = [reader.input(index) for reader, index in reads]
-
-    @cache
-    def size(*places: tuple[int, int]) -> ir.Value:
-        own = site.size_of(values[places[0][0]], places[0][1])
-        if len(places) == 1:
-            return own
-        return site.op("Where", site.op("Equal", own, [1]), size(*places[1:]), own)
-
-    def grown(operand: int) -> ir.Value:
-        # Keys and values have an axis for the heads if they come from a cache.
-        in_heads = not is_op(reads[operand][0].node, "Reshape")
-        target: list[object] = [[1]] * (3 + in_heads)
-        for axis, places in growth[operand].items():
-            target[axis] = size(*places)
-        return site.op("Expand", values[operand], site.op("Concat", *target, axis=0))
-
-    return [grown(operand) if growth[operand] else values[operand] for operand in range(3)]
-
-
 def _as_bias(site: Site, mask: ir.Value, queries: ir.Value, keys: ir.Value) -> ir.Value:
     """The kernel broadcasts a mask over the batch and the heads, but not over positions."""
     lengths = [site.size_of(value, -2) for value in (queries, keys)]
     return site.op("Expand", mask, site.op("Concat", [1, 1], *lengths, axis=0))
 
 
-FUSE_ATTENTION = SpeedPass(
+RELEASED_ATTENTION = SpeedPass(
     "fuse_attention", "Attention as one kernel", {"Transpose": [_fuse]}, domain=MICROSOFT
 )
