@@ -102,7 +102,7 @@ class SpeedPass:
         self, model: ir.Model, nodes: Sequence[ir.Node]
     ) -> tuple[dict[ir.Node, Edit], dict[ir.Node, str]]:
         """Return the edit at each node that matches, and any reason that a rule gave at others."""
-        context, edits, reasons = self.context_type(model), {}, {}
+        context, edits, reasons = self.context_type(model), {}, dict[ir.Node, str]()
         for node in nodes:
             key = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
             for rule in self.rules.get(key, ()):

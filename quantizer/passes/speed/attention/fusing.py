@@ -158,7 +158,7 @@ def _on_visible_keys(
 def _hand_on(found: Attention, result: ir.Value) -> None:
     """Give the result, [batch, length, heads * size], to what read the heads."""
     site, q, merge = found.mixing, found.queries, found.merge
-    target = merge and constant_of(merge.input(1))
+    target = constant_of(merge.input(1)) if merge else None
     if merge and len(merge.output_dims()) in (2, 3) and (target is None or target[2:].all()):
         merge.node.replace_input_with(0, result)
         return

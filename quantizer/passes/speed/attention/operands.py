@@ -91,9 +91,9 @@ def _repeated(site: Site) -> tuple[ir.Value, int] | None:
         places, dims = site.constant_input(1), site.input_dims()
         if places is None or len(dims) != 4 or not isinstance(dims[1], int):
             return None
-        copies = places.size // dims[1]
-        is_repeat = np.array_equal(places, np.arange(dims[1]).repeat(copies))
-        return (site.input(0), copies) if is_repeat else None
+        times = places.size // dims[1]
+        is_repeat = np.array_equal(places, np.arange(dims[1]).repeat(times))
+        return (site.input(0), times) if is_repeat else None
     expand = site.producer(0, "Expand") if is_op(site.node, "Reshape") else None
     first = expand and expand.producer(0, "Unsqueeze")
     if not (expand and first) or first.sizes(first.input(1)) not in ([2], [-3]):

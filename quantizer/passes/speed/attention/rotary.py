@@ -82,7 +82,7 @@ def _has_equal_halves(site: Site, value: ir.Value, size: int) -> bool:
         return False
     if node is None:
         table = constant_of(value)
-        return table is not None and np.array_equal(*np.split(table, 2, axis=-1))
+        return table is not None and np.array_equal(table, np.roll(table, size // 2, axis=-1))
     own, axis = site.at(node), node.attributes.get_int("axis", 0) % len(dims)
     if is_op(node, "Concat"):
         return axis == len(dims) - 1 and len(node.inputs) == 2 and own.input(0) is own.input(1)
