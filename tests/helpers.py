@@ -78,7 +78,9 @@ def kernels(model):
 def untimed(model, feeds, speedups=(), **options):
     """The result, whose report holds any warning. Its speed over float is given, not timed."""
     config = QuantizerConfig(**{"progress": False, **options})
-    timings = [Timing(Latency(1, 1), Latency(1, 1), speedup) for speedup in speedups]
+    # A second speedup is that of the float model after the passes.
+    ratios = [*speedups[:1], *(speedups[0] / speedup for speedup in speedups[1:])]
+    timings = [Timing(Latency(1, 1), Latency(1, 1), ratio) for ratio in ratios]
     with (
         warnings.catch_warnings(action="ignore", category=QuantizerWarning),
         patch("quantizer.api.quantizing.time_against", return_value=timings),

@@ -161,8 +161,8 @@ def _finish(
             )
             tuned = by_rules(graph, statistics)
         tuned, outcome = validator.make_pass(tuned, outcome, _run_time(graph, statistics))
-    models = chain([tuned.model], _after_speed_passes(graph))
-    timings = time_against(validator.reference, models, timed, config) if tunes else []
+    baselines = chain([validator.reference], _after_speed_passes(graph))
+    timings = time_against(baselines, tuned.model, timed, config) if tunes else []
     check = Check(
         task,
         data.check,
@@ -182,7 +182,7 @@ def _finish(
             None if outcome.score is None else (validator.float_score, outcome.score),
             tuned.skipped,
             (*notes, *filter(None, [validator.note])),
-            timings[1].speedup if timings[1:] else None,
+            timings[0].speedup / timings[1].speedup if timings[1:] else None,
             tuned.seen,
             noise_by_op=tuned.noises,
         ),

@@ -9,6 +9,7 @@ from ..config import QuantizerConfig
 from ..data.sample import Sample
 from ..runtime.clock import Timing, time_in_turn, warm_up
 from ..runtime.draws import with_fixed_draws
+from ..runtime.sessions import Session
 from .target_runtime import kernels_of, opener_for
 
 CLEARLY_FASTER = 1.5  # a result below this speedup is profiled, and its report says why
@@ -16,17 +17,26 @@ _SECONDS = 0.25
 
 
 def time_against(
-    reference: ir.Model, models: Iterable[ir.Model], calls: Sample, config: QuantizerConfig
+    baselines: Iterable[ir.Model], result: ir.Model, calls: Sample, config: QuantizerConfig
 ) -> list[Timing]:
-    """Time the `models` in turn with the `reference`, and profile the first if it gains little."""
-    result, *others = models
-    # Random draws are fixed, since they may set how much work a call is.
-    fixed = map(with_fixed_draws, [reference, result, *others])
-    sessions = [opener_for(config)(model, config.threads) for model in fixed]
+    """Time the result in turn with each baseline, and profile it if it gains little on the first.
+
+    Only one baseline is open at a time, since each holds float weights.
+    """
+
+    def session_of(model: ir.Model) -> Session:
+        # Random draws are fixed, since they may set how much work a call is.
+        return opener_for(config)(with_fixed_draws(model), config.threads)
+
+    own = session_of(result)
+    timings = [_time([session_of(each), own], calls, config.threads) for each in baselines]
+    del own  # profiling opens another
+    if timings[0].speedup < CLEARLY_FASTER:
+        timings[0] = replace(timings[0], kernels=kernels_of(config, result, calls.distinct()))
+    return timings
+
+
+def _time(sessions: list[Session], calls: Sample, threads: int) -> Timing:
     if warm_up(sessions, calls) > _SECONDS:
         calls = calls.distinct()  # a slow call stands for all with its shapes
-    timings = time_in_turn(sessions, calls, config.threads, _SECONDS)
-    del sessions  # profiling opens its own
-    if timings[0].speedup < CLEARLY_FASTER:
-        timings[0] = replace(timings[0], kernels=kernels_of(config, result, calls))
-    return timings
+    return time_in_turn(sessions, calls, threads, _SECONDS)[0]

@@ -132,15 +132,15 @@ def test_slow_calls_get_two_turns_and_the_better_one_counts(monkeypatch):
     assert "uncertain: it is from only 2 turns (2.60x, 2.00x)" in timing.doubt
 
 
-@pytest.mark.parametrize(("seconds", "most"), [(0.001, 0.6), (1, 3 * (1 + 0.5 + 1) + 0.01)])
+@pytest.mark.parametrize(("seconds", "most"), [(0.001, 1.1), (1, 3 * (1 + 0.5 + 1 + 0.5) + 0.01)])
 def test_the_final_timing_is_brief(monkeypatch, seconds, most):
     machine, model = Machine(monkeypatch), from_proto(build("g (float x) => (float x) {}"))
-    sessions = iter([lambda feed, t=t: t * seconds for t in (1, 0.5, 1)])
+    sessions = iter([lambda feed, t=t: t * seconds for t in (0.5, 1, 0.75)])
     monkeypatch.setattr(speed, "_SECONDS", 0.25)
     monkeypatch.setattr(speed, "opener_for", lambda config: lambda *_: next(sessions))
     calls = Sample([{"x": np.zeros(4)}] * 3, [0] * 3, {0: 3})
-    timings = speed.time_against(model, [model, model], calls, CONFIG)
-    assert [timing.speedup for timing in timings] == pytest.approx([2, 1])
+    timings = speed.time_against([model, model], model, calls, CONFIG)
+    assert [timing.speedup for timing in timings] == pytest.approx([2, 1.5])
     assert machine.wall < most
 
 
@@ -168,7 +168,7 @@ def test_a_file_with_its_nodes_out_of_order_is_timed_and_its_plan_replays(opset)
 def test_the_baseline_is_the_users_own_file(monkeypatch):
     opened = []
     monkeypatch.setattr(
-        "quantizer.api.quantizing.time_against", lambda model, *_: opened.append(model) or []
+        "quantizer.api.quantizing.time_against", lambda models, *_: opened.extend(models) or []
     )
     text = "g (float[n,64] x) => (float[n,64] y) { t = Transpose(w)  y = MatMul(x, t) }"
     quantize(build(text, w=weights(64, 64)), CONFIG, batches(64, 64))
