@@ -106,9 +106,11 @@ def _conv_time(op: Op, form: Form, positions: float, work: Work, rates: Rates) -
     products = positions * weight.size
     if form.is_integer and op.is_depthwise:
         return products * rates.integer_depthwise * (rates.unaligned if op.groups % _LANES else 1)
+    if form.is_integer and weight.shape[1] % _DENSE_CHANNELS:  # a slower kernel, which unfolds
+        unfolding = positions * weight[0].size * op.groups * rates.unfolding
+        return products * rates.integer_conv * rates.unaligned + unfolding
     if form.is_integer:
-        is_unaligned = weight.shape[1] % _DENSE_CHANNELS
-        return products * rates.integer_conv * (rates.unaligned if is_unaligned else 1)
+        return products * rates.integer_conv
     if op.family is Family.CONV and weight.ndim == 4:
         return products * (rates.float_depthwise if op.is_depthwise else rates.float_conv)
     # Any other unfolds its input, and makes a matrix product for each sample and group.
