@@ -62,7 +62,7 @@ def _noises(
             if len(group) > 1 and len(parts) < trials / 2 / _ROUNDS:
                 parts += _chunks(group, math.ceil(len(group) / _PARTS))
                 del found[group]
-        found |= measure(parts)
+        found |= measure(parts) if parts else {}
     noises = {switch: noise / len(group) for group, noise in found.items() for switch in group}
     return [noises[switch] for switch in switches]
 
