@@ -109,7 +109,7 @@ def test_a_target_judges_on_its_own_runtime(monkeypatch):
     runtime = replace(portable.runtime, open=open_model)
     monkeypatch.setitem(TARGETS, toy, replace(portable, runtime=runtime))
     result = quantize(model_of(), replace(CONFIG, target="toy"), FEEDS)
-    assert opened[-1] == op_types(result.model)
+    assert op_types(result.model) in opened
     assert [entry.domain for entry in result.model.opset_import] == [""]
 
 

@@ -33,7 +33,6 @@ def alterations(
 ) -> Iterator[Alteration]:
     """Yield calls with each free axis longer and shorter, and each idle input made to vary.
 
-    A shorter call comes first, since it shows how much memory a longer one will take.
     The values of the `sizing` inputs decide how large tensors get, so they vary only a little.
     """
     if not feeds:
@@ -44,11 +43,12 @@ def alterations(
     every = frozenset[tuple[str, int]]().union(*groups)
     for axes in groups:
         name, axis = min(axes)
-        size, is_cheap = arrays[name].shape[axis], axis > 0 and name not in sizing
+        size = arrays[name].shape[axis]
         # Axes of other names may have to change too, as a mask's does with a cache's.
         alike = frozenset((n, a) for n, a in every if arrays[n].shape[a] == size)
-        most = 2 if size > _LONG else max(4, is_cheap * _LONGEST / size)
-        for word, factors in (("shorter", _SHORTER), ("longer", _LONGER)):
+        # The memory that a longer sizing input takes is not known before it has run.
+        most = 2 if size > _LONG or name in sizing else max(4, (axis > 0) * _LONGEST / size)
+        for word, factors in (("longer", _LONGER), ("shorter", _SHORTER)):
             usable = [f for f in factors if f <= most and round(f * size) not in (0, size)]
             resizings = product(dict.fromkeys([axes, alike, every]), usable)
             yield Alteration(f"axis {axis} of {name!r} is {word}", _attempts(largest, resizings))

@@ -37,32 +37,27 @@ class Observer:
         self._fed = [name_of(value) for value in model.graph.inputs if value.name in tensors]
         self._lock, self._sweep = Lock(), Sweeper(budget_mb)
         self._largest_feed = -1
-        self._last: tuple[dict[str, int], dict[str, int]] = {}, {}  # a call's inputs and tensors
         self._cuts: list[int] = []
         self._parts: list[tuple[Segment, Session]] = []
 
     def __call__(self, feed: Feed) -> Iterator[tuple[str, Array]]:
         masks = real_positions(self._masks, feed)
         yield from ((name, drop_padding(feed[name], masks)) for name in self._fed if name in feed)
-        live, sizes = dict(feed), dict[str, int]()
+        live = dict(feed)
         for segment, session in self._parts_for(feed):
             graph = segment.model.graph
             inputs = {name: live[name] for name in map(name_of, graph.inputs) if name in live}
             live.update(zip(map(name_of, graph.outputs), run(session, inputs), strict=True))
             del inputs
-            sizes |= {name: live[name].nbytes for name in segment.fetched}
             yield from ((name, drop_padding(live[name], masks)) for name in segment.fetched)
             live = {name: live[name] for name in segment.handed_on if name in live}
             self._sweep()
-        self._last = _bytes_by_input(feed), sizes
 
     def _parts_for(self, feed: Feed) -> list[tuple[Segment, Session]]:
         with self._lock:
             if feed_bytes(feed) > _REGROWTH * self._largest_feed:
                 sizes = tensor_sizes(self._model, self._tensors, feed)
                 _check_fits(sizes, self._budget_mb)
-                seen = _scaled(*self._last, _bytes_by_input(feed))
-                sizes = {name: max(size, seen.get(name, 0)) for name, size in sizes.items()}
                 cuts = find_cuts(
                     self._model, sizes, (self._budget_mb << 20) // _PARTS_AT_ONCE // core_count()
                 )
@@ -78,17 +73,6 @@ class Observer:
         options = session_options(optimize=False, libraries=self._libraries)
         options.enable_mem_pattern = False
         return open_session(segment.model, options if alone else without_arena(options))
-
-
-def _bytes_by_input(feed: Feed) -> dict[str, int]:
-    return {name: feed_bytes({name: value}) for name, value in feed.items()}
-
-
-def _scaled(last: dict[str, int], sizes: dict[str, int], inputs: dict[str, int]) -> dict[str, int]:
-    """Guess the tensors' bytes from those of the last call, for shapes that depend on values."""
-    pairs = ((inputs[name], last[name]) for name in last.keys() & inputs.keys())
-    growth = min((new / old for new, old in pairs if old and new != old), default=1)
-    return {name: int(size * growth) for name, size in sizes.items()}
 
 
 def _check_fits(sizes: Mapping[str, int], budget_mb: int) -> None:

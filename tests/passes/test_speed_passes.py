@@ -407,7 +407,7 @@ def test_at_fast_only_the_passes_that_always_pay_run():
 
 @pytest.mark.parametrize("unaligned", [1, 8])
 def test_the_rates_decide_and_the_plan_replays(unaligned, machine, tmp_path):
-    machine(node=0, unaligned=unaligned, float_conv=1)
+    machine(node=0, unfolding=0, unaligned=unaligned, float_conv=1)
     result = untimed(padded_convs(), PICTURES, [2.5, 1.25], timing=True)
     assert passes_of(result) == {"fold_pads": True, "stem": unaligned > 1}
     assert ("SpaceToDepth" in op_types(result.model)) == (unaligned > 1)
