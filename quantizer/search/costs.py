@@ -108,7 +108,7 @@ def _conv_time(op: Op, form: Form, positions: float, work: Work, rates: Rates) -
         return products * rates.integer_depthwise * (rates.unaligned if op.groups % _LANES else 1)
     if form.is_integer and weight.shape[1] % _DENSE_CHANNELS:  # a slower kernel, which unfolds
         unfolding = positions * weight[0].size * op.groups * rates.unfolding
-        return products * rates.integer_conv * rates.unaligned + unfolding
+        return float(products * rates.integer_conv * rates.unaligned + unfolding)
     if form.is_integer:
         return products * rates.integer_conv
     if op.family is Family.CONV and weight.ndim == 4:
