@@ -1,22 +1,34 @@
 """Tells class scores from other rows of numbers, and measures how far two distributions differ."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
+import onnx_ir as ir
 from scipy.special import log_softmax, ndtr, ndtri
 
-from ..graph.basics import Array
+from ..graph.basics import Array, is_op
 from .parts import UNLIKE, Seen
 
 _FEWEST_CLASSES, _FEWEST_ROWS, _FEWEST_WINNERS = 10, 8, 4
 _MOST_ROWS = 16  # of each call
 _STANDS_OUT = 1.25  # over the largest of so many normal numbers
+_TALL = 8  # so that no table of positions passes for a vocabulary
 _LIKELY = 0.2  # the winner's probability, in a typical row
 _LEAST_LOGIT, _LEAST_SHARE = -1e4, 1e-6  # they stand for a probability of 0
 
 
-def are_class_scores(seen: Sequence[Seen]) -> bool:
-    """Tell whether the last axis holds class scores: one stands out, and which one varies."""
+def vocabulary_sizes(graph: ir.Graph) -> set[int]:
+    """Return the number of rows of each table of token embeddings, which is longer than wide."""
+    tables = (node.inputs[0] for node in graph.all_nodes() if is_op(node, "Gather"))
+    shapes = (table.const_value.shape.numpy() for table in tables if table and table.const_value)
+    return {shape[0] for shape in shapes if len(shape) == 2 and shape[0] > _TALL * shape[1]}
+
+
+def are_class_scores(seen: Sequence[Seen], vocabularies: Container[int] = ()) -> bool:
+    """Tell whether the last axis holds class scores: one stands out, and which one varies.
+
+    A row with a value for each token of one of the `vocabularies` need not look like logits.
+    """
     if len({x.shape[-1:] for x, _ in seen}) != 1 or any(x.ndim not in (2, 3) for x, _ in seen):
         return False
     real = (x[np.broadcast_to(counts, x.shape).all(-1)] for x, counts in seen)
@@ -26,7 +38,7 @@ def are_class_scores(seen: Sequence[Seen]) -> bool:
     likeliest = np.exp(np.median(_logarithms(rows, _are_shares(rows)).max(1)))
     if likeliest < _LIKELY or len(np.unique(rows.argmax(1))) < _FEWEST_WINNERS:
         return False
-    return _are_shares(rows) or _are_logits(rows)
+    return _are_shares(rows) or rows.shape[1] in vocabularies or _are_logits(rows)
 
 
 def _are_logits(rows: Array) -> bool:

@@ -23,7 +23,7 @@ _GRIDS |= {"fine": np.array(1e-3, "f"), "zero": np.array(0, np.int8)}
 _QUANTIZE = "{y}q = QuantizeLinear({x}, step, middle)  {y}d = DequantizeLinear({y}q, step, middle)"
 _ON_GRIDS = _QUANTIZE + "  {y}w = DequantizeLinear(w, fine, zero)  {y} = "
 _BLOCKWISE = (
-    "{y} = com.microsoft.MatMulNBits<K=512, N=512, bits=8, block_size=32, accuracy_level=4>"
+    "{y} = com.microsoft.MatMulNBits<K=512, N=512, bits=8, block_size=64, accuracy_level=4>"
     "({x}, w, steps)"
 )
 _PAIR = (
@@ -72,7 +72,7 @@ def _kernels() -> dict[str, _Kernel]:
         ]
 
     rows, image, values = (128, 512), (1, 64, 48, 48), 64 * 48 * 48
-    products, blocks = layer("MatMul", rows, (512, 512), 128), _noise((512, 16, 32), np.uint8)
+    products, blocks = layer("MatMul", rows, (512, 512), 128), _noise((512, 8, 64), np.uint8)
     wide = layer("MatMul", (1, 2048), (2048, 2048), 4)[0]
     # Integer Convs keep the channels last, and float ones in blocks.
     turned = "  {y}t = Transpose<perm=[0,2,3,1]>({y}d)  {y}u = Sum({y}t)"

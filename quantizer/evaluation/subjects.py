@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ..data.padding import Mask
 from ..graph.basics import Feed, name_of, upstream
 from ..runtime.drivers import Outputs
-from .class_scores import are_class_scores
+from .class_scores import are_class_scores, vocabulary_sizes
 from .decisions import Decision, choice_of
 from .fidelity import Subject
 from .parts import Columns, Layout, Seen, find_layout
@@ -53,7 +53,7 @@ def learn_subjects(
         structure, own = structure_of(values[name]), seen[name]
         is_plain = not (structure.is_normalized or structure.borders.get(-1))
         picks_last = sign > 0 and all(axis in (None, -1, each.ndim - 1) for each, _ in own)
-        if is_plain and picks_last and are_class_scores(own):
+        if is_plain and picks_last and are_class_scores(own, vocabulary_sizes(graph)):
             subjects[name] = Subject(label, _ONE_PART, axis, is_distribution=True)
         elif (maker := values[name].producer()) and maker.op_type.endswith(_SEARCHES):
             subjects[name] = Subject(label, _UNCENTRED, axis, sign)

@@ -1,4 +1,4 @@
-"""Writes a product as MatMulNBits, which finds a scale for every 32 inputs at run time."""
+"""Writes a product as MatMulNBits, which finds a scale for each block of inputs at run time."""
 
 import numpy as np
 import onnx_ir as ir
@@ -12,8 +12,13 @@ from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, quantized_weight
 from .smoothing import smoothed_input
 
-_BLOCK = 32
+_SHORT_BLOCK = 32
 _INT8_ARITHMETIC = 4  # as an accuracy_level
+
+
+def _block(width: int, long_block: int) -> int:
+    """Return the inputs that share a scale. Long blocks are faster, unless they need padding."""
+    return _SHORT_BLOCK if width % long_block else long_block
 
 
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
@@ -21,10 +26,11 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
     rows = np.moveaxis(quantized_weight(op, plan, connection), op.axis, 0)
     outputs, inputs = rows.shape
-    blocks = -(-inputs // _BLOCK)
-    padded = np.full((outputs, blocks * _BLOCK), 128, np.uint8)
+    block = _block(inputs, b.long_block)
+    blocks = -(-inputs // block)
+    padded = np.full((outputs, blocks * block), 128, np.uint8)
     padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
-    shape = (outputs, blocks, _BLOCK)
+    shape = (outputs, blocks, block)
     if table := b.find_constant(padded):  # a lookup reads the same values
         values = b.op("Reshape", table, b.ints(*shape))
     else:
@@ -42,7 +48,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         K=inputs,
         N=outputs,
         bits=8,
-        block_size=_BLOCK,
+        block_size=block,
         accuracy_level=_INT8_ARITHMETIC,
     )
     return [y]
@@ -50,8 +56,9 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 def _input_scales(inputs: Inputs) -> Array:
     width = inputs.rows.shape[1]
-    peaks = np.maximum.reduceat(np.abs(inputs.rows), np.arange(0, width, _BLOCK), axis=1)
-    return np.asarray(np.repeat(peaks, _BLOCK, axis=1)[:, :width] / 127)
+    block = _block(width, Builder.long_block)
+    peaks = np.maximum.reduceat(np.abs(inputs.rows), np.arange(0, width, block), axis=1)
+    return np.asarray(np.repeat(peaks, block, axis=1)[:, :width] / 127)
 
 
 BLOCKWISE = FormSpec(
@@ -63,5 +70,5 @@ BLOCKWISE = FormSpec(
     Cost("blockwise_product", nodes=2, input_passes=2),
     _input_scales,
     domain=MICROSOFT,
-    shares_table=lambda op: op.weight().shape[1 - op.axis] % _BLOCK == 0,
+    shares_table=lambda op: op.weight().shape[1 - op.axis] % _SHORT_BLOCK == 0,
 )

@@ -11,6 +11,8 @@ from ..plan import Plan
 
 
 class _Writer2(Builder):
+    long_block = 32
+
     def last_axis(self, rank: int) -> int:
         return -1
 

@@ -70,14 +70,18 @@ class Unit:
 
 
 def drop_slow_forms(unit: Unit) -> None:
-    """Drop integer forms that are no faster than float, so that their noise needs no measuring.
+    """Drop integer forms that are no faster than a more exact one, so that none is measured.
 
     A slow Conv may still pay, by keeping a region whole.
     """
     has_choice = not unit.settled and any(option.form.is_integer for option in unit.options)
     if has_choice and unit.ops[0].family is not Family.CONV:
-        slowest = unit.options[-1].time
-        unit.options = [o for o in unit.options if not o.form.is_integer or o.time < slowest]
+        unit.options = [
+            option
+            for place, option in enumerate(unit.options, 1)
+            if not option.form.is_integer
+            or all(option.time < later.time for later in unit.options[place:])
+        ]
         if not any(option.form.is_integer for option in unit.options):
             unit.limit = "it is too small for integer arithmetic to be faster"
 

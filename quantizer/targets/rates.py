@@ -34,7 +34,7 @@ class Rates:
 X86_VNNI = Rates(
     node=600,
     value=0.2,
-    weight_byte=0.02,
+    weight_byte=0.048,
     unfolding=0.4,
     border=1.5,
     float_product=0.022,
