@@ -27,10 +27,12 @@ def vocabulary_sizes(graph: ir.Graph) -> set[int]:
 def are_class_scores(seen: Sequence[Seen], vocabularies: Container[int] = ()) -> bool:
     """Tell whether the last axis holds class scores: one stands out, and which one varies.
 
-    A row with a value for each token of one of the `vocabularies` need not look like logits.
+    So does an axis with a value for each token of one of the `vocabularies`, however it looks.
     """
     if len({x.shape[-1:] for x, _ in seen}) != 1 or any(x.ndim not in (2, 3) for x, _ in seen):
         return False
+    if seen[0][0].shape[-1] in vocabularies:
+        return True
     real = (x[np.broadcast_to(counts, x.shape).all(-1)] for x, counts in seen)
     rows = np.concatenate([x[:: len(x) // _MOST_ROWS + 1] for x in real], dtype=np.float32)
     if len(rows) < _FEWEST_ROWS or rows.shape[1] < _FEWEST_CLASSES:
@@ -38,7 +40,7 @@ def are_class_scores(seen: Sequence[Seen], vocabularies: Container[int] = ()) ->
     likeliest = np.exp(np.median(_logarithms(rows, _are_shares(rows)).max(1)))
     if likeliest < _LIKELY or len(np.unique(rows.argmax(1))) < _FEWEST_WINNERS:
         return False
-    return _are_shares(rows) or rows.shape[1] in vocabularies or _are_logits(rows)
+    return _are_shares(rows) or _are_logits(rows)
 
 
 def _are_logits(rows: Array) -> bool:

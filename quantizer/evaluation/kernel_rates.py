@@ -101,7 +101,7 @@ def _model(kernel: _Kernel) -> ir.Model:
     text = f"""<ir_version: 8, opset_import: ["": 17, "{MICROSOFT}": 1]>
         kernel (float[{shape}] x) => (float[{shape}] yd)
         {{ {" ".join(body)} {last.format(x=names[-1], y="y")} }}"""
-    arrays = _GRIDS | {"w": kernel.weight, "steps": np.full((512, 16), 1e-3, "f")}
+    arrays = _GRIDS | {"w": kernel.weight, "steps": np.full((512, 8), 1e-3, "f")}
     proto = onnx.parser.parse_model(text)
     used = {name: a for name, a in arrays.items() if a is not None}
     proto.graph.initializer.extend(map(onnx.numpy_helper.from_array, used.values(), used))

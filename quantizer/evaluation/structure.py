@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from ..graph.basics import is_constant, is_op, upstream
+from ..graph.basics import is_constant, is_op, subgraphs_of, upstream
 from ..ops.op import Family
 from ..ops.op_table import LAYERS
 
@@ -35,10 +35,19 @@ class Structure:
 
 def structure_of(value: ir.Value) -> Structure:
     layers = [layer.row.op_type for layer in LAYERS if layer.family is not Family.LOOKUP]
-    last = upstream([value], stop=layers)
+    last = upstream(_in_branches(value), stop=layers)
     squashed = any(is_op(node, *_SQUASHING) for node in last)
     normalized = any(node.op_type.endswith(("Normalization", "ReduceL2", "Sqrt")) for node in last)
     return Structure(_borders(value, _DEEPEST), squashed, normalized)
+
+
+def _in_branches(value: ir.Value) -> list[ir.Value]:
+    """Return what each branch gives for the output of an If, or else the value itself."""
+    node = value.producer()
+    if node is None or not is_op(node, "If"):
+        return [value]
+    results = (branch.outputs[node.outputs.index(value)] for branch in subgraphs_of(node))
+    return [each for result in results for each in _in_branches(result)]
 
 
 def _borders(value: ir.Value | None, depth: int) -> Borders:
