@@ -17,6 +17,7 @@ _VIEWS = ("Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze")  # 
 _MOVES = ("Concat", "Gather", "GatherElements", "Pad", "Range", "Slice", "Split", "Transpose")
 _FUSED_SHARE = 0.5  # of the other ops without weights, which the runtime merges into others
 _LANES, _FLOAT_LANES = 16, 8  # the integers, and the floats, that a kernel takes at once
+_TILE_ROWS = 4  # an integer product takes no less time for fewer rows
 _DENSE_CHANNELS = 4  # the values that an integer kernel multiplies and adds at once
 _ATTENTION_NODES, _SOFTMAX_PASSES = 12, 3  # what the fused kernel's set-up and Softmax amount to
 
@@ -95,6 +96,9 @@ def layer_time(
     if cost.step_nodes:
         nodes = (work.steps * op.groups + work.calls) * cost.step_nodes
         return reading + uses * size * rate + nodes * rates.node
+    if cost.kernel == "integer_product" and op.family is Family.PRODUCT:
+        rows = ((math.prod(shapes[0][:-1]), share) for shapes, share in work.shapes.items())
+        uses += sum(share * max(_TILE_ROWS - count, 0) for count, share in rows)
     extra = smoothed and form.is_integer
     values = (cost.input_passes + extra) * work.inputs + cost.output_passes * work.outputs
     nodes = (cost.nodes + extra) * work.calls
