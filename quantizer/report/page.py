@@ -29,6 +29,7 @@ def render_page(verdict: Verdict, findings: Findings) -> str:
         _facts(verdict),
         speed_section(findings),
         _passes(verdict) if verdict.speed_passes else "",
+        _unfused(verdict) if verdict.unfused_attention else "",
         _plans(findings) if findings.plans_seen else "",
         forms_section(findings),
         accuracy_sections(findings),
@@ -73,6 +74,12 @@ def _passes(verdict: Verdict) -> Markup:
     )
     columns = {"Pass": 50, "Edits": 10, "Gain": 12, "Outcome": 28}
     return section("Speed passes", lead, table(columns, rows))
+
+
+def _unfused(verdict: Verdict) -> Markup:
+    by_reason = verdict.unfused_attention.items()
+    rows = [(name_tag(name), reason) for reason, names in by_reason for name in names]
+    return section("Unfused attention", table({"Softmax": 50, "Reason": 50}, rows))
 
 
 def _plans(findings: Findings) -> Markup:

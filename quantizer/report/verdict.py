@@ -21,6 +21,7 @@ from ..runtime.releases import oldest_onnxruntime
 from .findings import Findings, StoredFacts
 from .leftover_weights import float_weights
 from .remarks import find_notes, find_warnings, no_gain
+from .unfused_attention import describe_unfused, unfused_attention
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Verdict:
         self.float_speedup = _number(findings.float_speedup)  # a factor of `speedup`
         self.calls = list(timing.kinds) if timing else []
         self.speed_passes = list(_speed_passes(findings))
+        self.unfused_attention = unfused_attention(findings)
         self.threads, self.cpu = findings.graph.config.threads, describe_cpu()
         self.target = findings.plan.target.value
 
@@ -80,7 +82,8 @@ class Verdict:
         self.onnxruntime_only_ops = dict(Counter(node.op_type for node in nodes))
         self.batch_dependent_ops = sum(op.batch_dependent for op in findings.plan.ops)
         self.state_links = dict(findings.statistics.links)
-        self.warnings, self.notes = find_warnings(findings), list(find_notes(findings))
+        self.warnings = find_warnings(findings)
+        self.notes = [*find_notes(findings), *describe_unfused(self.unfused_attention)]
 
 
 def _checked_sizes(findings: Findings) -> dict[str, list[list[int]]]:

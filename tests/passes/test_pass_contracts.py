@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
-from helpers import build, normal, op_types, session, weights
+from helpers import build, normal, session, weights
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -309,5 +309,6 @@ def test_attention_copies_no_operand_that_provably_fits():
         **CONSTANTS,
     )
     fused, _ = SPEED_PASSES[-1].propose(load_source(model).model, ())
-    found = op_types(ir.to_proto(fused))
-    assert (found["MultiHeadAttention"], found["Expand"]) == (1, 1)  # of the mask alone
+    layers = [node for node in fused.graph if node.op_type == "MatMul"]
+    readers = {reader.op_type for node in layers for reader in node.outputs[0].consumers()}
+    assert readers == {"MultiHeadAttention", "Gather"}  # which takes the keys that are seen

@@ -282,7 +282,7 @@ def test_a_transformer_block_loses_its_leftovers_and_its_dead_rows(wrap, name):
     assert op_types(rewritten(model, "leftovers dead_rows", *SENTENCES))["Slice"] >= 2
     for names in ("leftovers fuse_attention", "leftovers dead_rows fuse_attention"):
         found = op_types(rewritten(model, names, *SENTENCES))
-        assert (found["MultiHeadAttention"], found["Softmax"]) == (1, 0)
+        assert (found["MultiHeadAttention"], found["Softmax"]) == (2, 0)  # with a mask, and without
 
 
 def test_the_last_row_alone_is_computed_for_the_next_token():
@@ -339,8 +339,9 @@ def cached_attention():
            is_free = Equal(wide, minus)  target = Where(is_free, ones, wide)
            u = Unsqueeze(cache, i2)  e = Expand(u, target)
            all = Concat<axis=0>(b, four, l, eight)  k = Reshape(e, all)
-           merged = Concat<axis=0>(bh, rest, eight)
-           q3 = Reshape(q, merged)  k3 = Reshape(k, merged)  v3 = Reshape(k, merged)
+           values = Concat<axis=2>(past, kt)  vu = Unsqueeze(values, i2)  ve = Expand(vu, target)
+           v = Reshape(ve, all)  merged = Concat<axis=0>(bh, rest, eight)
+           q3 = Reshape(q, merged)  k3 = Reshape(k, merged)  v3 = Reshape(v, merged)
            k3s = Shape(k3)  n = Gather(k3s, i1)  turned = Transpose<perm=[0,2,1]>(k3)
            s3 = MatMul(q3, turned)  apart = Concat<axis=0>(b, four, t, n)  s = Reshape(s3, apart)
            masked = Add(s, mask)  again = Concat<axis=0>(bh, t, n)  m3 = Reshape(masked, again)

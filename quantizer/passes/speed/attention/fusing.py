@@ -13,6 +13,7 @@ from ....graph.edits import take_over
 from ....graph.op_ids import inherit_ids
 from ....graph.symbols import Size, broadcast, total
 from ..site import Edit, Site, required
+from .caches import first_like, past_of
 from .masks import bias_of, for_each_query, is_blank, visible_keys, without_blind_rows
 from .matching import Attention, match_attention
 from .operands import HEADS_FIRST, Operand
@@ -28,10 +29,11 @@ def fuse(softmax: Site) -> Edit:
     """
     found = match_attention(softmax)
     has_free_length = bool(found.keys.cache) or not isinstance(found.keys.length, int)
-    return Edit(found.nodes, partial(_write, found), always_pays=has_free_length)
+    first = first_like(softmax, found.keys.cache.input(0)) if found.keys.cache else None
+    return Edit(found.nodes, partial(_write, found, first), always_pays=has_free_length)
 
 
-def _write(found: Attention) -> None:
+def _write(found: Attention, first_cache: ir.Value | None) -> None:
     site, q, k, v = found.mixing, found.queries, found.keys, found.values
     batch, length, key_length = _sizes(found)
     operands = [_rows(site, q, batch, length), *(_rows(site, x, batch, key_length) for x in (k, v))]
@@ -39,16 +41,17 @@ def _write(found: Attention) -> None:
         apart = site.op("Reshape", operands[0], [0, 0, k.heads, found.groups, k.size])
         target = computed(site, [0, site.product(length, found.groups), k.heads * k.size])
         operands[0] = site.op("Reshape", site.op("Transpose", apart, perm=[0, 1, 3, 2, 4]), target)
+    seen = total(k.cache.input_dims()[2], key_length) if k.cache else key_length
     bias = sees = None
     if found.masks:
-        seen = total(k.cache.input_dims()[2], key_length) if k.cache else key_length
-        bias = site.op("Expand", bias_of(site, found.masks), computed(site, [seen]))
+        bias = bias_of(site, found.masks)
         bias, sees = without_blind_rows(site, bias) if found.zeroes_blind_rows else (bias, None)
     if bias is not None and not k.cache and _is_shared_by_heads(found):
+        bias = site.op("Expand", bias, computed(site, [seen]))
         result = _on_visible_keys(found, operands, bias, length)
     else:
-        bias = bias and for_each_query(site, bias, length, found.groups)
-        result = _with_cache(found, operands, bias, batch)
+        bias = bias and for_each_query(site, bias, length, seen, found.groups)
+        result = _with_cache(found, operands, bias, first_cache)
     if found.groups > 1:
         target = computed(site, [0, length, found.groups, k.heads, k.size])
         result = site.op("Transpose", site.op("Reshape", result, target), perm=[0, 1, 3, 2, 4])
@@ -95,7 +98,7 @@ def _rows(site: Site, operand: Operand, batch: Size, length: Size) -> ir.Value:
         x = site.op("Reshape", x, [0, 0, dims[2]])
     if dims[:2] != (batch, length):
         x = site.op("Expand", x, computed(site, [batch, length, 1]))
-    return rotate(site, x, operand.rotary, batch, length) if operand.rotary else x
+    return rotate(site, x, operand.rotary, batch, length, operand.heads) if operand.rotary else x
 
 
 def _is_shared_by_heads(found: Attention) -> bool:
@@ -114,16 +117,12 @@ def _kernel(found: Attention, *inputs: ir.Value | None) -> ir.Node:
 
 
 def _with_cache(
-    found: Attention, operands: list[ir.Value], bias: ir.Value | None, batch: Size
+    found: Attention, operands: list[ir.Value], bias: ir.Value | None, first_cache: ir.Value | None
 ) -> ir.Value:
     """Write the kernel, which also appends to any cache."""
     site, k = found.mixing, found.keys
     caches = [each.cache for each in (k, found.values) if each.cache]
-    # An empty cache may have any batch size for a Concat, but not for the kernel.
-    pasts = [
-        site.op("Reshape", cache.input(0), computed(site, [batch, k.heads, 0, k.size]))
-        for cache in caches
-    ]
+    pasts = [past_of(site, c.input(0), first_cache, k.batch, k.heads, k.size) for c in caches]
     node = _kernel(found, *operands, *([None, None, bias, *pasts] if bias or pasts else []))
     node.resize_outputs(1 + len(caches))
     site.node.prepend(node)
@@ -143,7 +142,7 @@ def _on_visible_keys(
     kept = visible_keys(site, bias)
     operands = [operands[0], *(site.op("Gather", x, kept, axis=1) for x in operands[1:])]
     bias = site.op("Gather", bias, kept, axis=3)
-    extras = [None, None, for_each_query(site, bias, length, found.groups)]
+    extras = [None, None, for_each_query(site, bias, length, 1, found.groups)]
     kernels = {"then_branch": _kernel(found, *operands)}
     kernels["else_branch"] = _kernel(found, *operands, *extras)
     branches = {

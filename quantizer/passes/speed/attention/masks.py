@@ -1,7 +1,5 @@
 """Turns an attention's masks into the kernel's bias. Layers with the same masks share these ops."""
 
-from functools import reduce
-
 import numpy as np
 import onnx_ir as ir
 
@@ -16,15 +14,15 @@ _AXES_AS_INPUT = 18  # the opset from which a reduction's axes are an input
 
 
 def bias_of(site: Site, masks: list[Mask]) -> ir.Value:
-    """Add up the masks, as a tensor with four axes."""
-
-    def addend(mask: Mask) -> ir.Value:
+    """Return what the masks, in their order, make of scores that are 0. It has four axes."""
+    total: ir.Value | None = None
+    for mask in masks:
         if mask.fill is None:
-            return mask.value
-        sides = (np.float32(mask.fill), _ZERO)
-        return site.op("Where", mask.value, *(sides if mask.hides else sides[::-1]))
-
-    total = reduce(lambda a, b: site.op("Add", a, b), map(addend, masks))
+            total = site.op("Add", total, mask.value) if total else mask.value
+        else:
+            sides = (np.float32(mask.fill), total or _ZERO)
+            total = site.op("Where", mask.value, *(sides if mask.hides else sides[::-1]))
+    assert total is not None
     has_all_axes = any(len(site.dims(mask.value) or ()) == 4 for mask in masks)
     return total if has_all_axes else site.op("Expand", total, [1, 1, 1, 1])
 
@@ -49,13 +47,15 @@ def is_blank(site: Site, bias: ir.Value) -> ir.Value:
     return site.op("Equal", _reduced(site, "ReduceMax", site.op("Abs", bias), [0, 1, 2, 3]), _ZERO)
 
 
-def for_each_query(site: Site, bias: ir.Value, queries: Size, groups: int) -> ir.Value:
-    """Give the bias a row for each query, repeated for the `groups` heads that share keys."""
+def for_each_query(site: Site, bias: ir.Value, queries: Size, keys: Size, groups: int) -> ir.Value:
+    """Expand the bias to these queries and keys, and repeat each row for `groups` heads."""
     if groups == 1:
-        return site.op("Expand", bias, computed(site, [queries, 1]))
-    wide = site.op("Expand", site.op("Unsqueeze", bias, [3]), computed(site, [queries, groups, 1]))
+        return site.op("Expand", bias, computed(site, [queries, keys]))
+    wide = site.op(
+        "Expand", site.op("Unsqueeze", bias, [3]), computed(site, [queries, groups, keys])
+    )
     rows = computed(site, [0, 0, site.product(queries, groups)])
-    return site.op("Reshape", wide, site.op("Concat", rows, site.size_of(bias, 3), axis=0))
+    return site.op("Reshape", wide, site.op("Concat", rows, site.size_of(wide, 4), axis=0))
 
 
 def _reduced(site: Site, op_type: str, x: ir.Value, axes: list[int]) -> ir.Value:

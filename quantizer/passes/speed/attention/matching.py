@@ -3,17 +3,18 @@
 A `require` with a reason ends up in the report, as the cause of an attention that stays unfused.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from ....graph.basics import constant_of, is_op, sole_consumer, upstream
+from ....graph.basics import constant_of, is_constant, is_op, sole_consumer, upstream
 from ....graph.symbols import broadcast_dims, fits
 from ..site import Site, require, required, scalar_of
 from .operands import HEADS_FIRST, Operand, factor_of, is_idle, trace_operand
 
 _KEYS_TURNED = [0, 1, 3, 2]
+_ON_WEIGHTS = ("Cast", "Dropout", "Expand", "Identity", "Mul", "Reshape", "Transpose", "Where")
 _ABSORBING = -1e30  # adding a score to such a fill changes nothing, so it may be added as a bias
 
 
@@ -43,7 +44,7 @@ class Attention:
     mixing: Site
     turn: Site | None
     merge: Site | None
-    nodes: list[ir.Node] = field(default_factory=list)
+    nodes: list[ir.Node]
 
     @property
     def groups(self) -> int:
@@ -51,8 +52,19 @@ class Attention:
         return self.queries.heads // self.keys.heads
 
 
+def weighs_values(weights: ir.Value, depth: int = 4) -> bool:
+    """Tell whether a Softmax's output soon multiplies a computed matrix, as in attention."""
+    return depth > 0 and any(
+        not any(map(is_constant, node.inputs))
+        if is_op(node, "Einsum", "MatMul")
+        else is_op(node, *_ON_WEIGHTS) and weighs_values(node.outputs[0], depth - 1)
+        for node in weights.consumers()
+    )
+
+
 def match_attention(softmax: Site) -> Attention:
     """Return the attention around a Softmax."""
+    require(weighs_values(softmax.output))
     nodes = [softmax.node]
     mixing, is_guarded = _mixing(softmax, nodes)
     product, masks, scale = _scores(softmax, nodes)
@@ -65,6 +77,7 @@ def match_attention(softmax: Site) -> Attention:
     turn = turn if turn and turn.ints("perm") == HEADS_FIRST else None
     masks = [_narrowed(softmax, product, mask) for mask in masks]
     nodes += [node for each in (queries, keys, values) for node in each.nodes]
+    nodes += [turn.node] if turn else []
     scale *= queries.scale * keys.scale
     merge = turn and _only_reader(turn, "Reshape")
     found = Attention(queries, keys, values, masks, scale, is_guarded, mixing, turn, merge, nodes)
@@ -85,11 +98,13 @@ def _mixing(softmax: Site, nodes: list[ir.Node]) -> tuple[Site, bool]:
     while not is_op(site.node, "MatMul"):
         weights = site.output
         readers = [site.at(node) for node in weights.consumers() if not is_op(node, "IsNaN")]
-        site = required(next((each for each in readers if _passes_on(each, weights)), None))
+        onward = next((each for each in readers if _passes_on(each, weights)), None)
+        site = required(onward, "its weights pass through an op that the kernel lacks")
         is_guarded |= is_op(site.node, "Where")
-        is_shared |= len(readers) > 1 or weights.is_graph_output()
+        is_shared |= len(readers) > 1
+        require(not weights.is_graph_output(), "the model returns its attention weights")
         nodes.append(site.node)
-    require(site.constant_input(1) is None)  # that is a layer behind a Softmax, not attention
+    require(site.node.graph is softmax.node.graph, "it ends inside a branch")
     require(not is_shared, "its attention weights are also read elsewhere")
     return site, is_guarded
 
@@ -118,7 +133,7 @@ def _scores(softmax: Site, nodes: list[ir.Node]) -> tuple[Site, list[Mask], floa
         elif is_op(site.node, "Add", "Where"):
             require(scale == 1, "its mask is scaled with its scores")
             index = max(range(len(site.node.inputs))[-2:], key=lambda i: _nearness(site.input(i)))
-            masks.append(_mask(site, index, masks))
+            masks.insert(0, _mask(site, index))
         else:
             require(is_idle(site), unknown)
 
@@ -133,7 +148,7 @@ def _nearness(value: ir.Value, depth: int = 6) -> int:
     return max((_nearness(each, depth - 1) for each in node.inputs if each), default=0)
 
 
-def _mask(site: Site, scores: int, later: list[Mask]) -> Mask:
+def _mask(site: Site, scores: int) -> Mask:
     if is_op(site.node, "Add"):
         return Mask(site.input(1 - scores))
     fill = constant_of(site.input(3 - scores))
@@ -165,10 +180,20 @@ def _check_operands(found: Attention) -> None:
     require(bool(k.cache) == bool(v.cache), "only one of its keys and values has a cache")
     require(k.is_computed and v.is_computed, "plain ops are faster on a cache that it only reads")
     if k.cache and v.cache:
-        reads = [q.source, k.source, v.source, *(mask.value for mask in found.masks)]
-        later = {k.cache.node, v.cache.node}
-        is_apart = len(later) == 2 and later.isdisjoint(upstream(reads))
-        require(is_apart, "its mask depends on its own cache")
+        _check_caches(found, k.cache, v.cache)
+
+
+def _check_caches(found: Attention, *caches: Site) -> None:
+    q, k, v = found.queries, found.keys, found.values
+    joins = {cache.node for cache in caches}
+    require(len(joins) == 2, "its keys and values share one cache")
+    require(all(len(each.input_dims()) == 4 for each in caches), "its cache's shape is not known")
+    # The kernel would write a cache with the batch of the queries.
+    is_alike = q.batch == k.batch == v.batch and k.length == v.length
+    require(is_alike, "its queries, keys and values may be of different sequences")
+    reads = [value for each in (q, k, v) for value in (each.source, *(each.rotary or ()))]
+    reads += [*(mask.value for mask in found.masks), *(cache.input(0) for cache in caches)]
+    require(joins.isdisjoint(upstream(reads)), "its operands or masks depend on its new cache")
 
 
 def _check_masks(found: Attention, site: Site) -> None:

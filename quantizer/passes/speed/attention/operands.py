@@ -8,14 +8,11 @@ import onnx_ir as ir
 from ....graph.basics import is_op
 from ....graph.symbols import Size
 from ..site import Site, require, required, scalar_of
+from .caches import is_append
 from .rotary import Rotary, match_rotary
 
-HEADS_FIRST = [
-    0,
-    2,
-    1,
-    3,
-]  # between [batch, position, head, size] and [batch, head, position, size]
+# Turns [batch, position, head, size] into [batch, head, position, size], and back.
+HEADS_FIRST = [0, 2, 1, 3]
 _IN_ORDER = [0, 1, 2, 3]
 
 
@@ -75,8 +72,7 @@ def _step_back(site: Site, found: Operand) -> ir.Value | None:
     if not found.cache and found.copies == 1 and (repeat := _repeated(site)):
         source, found.copies = repeat
         return source
-    is_append = is_op(site.node, "Concat") and site.node.attributes.get_int("axis") in (2, -2)
-    if is_append and not found.cache and len(site.node.inputs) == 2:
+    if is_append(site.node) and not found.cache:
         found.cache = site
         return site.input(1)
     if rotated := match_rotary(site):
@@ -99,11 +95,15 @@ def _repeated(site: Site) -> tuple[ir.Value, int] | None:
     if not (expand and first) or first.sizes(first.input(1)) not in ([2], [-3]):
         return None
     before, wide, after = first.input_dims(), expand.output_dims(), site.output_dims()
-    if len(before) != 4 or len(wide) != 5 or wide[:2] + wide[3:] != before:
+    if (len(before), len(wide), len(after)) != (4, 5, 4) or not isinstance(copies := wide[2], int):
         return None
-    copies = wide[2]
-    is_merged = after == (before[0], site.product(before[1], copies), *before[2:])
-    return (first.input(0), copies) if is_merged and isinstance(copies, int) else None
+    batch, heads, length, size = before
+    is_merged = (*wide[:2], wide[4]) == (batch, heads, size)
+    is_merged &= after[1::2] == (site.product(heads, copies), size)
+    is_merged &= site.fits(after[0], batch) and site.fits(after[2], wide[3])  # and so is equal
+    # An exporter may take a cache's length from another layer's, which the mask has too.
+    keeps_length = wide[3] == length or is_append(first.input(0).producer())
+    return (first.input(0), copies) if is_merged and keeps_length else None
 
 
 def _is_given(value: ir.Value) -> bool:

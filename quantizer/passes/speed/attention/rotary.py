@@ -26,10 +26,30 @@ class Rotary(NamedTuple):
     sin: ir.Value
 
 
-def match_rotary(add: Site) -> tuple[ir.Value, Rotary] | None:
-    """Return the tensor in heads that this op finishes rotating, and the factors."""
-    if not is_op(add.node, "Add"):
+def match_rotary(site: Site) -> tuple[ir.Value, Rotary] | None:
+    """Return the tensor in heads that this op finishes rotating, and the factors.
+
+    A model may rotate only the start of each head, and join the rest to it again.
+    """
+    if is_op(site.node, "Add"):
+        return _match_sum(site)
+    add = site.producer(0, "Add") if _joins_two_parts(site.node) else None
+    found, size = add and _match_sum(add), site.output_dims()[-1:]
+    cut = found and found[0].producer()
+    if not (found and cut and cut.inputs and size and isinstance(size[0], int)):
         return None
+    x = site.at(cut).input(0)
+    start, rest = (_places(site, part, x, size[0]) for part in (found[0], site.input(1)))
+    is_whole = start and rest is not None and [*start, *rest] == list(range(size[0]))
+    return (x, found[1]) if is_whole and site.at(cut).input_dims()[-1:] == size else None
+
+
+def _joins_two_parts(node: ir.Node) -> bool:
+    is_join = is_op(node, "Concat") and len(node.inputs) == 2
+    return is_join and node.attributes.get_int("axis") in (-1, 3)
+
+
+def _match_sum(add: Site) -> tuple[ir.Value, Rotary] | None:
     terms = [mul.node.inputs for index in (0, 1) if (mul := add.producer(index, "Mul"))]
     for plain, turned in permutations(terms, 2):
         for x, cos in permutations(filter(None, plain)):
@@ -45,10 +65,8 @@ def match_rotary(add: Site) -> tuple[ir.Value, Rotary] | None:
 
 def _swaps_halves(site: Site, value: ir.Value, x: ir.Value, size: int) -> bool:
     join = value.producer()
-    if join is None or not is_op(join, "Concat") or join.attributes.get_int("axis") not in (-1, 3):
-        return False
-    minus = site.at(join).producer(0, "Neg")
-    if minus is None or len(join.inputs) != 2:
+    minus = site.at(join).producer(0, "Neg") if join and _joins_two_parts(join) else None
+    if join is None or minus is None:
         return False
     halves = [_places(site, part, x, size) for part in (join.inputs[1], minus.input(0))]
     return halves == [range(size // 2), range(size // 2, size)]
@@ -60,9 +78,11 @@ def _places(site: Site, part: ir.Value | None, x: ir.Value, size: int) -> range 
     if part is None or node is None or not is_op(node, "Slice", "Split") or node.inputs[0] is not x:
         return None
     if is_op(node, "Split"):
-        is_half = len(node.outputs) == 2 and (site.dims(part) or ())[3:] == (size // 2,)
-        start = size // 2 * node.outputs.index(part)
-        return range(start, start + size // 2) if is_half else None
+        width = (site.dims(part) or (None,))[-1]
+        is_last_axis = node.attributes.get_int("axis", 0) in (-1, 3)
+        if not (is_last_axis and len(node.outputs) == 2 and isinstance(width, int)):
+            return None
+        return range(width) if part is node.outputs[0] else range(size - width, size)
     starts, ends, axes, steps = (site.sizes(input_at(node, index)) for index in range(1, 5))
     cut = [*(starts or ()), *(ends or ()), *((steps or ()) if input_at(node, 4) else [1])]
     numbers = [each for each in cut if isinstance(each, int)]
@@ -100,13 +120,17 @@ def _spares_last(cut: Site) -> bool:
     return axes is not None and not {-1, len(cut.input_dims()) - 1} & set(axes)
 
 
-def rotate(site: Site, rows: ir.Value, rotary: Rotary, batch: Size, length: Size) -> ir.Value:
+def rotate(
+    site: Site, rows: ir.Value, rotary: Rotary, batch: Size, length: Size, heads: int
+) -> ir.Value:
     """Rotate `rows`, which is [batch, length, heads * size]."""
     size = int((site.dims(rotary.cos) or ())[-1])
 
     def table(factor: ir.Value) -> ir.Value:
         half = site.op("Slice", factor, [0], [size // 2], [-1])
-        each = site.op("Expand", half, computed(site, [batch, 1, length, 1]))
+        shape = computed(site, [batch, 1, length, size // 2])
+        # The Reshape fails if there are more positions than tokens, which the kernel would skip.
+        each = site.op("Reshape", site.op("Expand", half, shape), shape)
         # The kernel wants as many rows as a sequence is long, also for an empty batch.
         spare = computed(site, [0, 0, length, 0])
         return site.op("Pad", site.op("Reshape", each, [-1, size // 2]), spare)
@@ -116,6 +140,7 @@ def rotate(site: Site, rows: ir.Value, rotary: Rotary, batch: Size, length: Size
 
     starts = site.op("Mul", site.op("Unsqueeze", count(batch), [1]), computed(site, [length]))
     places = site.op("Add", starts, count(length))
-    rotated = site.op("RotaryEmbedding", rows, places, *map(table, rotary), domain=MICROSOFT)
+    own = {"num_heads": heads, "rotary_embedding_dim": size, "domain": MICROSOFT}
+    rotated = site.op("RotaryEmbedding", rows, places, *map(table, rotary), **own)
     rotated.dtype = ir.DataType.FLOAT
     return rotated

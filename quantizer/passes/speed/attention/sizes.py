@@ -1,4 +1,4 @@
-"""Computes sizes from the tensors at which they arise, and not from those inside an attention.
+"""Makes sizes known, and computes them from the tensors at which they arise.
 
 Exporters read a head's size or the keys' length from tensors that the fused kernel never makes.
 """
@@ -9,9 +9,12 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from ....graph.basics import is_op
+from ....graph.basics import is_constant, is_op
+from ....graph.edits import set_attributes
 from ....graph.symbols import PRODUCT, SUM, Size, parts_of, unknowns_in
 from ..site import Edit, Site, require, required
+
+_EXACT_RESHAPE = 14  # an opset
 
 
 def read_sizes_at_source(shape: Site) -> Edit:
@@ -33,6 +36,37 @@ def read_sizes_at_source(shape: Site) -> Edit:
     return Edit([shape.node], make)
 
 
+def fix_head_count(split: Site) -> Edit:
+    """Write out the -1 in a Reshape to [batch, length, -1, size], if a layer needs all the heads.
+
+    Torch's dynamo exporter reads the batch and the length from any input that declares them.
+    """
+    before, target = split.input_dims(), required(split.sizes(split.input(1)))
+    require(len(before) == 3 and len(target) == 4 and target[2] == -1)
+    require(isinstance(split.output_dims()[2], str) and split.context.has("Softmax"))
+    width, size = before[2], target[3]
+    require(isinstance(width, int) and isinstance(size, int) and size > 0 and not width % size)
+    layers = (split.at(node) for node in split.node.graph or () if is_op(node, "MatMul"))
+    merges = (each.producer(0, "Reshape") for each in layers if is_constant(each.input(1)))
+    require(any(each and list(each.output_dims()[:-1]) == target[:2] for each in merges))
+    sizes = [*target[:2], int(width) // int(size), size]
+    return Edit([split.node], lambda: split.node.replace_input_with(1, computed(split, sizes)))
+
+
+def copy_no_size(reshape: Site) -> Edit:
+    """Make a Reshape's sizes known, where only later ops show that none is a 0, which copies."""
+    node, target = reshape.node, required(reshape.sizes(reshape.input(1)))
+    require(reshape.context.has("Softmax") and has_exact_reshape(reshape))
+    require(all(size == -1 or reshape.is_positive(size) for size in target))
+    require(any(a not in (-1, b) for a, b in zip(target, reshape.output_dims(), strict=True)))
+    return Edit([node], lambda: set_attributes(node, allowzero=1))
+
+
+def has_exact_reshape(site: Site) -> bool:
+    """Tell whether the model's Reshapes have `allowzero`."""
+    return site.context.model.opset_imports[""] >= _EXACT_RESHAPE
+
+
 def computed(site: Site, sizes: Sequence[Size]) -> ir.Value:
     """Compute these sizes at run time, as a vector."""
     if all(isinstance(size, int) for size in sizes):
@@ -41,8 +75,7 @@ def computed(site: Site, sizes: Sequence[Size]) -> ir.Value:
         return site.op("Concat", *(computed(site, [size]) for size in sizes), axis=0)
     operator, parts = parts_of(sizes[0])
     if not operator:
-        value, axis = site.context.shapes.origins[sizes[0]]
-        return site.size_of(_first_cache_like(value, axis), axis)
+        return site.size_of(*site.context.shapes.origins[sizes[0]])
 
     def combine(a: ir.Value, b: ir.Value) -> ir.Value:
         if operator in (SUM, PRODUCT):
@@ -51,20 +84,3 @@ def computed(site: Site, sizes: Sequence[Size]) -> ir.Value:
         return site.op("Shape", site.op("Expand", blank, b))
 
     return reduce(combine, (computed(site, [part]) for part in parts))
-
-
-def _first_cache_like(value: ir.Value, axis: int) -> ir.Value:
-    """Return the first cache whose length has the same name, so that all layers share one mask."""
-    if axis != 2 or value.graph is None or not (name := _cache_length(value)):
-        return value
-    return next(each for each in value.graph.inputs if _cache_length(each) == name)
-
-
-def _cache_length(value: ir.Value) -> str | None:
-    """Return the declared name of an input's length, if attention appends to that input."""
-    joins = (node for node in value.consumers() if is_op(node, "Concat"))
-    is_cache = any(node.attributes.get_int("axis") in (2, -2) for node in joins)
-    if not (is_cache and value.is_graph_input() and value.shape and len(value.shape) == 4):
-        return None
-    length = value.shape[2]
-    return None if isinstance(length, int) else length.value
