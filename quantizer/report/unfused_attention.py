@@ -12,6 +12,18 @@ from .findings import Findings
 
 def unfused_attention(findings: Findings) -> dict[str, list[str]]:
     """Return, by reason, the name of the Softmax of each attention that stays on plain ops."""
+    ops = findings.graph.source.ops
+    own = {  # a pass may have written the user's Softmax anew
+        op.name: ops[at].name
+        for op in findings.plan.ops
+        for at in op.ids
+        if ops[at].op_type == "Softmax"
+    }
+    by_reason = _left(findings).items()
+    return {reason: [own.get(name) or name for name in names] for reason, names in by_reason}
+
+
+def _left(findings: Findings) -> dict[str, list[str]]:
     for step in findings.plan.steps:
         if step.name == FUSE_ATTENTION.name:
             undone = [name for names in step.args["edits"] for name in names if step.refusal]

@@ -100,8 +100,9 @@ def llama(is_guarded=False, is_partial=False, **options):
         $kt = Transpose<perm=[0,1,3,2]>($keys)  $s = MatMul($qq, $kt)  $scaled = Div($s, $by)
         $bias = Slice(bias, i0, $keysl, i3)  $a = Add($scaled, $bias)  [$softmax] $p = Softmax($a)
         {guard}  $c = MatMul($w, $values)  {JOIN}  $h = Add($x, $o)  {rms_norm("$f", "$h")}
-        [$gate] $g = MatMul($f, wg)  $sig = Sigmoid($g)  $silu = Mul($g, $sig)  [$up] $u = MatMul($f, wu)
-        $gated = Mul($silu, $u)  $down = MatMul($gated, wo)  $y = Add($h, $down)"""
+        [$gate] $g = MatMul($f, wg)  $sig = Sigmoid($g)  $silu = Mul($g, $sig)
+        [$up] $u = MatMul($f, wu)  $gated = Mul($silu, $u)  $down = MatMul($gated, wo)
+        $y = Add($h, $down)"""
     half = 2 if is_partial else 4
     own = {"half": [half], "speeds": 0.3 ** np.arange(half)}
     return decoder(start, layer, 2, "int64[batch,t] positions,", **own, **options)
@@ -382,6 +383,17 @@ def test_the_report_says_why_attention_stays_unfused(model, options, reason):
     assert report.to_dict()["unfused_attention"] == {reason: ["softmax"]}
     assert f"Attention is not fused at `softmax`: {reason}." in str(report)
     assert reason.split('"')[-1] in report.html.split("Unfused attention")[1]
+
+
+def test_attention_whose_weights_are_returned_is_named_as_in_the_float_model():
+    model = build(
+        """g (float[2,4,5,8] x) => (float[] y, float[] p) {
+           q = Reshape(x, merged)  k = Transpose<perm=[0,2,1]>(q)  s = MatMul(q, k)
+           [softmax] p3 = Softmax(s)  p = Reshape(p3, apart)  y = MatMul(p, x) }""",
+        **{"merged": [8, 5, 8], "apart": [2, 4, 5, 5]},
+    )
+    report = untimed(model, [normal(2, 4, 5, 8)]).report
+    assert "at `softmax`: the model returns its attention weights." in str(report)
 
 
 def test_a_replay_keeps_the_reasons():

@@ -69,8 +69,13 @@ def has_exact_reshape(site: Site) -> bool:
 
 def computed(site: Site, sizes: Sequence[Size]) -> ir.Value:
     """Compute these sizes at run time, as a vector."""
-    if all(isinstance(size, int) for size in sizes):
+    unknown = [size for size in sizes if isinstance(size, str)]
+    if not unknown:
         return site.constant(sizes)
+    if len(sizes) > len(unknown) == 1:
+        # Of a Concat, the runtime would make a constant with a -1, which fails on an empty batch.
+        placed = site.op("Mul", computed(site, unknown), [int(size in unknown) for size in sizes])
+        return site.op("Add", placed, [0 if size in unknown else size for size in sizes])
     if len(sizes) > 1:
         return site.op("Concat", *(computed(site, [size]) for size in sizes), axis=0)
     operator, parts = parts_of(sizes[0])
