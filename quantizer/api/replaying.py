@@ -50,11 +50,13 @@ def replay(model: ModelSource, plan: Plan) -> QuantizedModel:
         old = old_decisions(plan._files)
         graph = read_graph(apply_steps(source, old.steps), config)
         quantized = emit_old_plan(graph, old, plan._files)
-        return make_result(quantized, Findings(graph, old, notes=(_UNCHECKED,)), inputs)
+        return make_result(
+            quantized, Findings(graph, old, notes=(_UNCHECKED,), is_replay=True), inputs
+        )
     plan = replace(plan, _inputs=inputs)
     # No pass runs, so the graph is the user's own, and the plan stands in for its ops.
     graph = FloatGraph(source, {}, Constraints(config, {}, {}))
     stored = StoredFacts(**plan._result["report"])
-    findings = Findings(graph, plan, notes=(_UNCHECKED,), stored=stored)
+    findings = Findings(graph, plan, notes=(_UNCHECKED,), stored=stored, is_replay=True)
     scales = scales_from_json(plan._result["scales"])
     return QuantizedModel(plan, scales, findings)

@@ -58,6 +58,7 @@ class Findings:
     float_speedup: float | None = None  # of the float model after the passes
     plans_seen: tuple[Seen, ...] = ()
     stored: StoredFacts | None = None  # after a replay, whose `graph` has no ops
+    is_replay: bool = False  # so `graph.config` is not the one that made the plan
     noise_by_op: Mapping[str, float] = field(default_factory=dict)  # of each measured layer alone
     memory: dict[str, int] | None = None  # bytes that the float and the INT8 session take
 

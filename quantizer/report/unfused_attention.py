@@ -30,7 +30,7 @@ def _left(findings: Findings) -> dict[str, list[str]]:
             return {**step.args.get("left", {}), **({step.refusal: undone} if undone else {})}
     nodes = (node for node in all_nodes(findings.graph.model) if is_op(node, "Softmax"))
     names = [name_of(node) for node in nodes if weighs_values(node.outputs[0])]
-    return {_why_untried(findings): names} if names and not findings.stored else {}
+    return {_why_untried(findings): names} if names and not findings.is_replay else {}
 
 
 def _why_untried(findings: Findings) -> str:

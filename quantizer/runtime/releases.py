@@ -31,4 +31,4 @@ def _oldest_for(node: onnx.NodeProto, may_be_empty: bool) -> str:
         return "1.30"  # in older ones, an empty batch ends the process
     if node.op_type == "MultiHeadAttention" and any(node.input[_ATTENTION_BIAS:][:1]):
         return "1.22"  # older ones load it, but refuse or misread a mask that the heads share
-    return "1.22" if node.op_type == "MatMulNBits" else ""
+    return "1.22" if node.op_type in ("MatMulNBits", "RotaryEmbedding") else ""

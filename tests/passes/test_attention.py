@@ -396,6 +396,18 @@ def test_attention_whose_weights_are_returned_is_named_as_in_the_float_model():
     assert "at `softmax`: the model returns its attention weights." in str(report)
 
 
+def test_attention_in_a_loop_is_left_with_a_reason():
+    model = build(
+        """g (float[batch,t,32] x) => (float[] y) {
+           y = Loop(n2, , x) <body = b (int64 i, bool go, float[] z) => (bool on, float[] o) {
+               on = Identity(go)  q = Reshape(x, any_heads)  r = Reshape(z, fixed)
+               k = Transpose<perm=[0,1,3,2]>(r)  s = MatMul(q, k)  [softmax] p = Softmax(s)
+               c = MatMul(p, q)  o = Reshape(c, joined) }> }""",
+        **CONSTANTS | {"fixed": [2, -1, 4, 8]},
+    )
+    assert fuse(model)[1] == {"its shapes are not known": ["softmax"]}
+
+
 def test_a_replay_keeps_the_reasons():
     model = t5()
     result = untimed(model, [call(model, 2, 3, old) for old in range(4)])

@@ -68,6 +68,7 @@ def match_attention(softmax: Site) -> Attention:
     nodes = [softmax.node]
     mixing, is_guarded = _mixing(softmax, nodes)
     product, masks, scale = _scores(softmax, nodes)
+    require(softmax.input_dims(), "its shapes are not known")
     require(softmax.output.dtype == ir.DataType.FLOAT, "it does not compute in float32")
     require(len(softmax.input_dims()) == 4, "its scores are not [batch, head, query, key]")
     require(softmax.node.attributes.get_int("axis", -1) in (-1, 3), "its Softmax is not over keys")

@@ -43,7 +43,10 @@ def fix_head_count(split: Site) -> Edit:
     """
     before, target = split.input_dims(), required(split.sizes(split.input(1)))
     require(len(before) == 3 and len(target) == 4 and target[2] == -1)
-    require(isinstance(split.output_dims()[2], str) and split.context.has("Softmax"))
+    require(
+        any(isinstance(heads, str) for heads in split.output_dims()[2:3])
+        and split.context.has("Softmax")
+    )
     width, size = before[2], target[3]
     require(isinstance(width, int) and isinstance(size, int) and size > 0 and not width % size)
     layers = (split.at(node) for node in split.node.graph or () if is_op(node, "MatMul"))
@@ -58,7 +61,7 @@ def copy_no_size(reshape: Site) -> Edit:
     node, target = reshape.node, required(reshape.sizes(reshape.input(1)))
     require(reshape.context.has("Softmax") and has_exact_reshape(reshape))
     require(all(size == -1 or reshape.is_positive(size) for size in target))
-    require(any(a not in (-1, b) for a, b in zip(target, reshape.output_dims(), strict=True)))
+    require(any(a not in (-1, b) for a, b in zip(target, reshape.output_dims(), strict=False)))
     return Edit([node], lambda: set_attributes(node, allowzero=1))
 
 
