@@ -30,6 +30,7 @@ CONSTANTS = {
         "one": 1.0,
         "square": 2.0,
         "tiny": 1e-6,
+        "low": -1e4,
         "root": 8**0.5,
     },
     **{"gain": 1 + normal(32, std=0.1), "slopes": normal(1, 4, 1, 1), "lowest": LOWEST},
@@ -165,6 +166,7 @@ DECODERS = {
     "gpt2, overwritten last": lambda: gpt2(
         "$m = Add($scaled, bar)  $a = Where(causal, $m, lowest)"
     ),
+    "gpt2, overwritten by -1e4": lambda: gpt2("$a = Where(seen, $scaled, low)"),
     "t5": t5,
     "whisper": whisper,
 }

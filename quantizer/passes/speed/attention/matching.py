@@ -3,7 +3,7 @@
 A `require` with a reason ends up in the report, as the cause of an attention that stays unfused.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +16,7 @@ from .operands import HEADS_FIRST, Operand, factor_of, is_idle, trace_operand
 _KEYS_TURNED = [0, 1, 3, 2]
 _ON_WEIGHTS = ("Cast", "Dropout", "Expand", "Identity", "Mul", "Reshape", "Transpose", "Where")
 _ABSORBING = -1e30  # adding a score to such a fill changes nothing, so it may be added as a bias
+_HIDING = -1e4  # a fill that leaves a weight of exactly 0 beside any score
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def match_attention(softmax: Site) -> Attention:
     keys, values = trace_operand(product, 1, _KEYS_TURNED), trace_operand(mixing, 1, [0, 1, 2, 3])
     turn = _only_reader(mixing, "Transpose")
     turn = turn if turn and turn.ints("perm") == HEADS_FIRST else None
-    masks = [_narrowed(softmax, product, mask) for mask in masks]
+    masks = [_narrowed(softmax, product, mask) for mask in _absorbing(masks)]
     nodes += [node for each in (queries, keys, values) for node in each.nodes]
     nodes += [turn.node] if turn else []
     scale *= queries.scale * keys.scale
@@ -153,9 +154,18 @@ def _mask(site: Site, scores: int) -> Mask:
     if is_op(site.node, "Add"):
         return Mask(site.input(1 - scores))
     fill = constant_of(site.input(3 - scores))
-    is_low = fill is not None and fill.size == 1 and fill.ndim <= 4 and fill.item() <= _ABSORBING
-    require(is_low, "its mask writes another value than minus infinity")
+    is_low = fill is not None and fill.size == 1 and fill.ndim <= 4 and fill.item() <= _HIDING
+    require(is_low, "its mask writes a value that does not hide a key")
     return Mask(site.input(0), float(np.asarray(fill).item()), hides=scores == 2)
+
+
+def _absorbing(masks: list[Mask]) -> list[Mask]:
+    """Lower a fill such as -1e9, so that a query that sees no key still weighs all keys alike."""
+    fills = {mask.fill for mask in masks} - {-np.inf}
+    if all(fill is None or fill <= _ABSORBING for fill in fills):
+        return masks
+    require(len(fills) == 1, "its masks hide keys by different amounts")
+    return [replace(mask, fill=min(required(mask.fill), _ABSORBING)) for mask in masks]
 
 
 def _narrowed(site: Site, product: Site, mask: Mask) -> Mask:
