@@ -62,7 +62,7 @@ def _write(found: Attention, first_cache: ir.Value | None) -> None:
 def _sizes(found: Attention) -> tuple[Size, Size, Size]:
     """Return the batch, the queries' length and the new keys', since the kernel cannot broadcast.
 
-    With a cache, more masks or positions than sequences make the kernel raise an error.
+    With a cache, more masks or positions than sequences raise an error.
     """
     site, q, k, v = found.mixing, found.queries, found.keys, found.values
     if k.cache:

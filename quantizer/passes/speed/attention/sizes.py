@@ -19,18 +19,20 @@ _EXACT_RESHAPE = 14  # an opset
 
 def read_sizes_at_source(shape: Site) -> Edit:
     """Replace the Shape of a tensor in heads, and each part of it that is taken."""
-    source, sizes = shape.input(0), required(shape.sizes(shape.output))
+    source, origins = shape.input(0), shape.context.shapes.origins
     require(len(shape.input_dims()) == 4 and source.producer() and shape.context.has("Softmax"))
-    origins = shape.context.shapes.origins
-    require(all(origins[name][0] is not source for size in sizes for name in unknowns_in(size)))
-    readers = [
-        shape.at(node) for node in shape.output.consumers() if is_op(node, "Gather", "Slice")
+    readers = (shape.at(n) for n in shape.output.consumers() if is_op(n, "Gather", "Slice"))
+    parts = [
+        (site, sizes)
+        for site in (*readers, shape)
+        if (sizes := site.sizes(site.output))
+        if all(origins[name][0] is not source for size in sizes for name in unknowns_in(size))
     ]
-    parts = [(site, own) for site in readers if (own := site.sizes(site.output))]
+    require(parts)
 
     def make() -> None:
-        for site, own in (*parts, (shape, sizes)):
-            vector = computed(site, own)
+        for site, sizes in parts:
+            vector = computed(site, sizes)
             site.bypass(vector if site.output_dims() else site.op("Squeeze", vector, [0]))
 
     return Edit([shape.node], make)
