@@ -5,7 +5,7 @@ the layer matters to the model is measured elsewhere.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..forms import FormSpec, Inputs, weight_spec
 from ..graph.basics import Array
 from ..ops.op import Op
+from ..plan import LONG_BLOCK
 from ..propagation import QuantParams, to_rows, weight_params
 from ..statistics.layer_inputs import LayerInput
 
@@ -64,8 +65,8 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
     own, factors = product.inputs, np.float32(1) if smoothing is None else smoothing
-    return Inputs(
-        own.rows / factors, own.real / factors, own.padded / factors, own.margin, own.spec
+    return replace(
+        own, rows=own.rows / factors, real=own.real / factors, padded=own.padded / factors
     )
 
 
@@ -81,6 +82,13 @@ def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> 
     by_channel = np.einsum("rc,rc->c", noise, product.filled) / len(noise)
     from_inputs = np.sum(by_channel * product.weight_power * squares)
     return float(from_weights + from_inputs) / 12
+
+
+def long_block_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:
+    """Return by what factor long blocks of inputs raise the error, over short ones."""
+    long = replace(product, inputs=replace(product.inputs, block=LONG_BLOCK))
+    short = product_error(product, spec, smoothing)
+    return product_error(long, spec, smoothing) / short if short else 1.0
 
 
 def clipping_error(product: Product, spec: FormSpec, factors: Array) -> float:

@@ -6,19 +6,13 @@ import onnx_ir as ir
 from ..core.choices import Form
 from ..graph.basics import MICROSOFT, Array, name_of
 from ..ops.op import Family, Op
-from ..plan import OpPlan
+from ..plan import SHORT_BLOCK, OpPlan
 from .builder import Builder
 from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, quantized_weight
 from .smoothing import smoothed_input
 
-_SHORT_BLOCK = 32
 _INT8_ARITHMETIC = 4  # as an accuracy_level
-
-
-def _block(width: int, long_block: int) -> int:
-    """Return the inputs that share a scale. Long blocks are faster, unless they need padding."""
-    return _SHORT_BLOCK if width % long_block else long_block
 
 
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
@@ -26,7 +20,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
     rows = np.moveaxis(quantized_weight(op, plan, connection), op.axis, 0)
     outputs, inputs = rows.shape
-    block = _block(inputs, b.long_block)
+    block = plan.block
     blocks = -(-inputs // block)
     padded = np.full((outputs, blocks * block), 128, np.uint8)
     padded[:, :inputs] = rows.view(np.uint8) + np.uint8((128 - params.zero_point) % 256)  # wraps
@@ -55,8 +49,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
 
 
 def _input_scales(inputs: Inputs) -> Array:
-    width = inputs.rows.shape[1]
-    block = _block(width, Builder.long_block)
+    width, block = inputs.rows.shape[1], inputs.block
     peaks = np.maximum.reduceat(np.abs(inputs.rows), np.arange(0, width, block), axis=1)
     return np.asarray(np.repeat(peaks, block, axis=1)[:, :width] / 127)
 
@@ -70,5 +63,5 @@ BLOCKWISE = FormSpec(
     Cost("blockwise_product", nodes=2, input_passes=2),
     _input_scales,
     domain=MICROSOFT,
-    shares_table=lambda op: op.weight().shape[1 - op.axis] % _SHORT_BLOCK == 0,
+    shares_table=lambda op: op.weight().shape[1 - op.axis] % SHORT_BLOCK == 0,
 )

@@ -22,7 +22,6 @@ class Builder:
     """A builder collects new nodes until `take` hands them over. Constants go to the main graph."""
 
     short_names = True
-    long_block = 64  # for the blockwise form: a fifth faster than 32, for under a decibel
 
     def __init__(self, model: ir.Model, scales: dict[str, QuantParams], target: TargetSpec) -> None:
         self.model, self.scales, self.target = model, scales, target

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ..core.choices import Form
 from ..graph.basics import Array
 from ..ops.op import Op
-from ..plan import OpPlan
+from ..plan import SHORT_BLOCK, OpPlan
 from ..propagation import QuantParams, QuantSpec
 from ..targets.rates import Kernel
 from .builder import Builder
@@ -39,6 +39,7 @@ class Inputs:
     padded: Array
     margin: float
     spec: QuantSpec  # the target's, for a fixed range
+    block: int = SHORT_BLOCK
 
 
 @dataclass(frozen=True)

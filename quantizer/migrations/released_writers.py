@@ -11,8 +11,6 @@ from ..plan import Plan
 
 
 class _Writer2(Builder):
-    long_block = 32
-
     def last_axis(self, rank: int) -> int:
         return -1
 

@@ -17,6 +17,7 @@ from ..propagation import QuantParams
 # The keys of OpPlan.arrays.
 SMOOTHING = "smoothing"  # SmoothQuant's factors, which the input channels are divided by
 BIAS = "bias"  # the corrected bias
+SHORT_BLOCK, LONG_BLOCK = 32, 64
 
 
 def quantized_key(connection: str) -> str:
@@ -31,7 +32,7 @@ class OpPlan:
     `ids` are the positions of the user's nodes that the op stands for. It is `batch_dependent` if
     one scale spans the whole batch.
 
-    Internal: `weights`, `input`, `writes_codes`, `arrays` and the constructor.
+    Internal: `weights`, `input`, `writes_codes`, `block`, `arrays` and the constructor.
     """
 
     __pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # to read it with its arrays
@@ -47,6 +48,7 @@ class OpPlan:
     input: QuantParams | None = field(default=None, repr=False)
     writes_codes: bool = field(default=False, repr=False)  # its output is quantized
     arrays: dict[str, Array] = field(default_factory=dict, repr=False)  # derived from data
+    block: int = field(default=SHORT_BLOCK, repr=False)  # inputs with one scale, if it is blockwise
 
 
 def without_codes(op: OpPlan) -> OpPlan:

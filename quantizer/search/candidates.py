@@ -11,6 +11,7 @@ import numpy as np
 from ..algorithms.local_error import (
     Product,
     conv_error,
+    long_block_error,
     product_error,
     sample_product,
     smoothed_inputs,
@@ -21,7 +22,7 @@ from ..evaluation.sqnr import to_decibels
 from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of, weight_spec
 from ..graph.basics import Array, name_of
 from ..ops.op import Family, Op
-from ..plan import SMOOTHING, OpPlan, Plan
+from ..plan import LONG_BLOCK, SMOOTHING, OpPlan, Plan
 from ..planning import FloatGraph, plan_layer
 from ..propagation import recurrent_params, weight_params
 from ..runtime.sessions import core_count
@@ -31,6 +32,7 @@ from ..targets.rates import Rates
 from .costs import layer_time
 
 _NODE_BYTES = 250  # what the extra nodes and names of a quantized weight take in the file
+_LONG_BLOCK_ERROR = 1.2  # long blocks are a fifth faster, which is worth this factor in the error
 
 
 @dataclass(eq=False)
@@ -84,6 +86,12 @@ def drop_slow_forms(unit: Unit) -> None:
         ]
         if not any(option.form.is_integer for option in unit.options):
             unit.limit = "it is too small for integer arithmetic to be faster"
+
+
+def _with_long_blocks(op: Op, layer: OpPlan) -> OpPlan:
+    """Return a blockwise layer with long blocks, unless those would need padding."""
+    fits = layer.form is Form.BLOCKWISE and not op.weight().shape[1 - op.axis] % LONG_BLOCK
+    return replace(layer, block=LONG_BLOCK) if fits else layer
 
 
 class CandidateLister:
@@ -184,6 +192,7 @@ class CandidateLister:
     def _plain(self, op: Op, form: Form) -> Option:
         ruled = self._ruled[op.name]
         layer = ruled if ruled.form is form else plan_layer(self._graph, op, form, "")
+        layer = layer if layer is ruled else _with_long_blocks(op, layer)
         smooths = op.family is Family.RECURRENT and form.is_integer and self._is_free(op)
         option = self._option([op], [self._smooth_recurrent(op, layer) if smooths else layer])
         option.unsmoothed = lambda: [layer]
@@ -231,6 +240,11 @@ class CandidateLister:
     ) -> list[OpPlan]:
         own, layers = spec_of(ops[0], form).input_params(smoothed_inputs(product, smoothing)), []
         arrays = {} if smoothing is None else {SMOOTHING: smoothing}
+        spec = spec_of(ops[0], form)
+        is_long = (
+            form is Form.BLOCKWISE
+            and long_block_error(product, spec, smoothing) < _LONG_BLOCK_ERROR
+        )
         for op in ops:
             layer = replace(self._ruled[op.name], form=form, writes_codes=False, weights={})
             layer = replace(layer, input=own, arrays=arrays)
@@ -240,7 +254,7 @@ class CandidateLister:
                     weight, op.axis, weight_spec(op, form), pair_safe=can_saturate(op, form)
                 )
                 layer = replace(layer, weights=dict.fromkeys(op.weights, params))
-            layers.append(layer)
+            layers.append(_with_long_blocks(op, layer) if is_long else layer)
         return layers
 
     def _option(self, ops: Sequence[Op], layers: list[OpPlan]) -> Option:

@@ -1,6 +1,6 @@
 """Shows a speed pass's rule one node of the graph, and gives it the tools to edit there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -66,6 +66,7 @@ class Context:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.vectors: dict[tuple[ir.Graph | None, Dims], ir.Value] = {}  # see `Site.vector_of`
+        self.lengths: dict[Hashable, tuple[Size, Size]] = {}  # of attention's biases, by masks
 
     @cached_property
     def editor(self) -> Editor:

@@ -41,7 +41,8 @@ def _write(found: Attention, first_cache: ir.Value | None) -> None:
         apart = site.op("Reshape", operands[0], [0, 0, k.heads, found.groups, k.size])
         target = computed(site, [0, site.product(length, found.groups), k.heads * k.size])
         operands[0] = site.op("Reshape", site.op("Transpose", apart, perm=[0, 1, 3, 2, 4]), target)
-    seen = total(k.cache.input_dims()[2], key_length) if k.cache else key_length
+    queries, keys = _bias_lengths(found, length, key_length)
+    seen = total(k.cache.input_dims()[2], keys) if k.cache else keys
     bias = sees = None
     if found.masks:
         bias = bias_of(site, found.masks)
@@ -50,7 +51,7 @@ def _write(found: Attention, first_cache: ir.Value | None) -> None:
         bias = site.op("Expand", bias, computed(site, [seen]))
         result = _on_visible_keys(found, operands, bias, length)
     else:
-        bias = bias and for_each_query(site, bias, length, seen, found.groups)
+        bias = bias and for_each_query(site, bias, queries, seen, found.groups)
         result = _with_cache(found, operands, bias, first_cache)
     if found.groups > 1:
         target = computed(site, [0, length, found.groups, k.heads, k.size])
@@ -72,6 +73,18 @@ def _sizes(found: Attention) -> tuple[Size, Size, Size]:
         batch, length = q.batch, q.length
     rotated = (site.dims(factor) or () for factor in k.rotary or ())
     return batch, length, broadcast(k.length, v.length, *(d[-2] for d in rotated if d[1:]))
+
+
+def _bias_lengths(found: Attention, queries: Size, keys: Size) -> tuple[Size, Size]:
+    """Return the lengths of the first cached attention with these masks, whose bias then serves.
+
+    That needs a mask with a row for each query. The kernel raises an error if a length differs.
+    """
+    site = found.mixing
+    rows = ((site.dims(mask.value) or ())[-2:-1] for mask in found.masks)
+    if not found.keys.cache or all(each in ((), (1,)) for each in rows):
+        return queries, keys
+    return site.context.lengths.setdefault((site.node.graph, *found.masks), (queries, keys))
 
 
 def _keeps_the_queries_shape(found: Attention) -> bool:
