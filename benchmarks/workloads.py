@@ -40,6 +40,7 @@ TASKS = {
     "silero_lstm": Task(scores.roc_area, "ort-heavy", state={"h": 1, "c": 2}),
     "silero_if": Task(scores.roc_area, state={"state": 1}),
     "ppocr_rec": Task(scores.character_accuracy, "ort-heavy"),
+    "wav2vec2": Task(rival="ort-dynamic"),
 }
 
 
