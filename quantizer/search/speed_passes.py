@@ -72,7 +72,8 @@ def _apply(
                 new_work = measure_work(changed, calls, calls)
                 gain = _gain(each, (graph, work), (changed, new_work), rates)
                 step = replace(step, args=step.args | {"gain": round(gain, 3)})
-                refusal = "it would be no faster" * (gain < _LEAST_GAIN)
+                # A batch may be a small part of a model, and still be most of what stays float.
+                refusal = "it would be no faster" * (gain < (1 if each.batch else _LEAST_GAIN))
             if refusal := refusal or check(model):
                 graph = replace(graph, source=graph.source.after(replace(step, refusal=refusal)))
             else:

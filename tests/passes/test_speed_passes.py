@@ -65,6 +65,52 @@ def test_a_1d_conv_becomes_one_product(length, taps, stride, dilation, pads):
     assert (found["Conv"], found["MatMul"]) == (0, 1)
 
 
+def gelu(x, y, curve="Erf"):
+    return f"""{x}d = Div({x}, root)  {x}e = {curve}({x}d)  {x}s = Add({x}e, one)
+               {x}m = Mul({x}, {x}s)  {y} = Mul({x}m, half) """
+
+
+GELU = {"root": 2**0.5, "one": 1.0, "half": 0.5}
+
+
+def test_a_speech_front_end_becomes_products_between_whole_gelus():
+    """The Conv on raw audio stays, since it would gain nothing and need another Transpose."""
+    model = build(
+        f"""g (float[n,1,t] x) => (float[n,?,128] y) {{
+            a = Conv<strides=[5]>(x, first)  {gelu("a", "b")}
+            c = Conv<strides=[2]>(b, wide)  {gelu("c", "d")}
+            e = Conv<strides=[2]>(d, narrow)  {gelu("e", "f")}
+            y = Transpose<perm=[0,2,1]>(f) }}""",
+        **{"first": weights(128, 1, 10), "wide": weights(128, 128, 3), **GELU},
+        narrow=weights(128, 128, 2),
+    )
+    result = untimed(model, [x_of(1, 1, 16000) for _ in range(4)])
+    found = kernels(result.model)
+    assert (op_types(result.model)["Conv"], found["Gelu"], found["Transpose"]) == (1, 3, 1)
+    assert not found["Concat"]  # the frames are copied once
+    assert sqnr(model, result.model, [x_of(2, 1, 3001)]) > 25
+
+
+def test_a_1d_conv_becomes_a_product_also_as_a_small_part_of_a_model():
+    model = build(
+        f"""g (float[n,128,t] x) => (float[n,?,12288] y) {{
+            a = Conv<strides=[2]>(x, w)  {gelu("a", "b")}  c = Transpose<perm=[0,2,1]>(b)
+            d = Tanh(c)  y = MatMul(d, wide) }}""",
+        **{"w": weights(128, 128, 3), "wide": weights(128, 12288), **GELU},
+    )
+    assert not op_types(untimed(model, [x_of(1, 128, 200) for _ in range(4)]).model)["Conv"]
+
+
+@pytest.mark.parametrize(("curve", "folds"), [("Erf", False), ("Tanh", False), ("Sin", True)])
+def test_the_half_of_a_gelu_is_not_folded_into_the_conv_after_it(curve, folds):
+    model = build(
+        f"g (float[n,4,t] x) => (float[n,4,?] y) {{ {gelu('x', 'a', curve)} y = Conv(a, w) }}",
+        w=weights(4, 4, 3),
+        **GELU,
+    )
+    assert (rewritten(model, "fold_input_affine", x_of(2, 4, 9)) is not None) == folds
+
+
 def test_1d_convs_become_2d_ones_as_a_whole_region():
     model = build(
         """g (float[n,4,t] x) => (float[n,4,?] y, float[n,?] z) {

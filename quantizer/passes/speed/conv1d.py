@@ -5,6 +5,7 @@ cancels the Transposes between two such layers as it loads the model.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...graph.basics import Array, input_at
 from .site import END, Edit, Site, dense_conv_weight, require, required
 from .speed_pass import SpeedPass
 
-_MOST_SLICES = 5  # taps of a kernel; more are gathered in one op
+_MOST_SLICES = 5  # taps that the releases sliced and joined, which is slower than one Gather
 _SHORT, _LONG = 16, 2048  # positions
 _MOST_INDICES = 1024  # in the file
 
@@ -96,7 +97,7 @@ def _frames_of_any_length(
     reach = offsets[-1]
     if not reach and stride == 1:
         return x
-    if len(offsets) <= _MOST_SLICES:
+    if len(offsets) <= (_MOST_SLICES if conv.is_released else 1):
         parts = [conv.op("Slice", x, [at], [at - reach or END], [1], [stride]) for at in offsets]
         return conv.op("Concat", *parts, axis=2) if reach else parts[0]
     last = conv.op("Sub", conv.op("Gather", conv.op("Shape", x), 1), reach)
@@ -105,12 +106,17 @@ def _frames_of_any_length(
     return conv.op("Reshape", frames, [0, 0, len(offsets) * channels])
 
 
+def _kind_of_input(shape: Sequence[int]) -> tuple[bool, bool, bool]:
+    """Sort Convs by what unfolding gains: that depends on the length, and is least on raw audio."""
+    is_long = shape[-1] > _LONG
+    return shape[-1] > _SHORT, is_long, is_long and shape[1] == 1
+
+
 CONV1D_AS_MATMUL = SpeedPass(
     "conv1d_as_matmul",
     "1-D Convs as one MatMul over all frames",
     {"Conv": [_as_product]},
     retypes=True,
     helps_float=True,
-    # What unfolding gains depends on the length.
-    batch=lambda shape: (shape[-1] > _SHORT) + (shape[-1] > _LONG),
+    batch=_kind_of_input,
 )

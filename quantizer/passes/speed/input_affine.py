@@ -16,10 +16,17 @@ def _step(site: Site, index: int, op_type: str) -> tuple[Site, int, float] | Non
     return None
 
 
+def _ends_a_gelu(mul: Site, index: int) -> bool:
+    """Tell whether this is the last Mul of x * (1 + Erf(...)) * 0.5, which the runtime fuses."""
+    product = mul.before(index, "Mul")
+    sums = (product and product.before(at, "Add") for at in (0, 1))
+    return any(add.before(at, "Erf", "Tanh") for add in sums if add for at in (0, 1))
+
+
 def _fold(conv: Site) -> Edit:
     weight, add = required(plain_conv_weight(conv)), _step(conv, 0, "Add")
     mul = _step(*(add[:2] if add else (conv, 0)), "Mul")
-    if mul and not is_moderate(mul[2]):
+    if mul and (not is_moderate(mul[2]) or (_ends_a_gelu(*mul[:2]) and not conv.is_released)):
         mul = None
     is_padded, first = any(conv.ints("pads")), required(mul or add)
     require(mul or not is_padded)
