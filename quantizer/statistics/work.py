@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..data.sample import Sample
 from ..planning import FloatGraph
+from ..runtime.draws import with_fixed_draws
 from ..runtime.profiling import profile
 from ..runtime.sessions import session_options
 
@@ -33,7 +34,8 @@ def measure_work(graph: FloatGraph, sample: Sample, timed: Sample) -> dict[str, 
     libraries = graph.config.custom_op_libraries
     options = session_options(optimize=False, libraries=libraries, brief=True)
     work: dict[str, Work] = defaultdict(Work)
-    runs = profile(graph.model, options, sample.feeds)
+    # Random numbers can set sizes, as a voice's durations do, and two graphs must compare.
+    runs = profile(with_fixed_draws(graph.model), options, sample.feeds)
     for calls, share in zip(runs, sample.weights, strict=True):
         for call in calls:
             first = call.inputs[0][1] if call.inputs else []
