@@ -6,6 +6,7 @@ whatever the model answers, so it can be timed.
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,10 @@ def _present(result: Feed, name: str) -> np.ndarray:
     return result[name.replace("past_key_values", "present")]
 
 
+def _sentences(folder: Path, part: str) -> list[list[int]]:
+    return json.loads((folder / "sentences.json").read_text())[part]
+
+
 def judge_tokens(want: Outputs, got: Outputs) -> dict[str, float]:
     """Of the next-token distributions. Each model ran on its own cache, over the same tokens."""
     p, q = (log_softmax(np.stack(rows), -1) for rows in (want, got))
@@ -43,26 +48,43 @@ def judge_tokens(want: Outputs, got: Outputs) -> dict[str, float]:
     }
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """This is the loop around a merged decoder, whose If switches its cache on.
+
+    `end` is the token that stops it, and only the first `scored` tokens can be chosen.
+    """
+
+    prompt: Sequence[int]
+    end: int
+    longest: int
+    scored: int | None = None
+
+    def run(self, decoder: ort.InferenceSession, source: Feed, forced: Sequence[int]) -> Outputs:
+        """Return each step's logits, going on with the `forced` tokens or else the likeliest."""
+        cache, ids, rows = _empty_cache(decoder), self.prompt, []
+        for step in range(len(forced) or self.longest):
+            feed = {"input_ids": np.array([ids]), "use_cache_branch": np.array([step > 0])}
+            result = _step(decoder, feed | cache | source)
+            rows.append(result["logits"][0, -1, : self.scored])
+            ids = (forced[step] if forced else int(rows[-1].argmax()),)
+            if ids[0] == self.end:
+                break
+            cache |= {n: _present(result, n) for n in cache if step == 0 or "decoder" in n}
+        return rows
+
+
 class Whisper:
     """warmup.npy and eval.npy hold log-mel clips, and tokens.json the latter's float tokens."""
 
     models, rival = ("encoder.onnx", "decoder.onnx"), "ort-dynamic"
     judge = staticmethod(judge_tokens)
-    PROMPT, END, LONGEST = (50258, 50259, 50359, 50363), 50257, 40
+    decoding = Decoding(prompt=(50258, 50259, 50359, 50363), end=50257, longest=40, scored=50258)
 
     def decode(self, sessions: Sessions, mel: np.ndarray, forced: Sequence[int] = ()) -> Outputs:
         encoder, decoder = sessions
-        cache, ids, rows = _empty_cache(decoder), self.PROMPT, []
         heard = encoder.run(None, {"input_features": mel[None]})[0]
-        for step in range(len(forced) or self.LONGEST):
-            feed = {"input_ids": np.array([ids]), "use_cache_branch": np.array([step > 0])}
-            result = _step(decoder, {**feed, **cache, "encoder_hidden_states": heard})
-            rows.append(result["logits"][0, -1, : self.END + 1])
-            ids = (forced[step] if forced else int(rows[-1].argmax()),)
-            if ids[0] == self.END:
-                break
-            cache |= {n: _present(result, n) for n in cache if step == 0 or "decoder" in n}
-        return rows
+        return self.decoding.run(decoder, {"encoder_hidden_states": heard}, forced)
 
     def warm_up(self, sessions: Sessions, folder: Path) -> None:
         for mel in np.load(folder / "warmup.npy"):
@@ -72,6 +94,59 @@ class Whisper:
         spoken = json.loads((folder / "tokens.json").read_text())
         clips = list(zip(np.load(folder / "eval.npy"), spoken, strict=True))[::-1][:count]
         return [row for mel, tokens in clips for row in self.decode(sessions, mel, tokens)]
+
+
+class Translator:
+    """sentences.json holds a T5's prompts as tokens, under "warmup" and "eval".
+
+    tokens.json holds the float model's answers to the latter.
+    """
+
+    models, rival = ("encoder_model.onnx", "decoder_model_merged.onnx"), "ort-dynamic"
+    judge = staticmethod(judge_tokens)
+    decoding = Decoding(prompt=(0,), end=1, longest=32)
+
+    def translate(self, sessions: Sessions, ids: list[int], forced: Sequence[int] = ()) -> Outputs:
+        encoder, decoder = sessions
+        mask = np.ones((1, len(ids)), np.int64)
+        read = encoder.run(None, {"input_ids": np.array([ids]), "attention_mask": mask})[0]
+        source = {"encoder_hidden_states": read, "encoder_attention_mask": mask}
+        return self.decoding.run(decoder, source, forced)
+
+    def warm_up(self, sessions: Sessions, folder: Path) -> None:
+        for ids in _sentences(folder, "warmup"):
+            self.translate(sessions, ids)
+
+    def run(self, sessions: Sessions, folder: Path, count: int | None = None) -> Outputs:
+        answers = json.loads((folder / "tokens.json").read_text())
+        pairs = list(zip(_sentences(folder, "eval"), answers, strict=True))[::-1][:count]
+        return [row for ids, tokens in pairs for row in self.translate(sessions, ids, tokens)]
+
+
+class Embedder:
+    """sentences.json holds tokens: short sentences under "warmup", and passages under "eval"."""
+
+    models, rival = ("model.onnx",), "ort-dynamic"
+
+    def embed(self, session: ort.InferenceSession, tokens: list[int]) -> np.ndarray:
+        ids = np.array([tokens])
+        known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        return session.run(None, {each.name: known[each.name] for each in session.get_inputs()})[0][
+            0
+        ]
+
+    def warm_up(self, sessions: Sessions, folder: Path) -> None:
+        for ids in _sentences(folder, "warmup"):
+            self.embed(sessions[0], ids)
+
+    def run(self, sessions: Sessions, folder: Path, count: int | None = None) -> Outputs:
+        return [self.embed(sessions[0], ids) for ids in _sentences(folder, "eval")[:count]]
+
+    @staticmethod
+    def judge(want: Outputs, got: Outputs) -> dict[str, float]:
+        """Return the SQNR of the hidden states, over all the passages."""
+        a, b = np.concatenate(want), np.concatenate(got)
+        return {"sqnr_db": float(10 * np.log10(np.square(a).sum() / np.square(a - b).sum()))}
 
 
 class LanguageModel:
@@ -145,9 +220,11 @@ def _warped(a: np.ndarray, b: np.ndarray) -> float:
     return float(total[-1, -1] / max(cost.shape))
 
 
-App = Whisper | LanguageModel | Voice
+App = Whisper | Translator | Embedder | LanguageModel | Voice
 APPS: dict[str, App] = {
     "whisper_tiny": Whisper(),
     "smollm2": LanguageModel(),
+    "t5_small": Translator(),
+    "e5_long": Embedder(),
     "piper_voice": Voice(),
 }

@@ -20,6 +20,7 @@ from .tools import TOOLS
 COLUMNS = {
     "agreement": FIGURES["agreement"],
     "KL": ("kl", "{:.4f}"),
+    "SQNR": FIGURES["SQNR"],
     "spectrum": ("spectrum_db", "{:.2f} dB"),
 } | {heading: FIGURES[heading] for heading in ("speed", "against a peer", "size", "time")}
 

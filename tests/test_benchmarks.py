@@ -258,9 +258,56 @@ def test_an_application_is_recorded_quantized_and_judged(tmp_path, capsys):
     onnx.save(model, folder / "model.onnx")
     for seed, name in enumerate(("warmup", "eval")):
         np.save(folder / f"{name}.npy", np.random.default_rng(seed).integers(200, size=(8, 40)))
-    run_apps.main([str(tmp_path), "--turns", "1"])
-    peer, ours = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:4])
-    assert (peer[1], ours[1]) == ("ort-dynamic", "ours")
-    assert float(ours[2].rstrip("%")) > 85
-    assert 0 < float(ours[3]) < 0.02
-    assert ours[6].endswith("x ort-dynamic")
+    ours = our_application_row(tmp_path, capsys)
+    assert float(ours["agreement"].rstrip("%")) > 85
+    assert 0 < float(ours["KL"]) < 0.02
+
+
+def our_application_row(folder, capsys):
+    run_apps.main([str(folder), "--turns", "1"])
+    headings, _, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[:4])
+    peer, ours = (dict(zip(headings, row, strict=True)) for row in rows)
+    assert (peer["tool"], ours["tool"]) == ("ort-dynamic", "ours")
+    assert ours["against a peer"].endswith("x ort-dynamic")
+    return ours
+
+
+def write_encoder(path, eval_length):
+    """Write a text encoder, and sentences for it."""
+    model = build(
+        """g (int64[1,t] input_ids, int64[1,t] attention_mask) => (float[1,t,64] states) {
+           e = Gather(table, input_ids)  states = MatMul(e, w) }""",
+        **{"table": normal(200, 64), "w": W},
+    )
+    path.parent.mkdir()
+    onnx.save(model, path)
+    rng, lengths = np.random.default_rng(0), {"warmup": 12, "eval": eval_length}
+    sentences = {part: rng.integers(200, size=(8, n)).tolist() for part, n in lengths.items()}
+    path.with_name("sentences.json").write_text(json.dumps(sentences))
+
+
+def test_an_embedder_is_judged_by_the_sqnr_of_its_passages(tmp_path, capsys):
+    write_encoder(tmp_path / "e5_long/model.onnx", eval_length=100)
+    assert 30 < float(our_application_row(tmp_path, capsys)["SQNR"].removesuffix(" dB")) < 60
+
+
+def test_a_translator_has_its_encoder_and_its_decoder_judged_together(tmp_path, capsys):
+    folder = tmp_path / "t5_small"
+    write_encoder(folder / "encoder_model.onnx", eval_length=12)
+    decoder = build(
+        """g (int64[1,1] input_ids, bool[1] use_cache_branch, float[1,t,64] encoder_hidden_states,
+              int64[1,t] encoder_attention_mask, float[1,1,old,64] past_key_values_decoder)
+           => (float[1,1,200] logits, float[1,1,all,64] present_decoder) {
+           e = Gather(table, input_ids)  u = Unsqueeze(e, one)
+           present_decoder = Concat<axis=2>(past_key_values_decoder, u)
+           m = ReduceMean<axes=[2], keepdims=0>(present_decoder)
+           source = ReduceMean<axes=[1]>(encoder_hidden_states)
+           h = Sum(e, m, source)  logits = MatMul(h, head) }""",
+        **{"table": normal(200, 64), "head": 4 * weights(64, 200), "one": [1]},
+    )
+    onnx.save(decoder, folder / "decoder_model_merged.onnx")
+    answers = np.random.default_rng(1).integers(2, 200, size=(8, 10)).tolist()
+    (folder / "tokens.json").write_text(json.dumps(answers))
+    ours = our_application_row(tmp_path, capsys)
+    assert float(ours["agreement"].rstrip("%")) > 85
+    assert 0 < float(ours["KL"]) < 0.02
