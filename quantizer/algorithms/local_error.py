@@ -12,6 +12,7 @@ import numpy as np
 
 from ..forms import FormSpec, Inputs, weight_spec
 from ..graph.basics import Array
+from ..ops.floors import floor_of
 from ..ops.op import Op
 from ..propagation import QuantParams, to_rows, weight_params
 from ..statistics.layer_inputs import LayerInput
@@ -56,17 +57,15 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     if seen.calibrated is not None:
         real = np.concatenate([real, seen.calibrated[None]])
     extremes = np.stack([real[:, 0].min(0), real[:, 1].max(0)])
-    inputs = Inputs(
-        rows, extremes, ends[:: -(-len(ends) // _FEEDS), 1], seen.margin, ops[0].activation_spec
-    )
+    padded, floor = ends[:: -(-len(ends) // _FEEDS), 1], floor_of(ops[0].data[0])
+    inputs = Inputs(rows, extremes, padded, seen.margin, ops[0].activation_spec, floor)
     return Product(inputs, weights, halves, len(seen), ops[0])
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:
     own, factors = product.inputs, np.float32(1) if smoothing is None else smoothing
-    return Inputs(
-        own.rows / factors, own.real / factors, own.padded / factors, own.margin, own.spec
-    )
+    rows, real, padded = (each / factors for each in (own.rows, own.real, own.padded))
+    return Inputs(rows, real, padded, own.margin, own.spec, float(np.min(own.floor / factors)))
 
 
 def product_error(product: Product, spec: FormSpec, smoothing: Array | None) -> float:

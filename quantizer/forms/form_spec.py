@@ -39,6 +39,7 @@ class Inputs:
     padded: Array
     margin: float
     spec: QuantSpec  # the target's, for a fixed range
+    floor: float  # what no value can be below, whatever the call
 
 
 @dataclass(frozen=True)

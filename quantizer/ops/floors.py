@@ -1,0 +1,49 @@
+"""Finds the lowest value of an activation such as ReLU, GELU or SiLU, however it is spelled."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+from scipy import special
+
+from ..graph.basics import MICROSOFT, Array, constant_of
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Div": np.divide,
+    "Erf": special.erf,
+    "Gelu": lambda x: x * special.ndtr(x),  # its tanh variant is within 0.001
+    "Mul": np.multiply,
+    "Pow": np.power,
+    "Relu": partial(np.maximum, 0),
+    "Sigmoid": special.expit,
+    "Tanh": np.tanh,
+}
+_MOST_STEPS = 10  # the longest path through GELU's tanh variant has 9
+_POINTS = np.outer([-1, 1], np.geomspace(1e-6, 1e9, 4096))
+
+
+def floor_of(value: ir.Value) -> float:
+    """Return about the least of a function of one tensor, or else minus infinity."""
+    sources: set[ir.Value] = set()
+
+    def curve(x: ir.Value, steps: int) -> Array:
+        if (constant := constant_of(x)) is not None:
+            return constant.reshape(())
+        node = x.producer()
+        if node is None or not steps or not _is_one_function(node):
+            sources.add(x)
+            return _POINTS
+        return _FUNCTIONS[node.op_type](*(curve(each, steps - 1) for each in node.inputs if each))
+
+    with np.errstate(all="ignore"):
+        least = float(curve(value, _MOST_STEPS).min())
+    return least if len(sources) == 1 and np.isfinite(least) else -np.inf
+
+
+def _is_one_function(node: ir.Node) -> bool:
+    """Tell whether the node applies a known function, which is the same for every channel."""
+    constants = (array for array in map(constant_of, node.inputs) if array is not None)
+    is_known = node.op_type in _FUNCTIONS and node.domain in ("", MICROSOFT)
+    return is_known and all(array.size == 1 for array in constants)
