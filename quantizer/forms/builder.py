@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.basics import Array, Namer, add_constant, content_key, name_of
+from ..graph.basics import Array, Namer, add_constant, constant_of, content_key, name_of
 from ..propagation import QuantParams
 from ..targets import TargetSpec
 
 # Marks on values:
 DEQUANTIZED = "dequantized"  # written by a DequantizeLinear with the tensor's planned scale
 FENCE_FIRST = "fence_first"  # its writer must stay float, so its QuantizeLinear needs a fence
+ROW_WISE = "row_wise"  # each row comes from the same row of its writer's computed inputs
 
 Operand = ir.Value | None
 T = TypeVar("T")
@@ -96,6 +97,10 @@ class Builder:
     def unfolded(self, constant: ir.Value) -> ir.Value:
         """Return a copy that is a constant only once the runtime has optimized the graph."""
         return self.op("Identity", constant)
+
+    def if_any(self, zero_point: ir.Value) -> Operand:
+        """Leave out a weight's zero points if all are 0, since the kernel is then faster."""
+        return zero_point if np.any(constant_of(zero_point)) else None
 
     def last_axis(self, rank: int) -> int:
         """Return the last axis's index, or -1 if the rank is 0, for unknown.

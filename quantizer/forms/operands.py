@@ -9,7 +9,7 @@ from ..graph.basics import MICROSOFT, Array, constant_of, name_of
 from ..ops.op import Family, Op
 from ..plan import BIAS, SMOOTHING, OpPlan, quantized_key
 from ..propagation import QuantParams
-from .builder import Builder, Operand
+from .builder import ROW_WISE, Builder, Operand
 
 
 class Matrix(NamedTuple):
@@ -57,7 +57,11 @@ def layer_matrix(b: Builder, op: Op, plan: OpPlan) -> Matrix:
 
 
 def add_bias(b: Builder, y: ir.Value, bias: Operand) -> ir.Value:
-    return y if bias is None else b.op("Add", y, bias)
+    if bias is None:
+        return y
+    total = b.op("Add", y, bias)
+    total.meta[ROW_WISE] = y.meta.get(ROW_WISE)
+    return total
 
 
 def integer_sums(b: Builder, x: Matrix, w: Matrix) -> ir.Value:
@@ -68,8 +72,10 @@ def integer_sums(b: Builder, x: Matrix, w: Matrix) -> ir.Value:
 def integer_product(b: Builder, x: Matrix, w: Matrix) -> ir.Value:
     """Return x @ w + bias in float, from one kernel if the target has it."""
     if MICROSOFT in b.target.domains:
-        inputs = (x.values, w.values, x.scale, w.scale, x.zero_point, w.zero_point, w.bias)
-        return b.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
+        inputs = x.values, w.values, x.scale, w.scale, x.zero_point, b.if_any(w.zero_point), w.bias
+        y = b.op("MatMulIntegerToFloat", *inputs, domain=MICROSOFT)
+        y.meta[ROW_WISE] = True
+        return y
     return add_bias(b, b.op("Mul", b.op("Mul", integer_sums(b, x, w), w.scale), x.scale), w.bias)
 
 

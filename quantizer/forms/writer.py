@@ -18,11 +18,13 @@ from ..targets import TARGETS
 from .axis_names import separate_axis_names
 from .builder import Builder
 from .form_table import spec_of
+from .picked_rows import pick_rows_first
 from .smoothing import fold_smoothing_into_norms
 from .tidy import merge_reshapes, share_tables, share_transposes, tidy
 
 _LAST_EDITS = (
     fold_smoothing_into_norms,
+    pick_rows_first,
     merge_reshapes,
     share_tables,
     share_transposes,

@@ -17,6 +17,9 @@ class _Writer2(Builder):
     def unfolded(self, constant: ir.Value) -> ir.Value:
         return constant
 
+    def if_any(self, zero_point: ir.Value) -> ir.Value:
+        return zero_point
+
 
 class _Writer1(_Writer2):
     short_names = False

@@ -61,9 +61,13 @@ def hostile(shape):
 def with_codes(model, change):
     changed = ModelProto()
     changed.CopyFrom(model)
+    for node in changed.graph.node:
+        if node.op_type == "MatMulIntegerToFloat" and not any(node.input[5:6]):
+            node.input[5:6] = [name := f"{node.name}_zero"]  # which has to change with the codes
+            changed.graph.initializer.append(numpy_helper.from_array(np.array(0, np.int8), name))
     for tensor in changed.graph.initializer:
         if tensor.data_type == TensorProto.INT8:
-            codes = change(numpy_helper.to_array(tensor).astype(int))
+            codes = np.asarray(change(numpy_helper.to_array(tensor).astype(int)))
             tensor.CopyFrom(numpy_helper.from_array(codes, tensor.name))
     return changed
 
