@@ -10,6 +10,7 @@ import numpy as np
 
 from ..algorithms.local_error import (
     Product,
+    clipping_error,
     conv_error,
     long_block_error,
     product_error,
@@ -224,7 +225,8 @@ class CandidateLister:
             spec = spec_of(ops[0], form)
             smoothing = None if form is Form.FLOAT else choose_smoothing(product, spec)
             option = self._option(ops, self._product_layers(ops, product, form, smoothing))
-            option.local_error = product_error(product, spec, smoothing)
+            clipped = clipping_error(product, spec, np.ones(1) if smoothing is None else smoothing)
+            option.local_error = product_error(product, spec, smoothing) + clipped
             if smoothing is not None:
                 option.unsmoothed = partial(self._unsmoothed, ops, form)
             options.append(option)
