@@ -9,7 +9,7 @@ from ..forms import can_saturate, layer_bias, layer_weight
 from ..graph.basics import Array, name_of
 from ..io.spill_file import Spilled
 from ..ops.op import Family, Op
-from ..plan import BIAS, SMOOTHING, OpPlan, quantized_key
+from ..plan import BIAS, OFFSET, SMOOTHING, OpPlan, quantized_key
 from ..planning import FloatGraph
 from ..propagation import from_rows, pair_safe_rows, to_rows
 from ..statistics.layer_inputs import LayerInput, Slot
@@ -49,6 +49,8 @@ class AlgorithmRunner:
                     self._done[key] = self._round(op, layer, connection, ROUNDED not in skipped)
                 quantized, shifts[connection] = self._done[key]
                 arrays |= {} if quantized is None else {quantized_key(connection): quantized}
+        if OFFSET in arrays:  # whose own bias leaves no mean error to speak of
+            shifts = {}
         bias = layer_bias(op, layer)
         if bias is None and shifts and self._reads_an_offset(op):
             bias = np.zeros(op.weight().shape[op.axis], np.float32)

@@ -19,6 +19,7 @@ from ..propagation import QuantParams, to_rows, weight_params
 from ..statistics.layer_inputs import LayerInput
 
 _ROWS, _OUTPUTS, _FEEDS = 256, 128, 32  # enough to estimate from
+_CENTRED_ERROR, _FEWEST_FOR_OFFSET = 0.8, 64  # to be worth a pass over the input; rows
 _ROUNDING_GAIN = 0.5  # what error-compensating rounding usually leaves of the weights' noise
 
 
@@ -34,6 +35,7 @@ class Product:
     halves: Array
     count: int
     op: Op  # one of the layers, for what the target's kernels take
+    offset: Array | None = None  # that was taken from the inputs
 
     @cached_property
     def input_power(self) -> Array:
@@ -61,6 +63,18 @@ def sample_product(ops: Sequence[Op], seen: LayerInput) -> Product:
     padded, floor = ends[:: -(-len(ends) // _FEEDS), 1], floor_of(ops[0].data[0])
     inputs = Inputs(rows, extremes, padded, seen.margin, ops[0].activation_spec, floor)
     return Product(inputs, weights, halves, len(seen), ops[0])
+
+
+def centred(product: Product, spec: FormSpec) -> Product:
+    """Return the product less each input channel's usual value, if that clearly lessens its error.
+
+    The median is taken, since the first token of a sequence may be thousands of times larger.
+    """
+    own, offset = product.inputs, np.median(product.inputs.rows, axis=0)
+    inputs = replace(own, rows=own.rows - offset, real=own.real - offset)
+    moved = replace(product, inputs=inputs, offset=offset)
+    pays = product_error(moved, spec, None) < _CENTRED_ERROR * product_error(product, spec, None)
+    return moved if pays and len(own.rows) >= _FEWEST_FOR_OFFSET else product
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ..core.choices import Form
 from ..graph.basics import MICROSOFT, Array, name_of
 from ..ops.op import Family, Op
-from ..plan import SHORT_BLOCK, OpPlan
+from ..plan import OFFSET, SHORT_BLOCK, SMOOTHING, OpPlan
 from .builder import Builder
 from .form_spec import Cost, FormSpec, Inputs
 from .operands import layer_bias, quantized_weight
@@ -17,7 +17,7 @@ _INT8_ARITHMETIC = 4  # as an accuracy_level
 
 def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     ((connection, params),) = plan.weights.items()
-    hint, bias = name_of(op.weights[connection]), layer_bias(op, plan)
+    hint, (x, bias) = name_of(op.weights[connection]), _centred_input(b, op, plan)
     rows = np.moveaxis(quantized_weight(op, plan, connection), op.axis, 0)
     outputs, inputs = rows.shape
     block = plan.block
@@ -36,7 +36,7 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
     scales = b.constant(np.broadcast_to(params.scale, outputs)[:, None], f"{hint}_scale")
     y = b.op(
         "MatMulNBits",
-        *(smoothed_input(b, op, plan), values, b.op("Tile", scales, b.ints(1, blocks))),
+        *(x, values, b.op("Tile", scales, b.ints(1, blocks))),
         *(() if bias is None else (None, None, b.constant(bias, f"{hint}_bias"))),
         domain=MICROSOFT,
         K=inputs,
@@ -46,6 +46,17 @@ def _write(b: Builder, op: Op, plan: OpPlan) -> list[ir.Value]:
         accuracy_level=_INT8_ARITHMETIC,
     )
     return [y]
+
+
+def _centred_input(b: Builder, op: Op, plan: OpPlan) -> tuple[ir.Value, Array | None]:
+    """Return the input and the bias of x @ w + b, as (x - offset) @ w + (offset @ w + b)."""
+    x, bias = smoothed_input(b, op, plan), layer_bias(op, plan)
+    if (offset := plan.arrays.get(OFFSET)) is None:
+        return x, bias
+    own = b.constant(offset / plan.arrays.get(SMOOTHING, 1), f"{name_of(x)}_offset", np.float32)
+    moved = np.einsum("oi,i->o", np.moveaxis(op.weight(), op.axis, 0), offset)
+    centred = b.once(("centred", x, own), lambda: b.op("Sub", x, own))
+    return centred, moved if bias is None else moved + bias
 
 
 def _input_scales(inputs: Inputs) -> Array:

@@ -16,6 +16,7 @@ from ..propagation import QuantParams
 
 # The keys of OpPlan.arrays.
 SMOOTHING = "smoothing"  # SmoothQuant's factors, which the input channels are divided by
+OFFSET = "offset"  # what a blockwise layer takes from its input channels, and adds to its bias
 BIAS = "bias"  # the corrected bias
 SHORT_BLOCK, LONG_BLOCK = 32, 64
 

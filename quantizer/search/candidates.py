@@ -10,6 +10,7 @@ import numpy as np
 
 from ..algorithms.local_error import (
     Product,
+    centred,
     clipping_error,
     conv_error,
     long_block_error,
@@ -23,7 +24,7 @@ from ..evaluation.sqnr import to_decibels
 from ..forms import can_saturate, folds_into_norm, layer_weight, spec_of, weight_spec
 from ..graph.basics import Array, name_of
 from ..ops.op import Family, Op
-from ..plan import LONG_BLOCK, SMOOTHING, OpPlan, Plan
+from ..plan import LONG_BLOCK, OFFSET, SMOOTHING, OpPlan, Plan
 from ..planning import FloatGraph, plan_layer
 from ..propagation import recurrent_params, weight_params
 from ..runtime.sessions import core_count
@@ -89,6 +90,11 @@ def drop_slow_forms(unit: Unit) -> None:
             unit.limit = "it is too small for integer arithmetic to be faster"
 
 
+def _for_form(product: Product, form: Form) -> Product:
+    """Return the product as this form sees it: only `blockwise` takes an offset from its input."""
+    return centred(product, spec_of(product.op, form)) if form is Form.BLOCKWISE else product
+
+
 def _with_long_blocks(op: Op, layer: OpPlan) -> OpPlan:
     """Return a blockwise layer with long blocks, unless those would need padding."""
     fits = layer.form is Form.BLOCKWISE and not op.weight().shape[1 - op.axis] % LONG_BLOCK
@@ -149,7 +155,7 @@ class CandidateLister:
     def variant(self, op: Op, form: Form) -> OpPlan:
         """One layer in any of its forms, as if no rule on its activations pinned it."""
         if self._may_smooth(op) and form is not Form.FLOAT:
-            product = sample_product([op], self._seen[op.name, "B"])
+            product = _for_form(sample_product([op], self._seen[op.name, "B"]), form)
             smoothing = choose_smoothing(product, spec_of(op, form))
             return self._product_layers([op], product, form, smoothing)[0]
         return self._plain(op, form).layers[0]
@@ -220,9 +226,9 @@ class CandidateLister:
         return replace(layer, weights={**layer.weights, "W": params})
 
     def _products(self, ops: list[Op]) -> list[Option]:
-        product, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
+        sampled, options = sample_product(ops, self._seen[ops[0].name, "B"]), []
         for form in self._product_forms(ops):
-            spec = spec_of(ops[0], form)
+            product, spec = _for_form(sampled, form), spec_of(ops[0], form)
             smoothing = None if form is Form.FLOAT else choose_smoothing(product, spec)
             option = self._option(ops, self._product_layers(ops, product, form, smoothing))
             clipped = clipping_error(product, spec, np.ones(1) if smoothing is None else smoothing)
@@ -234,7 +240,7 @@ class CandidateLister:
 
     def _unsmoothed(self, ops: list[Op], form: Form) -> list[OpPlan]:
         """It samples anew, since the samples of all layers would take much memory."""
-        product = sample_product(ops, self._seen[ops[0].name, "B"])
+        product = _for_form(sample_product(ops, self._seen[ops[0].name, "B"]), form)
         return self._product_layers(ops, product, form, None)
 
     def _product_layers(
@@ -242,6 +248,7 @@ class CandidateLister:
     ) -> list[OpPlan]:
         own, layers = spec_of(ops[0], form).input_params(smoothed_inputs(product, smoothing)), []
         arrays = {} if smoothing is None else {SMOOTHING: smoothing}
+        arrays |= {} if product.offset is None else {OFFSET: product.offset}
         spec = spec_of(ops[0], form)
         is_long = (
             form is Form.BLOCKWISE
