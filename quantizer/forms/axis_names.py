@@ -6,7 +6,7 @@ The INT8 graph has other tensors than the float graph, so it could fail where th
 
 import onnx_ir as ir
 
-from ..graph.basics import MICROSOFT, name_of
+from ..graph.basics import MICROSOFT, all_nodes, name_of
 from .builder import Builder
 
 
@@ -28,14 +28,14 @@ def separate_axis_names(b: Builder) -> None:
             _read_as(b, value, shape)
             has_repeats = True
     # Their shapes were inferred from the repeated names, and the runtime can infer them again.
-    fused = (node for node in graph if has_repeats and node.domain == MICROSOFT)
+    fused = (node for node in all_nodes(b.model) if has_repeats and node.domain == MICROSOFT)
     for value in (value for node in fused for value in node.outputs):
         value.shape = value.shape if value.is_graph_output() else None
 
 
 def _read_as(b: Builder, value: ir.Value, shape: ir.Shape) -> None:
     graph = b.model.graph
-    if readers := [use for use in value.uses() if use.node.graph is graph]:
+    if readers := list(value.uses()):
         b.scope = name_of(value)
         copy = b.op("Identity", value)
         copy.type, copy.shape = value.type, shape

@@ -279,14 +279,15 @@ def _reshape(known: SymbolicShapes, node: ir.Node) -> _Found:
     if target is None:
         return None
     positive, found = known.positive[node.graph], list(target)
-    if not node.attributes.get_int("allowzero"):
+    if copies := not node.attributes.get_int("allowzero"):
         for size in () if before is None else target[len(before) :]:  # there is no size to copy
             positive |= factors(size or 1)
         olds = [*(before or ()), *[None] * len(target)]
         found = [_unless_copied(new, old, positive) for new, old in zip(target, olds, strict=False)]
     if -1 in found:
         others = [size for size in found if size is not None and size != -1]
-        positive |= factors(product(*others))  # or else the -1 could stand for any size
+        if copies:  # only with `allowzero` does the runtime work out a -1 beside a 0
+            positive |= factors(product(*others))
         is_known = before is not None and None not in found
         rest = quotient(product(*before or ()), product(*others)) if is_known else None
         found[found.index(-1)] = rest

@@ -7,7 +7,17 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from helpers import batches, build, kernels, normal, op_types, session, untimed, weights
+from helpers import (
+    batches,
+    build,
+    first_outputs,
+    kernels,
+    normal,
+    op_types,
+    session,
+    untimed,
+    weights,
+)
 from onnx import helper, numpy_helper
 from platforms.files import CONSTANTS, FORMS, PASSES, float_model, float_models
 
@@ -115,6 +125,49 @@ def test_inputs_that_share_an_axis_name_may_differ_in_size(form):
     for queries, docs in ((1, 8), (8, 1)):
         feed = {"x": ROWS[0]["x"][:queries], "docs": ROWS[1]["x"][:docs]}
         assert decibels(*(session(each).run(None, feed)[0] for each in (model, written))) > 25
+
+
+def test_inputs_that_share_an_axis_name_may_differ_in_size_inside_a_branch():
+    model = build(
+        """g (float[batch,64] x, float[batch,64] docs, bool go) => (float[i,k] y) { y = If(go) <
+           then_branch = both () => (float[?,?] p) { [one] a = MatMul(x, u)
+               [two] b = MatMul(docs, v)  t = Transpose(b)  p = MatMul(a, t) },
+           else_branch = neither () => (float[?,?] q) { q = Neg(x) }> }""",
+        u=weights(64, 32),
+        v=weights(64, 32, seed=1),
+    )
+    pairs = [feed | {"docs": feed["x"][::-1], "go": np.array(True)} for feed in ROWS]
+    forms = {name: {"form": "dynamic_row"} for name in ("one", "two")}
+    written = untimed(model, pairs, effort="fast", overrides=forms).model
+    assert "Identity" not in kernels(written)
+    for queries, docs in ((1, 8), (8, 1)):
+        feed = pairs[0] | {"x": ROWS[0]["x"][:queries], "docs": ROWS[1]["x"][:docs]}
+        assert decibels(*(session(each).run(None, feed)[0] for each in (model, written))) > 25
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "target = Concat<axis=0>(front, rest)  y = Reshape<allowzero=1>(h, target)",
+        # An empty batch gets past the first Reshape, so the second must not copy a size for its 0.
+        """target = Concat<axis=0>(front, rest)  r = Reshape<allowzero=1>(h, target)
+           batch = Shape<end=1>(x)  flat = Concat<axis=0>(one, batch, rest)
+           y = Reshape<allowzero=1>(r, flat)""",
+    ],
+    ids=["once", "twice"],
+)
+def test_a_reshape_with_allowzero_still_takes_an_empty_batch(tail):
+    model = build(
+        f"""g (float[n,t,4,64] x) => (float[?,?,?] y) {{
+            h = MatMul(x, w)  front = Shape<end=2>(x)  {tail} }}""",
+        w=weights(64, 64),
+        rest=[-1],
+        one=[1],
+    )
+    written = untimed(model, batches(2, 8, 4, 64)).model
+    for batch in (0, 3):
+        want, got = first_outputs((model, written), {"x": normal(batch, 5, 4, 64)})
+        np.testing.assert_allclose(got, want, atol=0.2, strict=True)
 
 
 def test_optimizing_leaves_only_the_kernel_of_a_blockwise_product():

@@ -16,7 +16,10 @@ def fix_reshape_target(site: Site) -> Edit:
         given += [None] * length if constant is None else constant.tolist()
     before, after, target = site.input_dims(), site.output_dims(), []
     require(len(given) == len(after))
-    require(0 not in given or not site.node.attributes.get_int("allowzero"))
+    if site.node.attributes.get_int("allowzero"):
+        require(0 not in given)
+        # Only with this attribute does the runtime work out a -1 beside an empty axis.
+        given = [None if number == -1 and not site.is_released else number for number in given]
     for axis, (number, dim) in enumerate(zip(given, after, strict=True)):
         if number is None and before[axis : axis + 1] == (dim,):
             number = 0
