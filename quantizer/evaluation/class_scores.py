@@ -18,23 +18,33 @@ _LEAST_LOGIT, _LEAST_SHARE = -1e4, 1e-6  # they stand for a probability of 0
 
 
 def vocabulary_sizes(graph: ir.Graph) -> set[int]:
-    """Return the number of rows of each table of token embeddings, which is longer than wide."""
-    tables = (node.inputs[0] for node in graph.all_nodes() if is_op(node, "Gather"))
-    shapes = (table.const_value.shape.numpy() for table in tables if table and table.const_value)
-    return {shape[0] for shape in shapes if len(shape) == 2 and shape[0] > _TALL * shape[1]}
+    """Return the number of rows of each table of token embeddings, which is longer than wide.
+
+    It counts only beside a head of its own size, since other outputs are that wide by chance.
+    """
+    tables, matrices = set[tuple[int, ...]](), set[tuple[int, ...]]()
+    for node in graph.all_nodes():
+        shapes = (x.const_value.shape.numpy() for x in node.inputs if x and x.const_value)
+        for shape in (shape for shape in shapes if len(shape) == 2):
+            if is_op(node, "Gather"):
+                tables.add(shape)
+            else:
+                matrices |= {shape, shape[::-1]}
+    return {rows for rows, width in tables & matrices if rows > _TALL * width}
 
 
 def are_class_scores(seen: Sequence[Seen], vocabularies: Container[int] = ()) -> bool:
     """Tell whether the last axis holds class scores: one stands out, and which one varies.
 
-    So does an axis with a value for each token of one of the `vocabularies`, however it looks.
+    So does an axis with a value for each token of one of the `vocabularies`, unless it can hold
+    neither logits nor probabilities.
     """
     if len({x.shape[-1:] for x, _ in seen}) != 1 or any(x.ndim not in (2, 3) for x, _ in seen):
         return False
-    if seen[0][0].shape[-1] in vocabularies:
-        return True
     real = (x[np.broadcast_to(counts, x.shape).all(-1)] for x, counts in seen)
     rows = np.concatenate([x[:: len(x) // _MOST_ROWS + 1] for x in real], dtype=np.float32)
+    if rows.size and rows.shape[1] in vocabularies and (rows.min() < 0 or _are_shares(rows)):
+        return True
     if len(rows) < _FEWEST_ROWS or rows.shape[1] < _FEWEST_CLASSES:
         return False
     likeliest = np.exp(np.median(_logarithms(rows, _are_shares(rows)).max(1)))

@@ -1,6 +1,7 @@
 """No loud part, mean, row or call hides a poor one; and nothing empty passes for perfect."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from helpers import batches, build, first_outputs, normal, untimed, weights
 from scipy.special import softmax
@@ -8,6 +9,7 @@ from scipy.special import softmax
 from quantizer import AccuracyError, ConfigError, compare
 from quantizer.api import comparing
 from quantizer.evaluation.class_scores import are_class_scores
+from quantizer.evaluation.subjects import learn_subjects
 
 ROWS = batches(32, 64, count=16)
 UNEVEN = np.repeat(np.float32([3000, 1]), [16, 48])
@@ -274,3 +276,41 @@ def test_a_changed_distribution_fails_though_its_logits_are_close():
     output = judged("out = Identity(x)", -1.5, list(close))
     assert output.judged_db < 20 < output.sqnr_db
     assert output.worst_part in ("the KL divergence", "the choices")
+
+
+def judged_as_classes(body, **constants):
+    """Tell whether the output, made from 16-wide embeddings of 256 tokens, is a distribution."""
+    model = build(
+        f"g (int64[n] ids, bool go) => (float[n,256] y) {{ e = Gather(table, ids)  {body} }}",
+        table=normal(256, 16),
+        **constants,
+    )
+    feed = {"ids": np.arange(64), "go": np.array(True)}
+    runs = [(feed, {"y": first_outputs([model], feed)[0]})]
+    return learn_subjects(ir.from_proto(model).graph, {"y"}, [], [], runs)["y"].is_distribution
+
+
+def test_a_merged_decoders_logits_are_class_scores():
+    branches = (
+        f"""{side}_branch = {side} () => (float[n,256] {side}_y, float[n,16] {side}_h) {{
+            {side}_h = LayerNormalization(e, gain)  {side}_y = MatMul({side}_h, head) }}"""
+        for side in ("then", "else")
+    )
+    body = f"y, normalized = If(go) <{', '.join(branches)}>"
+    assert judged_as_classes(body, gain=np.ones(16), head=weights(16, 256))
+
+
+@pytest.mark.parametrize(
+    ("body", "are_scores"),
+    [
+        ("y = MatMul(e, head)", True),
+        ("y = Gemm<transB=1>(e, table)", True),
+        ("h = MatMul(e, head)  y = Softmax(h)", True),
+        ("h = MatMul(e, head)  y = Sigmoid(h)", False),
+        ("h = MatMul(e, head)  y = Relu(h)", False),  # as a sparse retriever's weights
+        ("h = MatMul(e, up)  y = MatMul(h, out)", False),  # as wide as the table is long, by chance
+    ],
+)
+def test_not_every_output_as_wide_as_a_vocabulary_holds_its_scores(body, are_scores):
+    matrices = {"head": weights(16, 256), "up": weights(16, 64), "out": weights(64, 256)}
+    assert judged_as_classes(body, **matrices) == are_scores
