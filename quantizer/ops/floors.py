@@ -21,7 +21,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Tanh": np.tanh,
 }
 _MOST_STEPS = 10  # the longest path through GELU's tanh variant has 9
-_POINTS = np.outer([-1, 1], np.geomspace(1e-6, 1e9, 4096))
+_POINTS = np.outer([-1, 1], np.append(np.geomspace(1e-6, 1e9, 4096), np.finfo(np.float32).max))
 
 
 def floor_of(value: ir.Value) -> float:
@@ -38,8 +38,10 @@ def floor_of(value: ir.Value) -> float:
         return _FUNCTIONS[node.op_type](*(curve(each, steps - 1) for each in node.inputs if each))
 
     with np.errstate(all="ignore"):
-        least = float(curve(value, _MOST_STEPS).min())
-    return least if len(sources) == 1 and np.isfinite(least) else -np.inf
+        values = np.broadcast_to(curve(value, _MOST_STEPS), _POINTS.shape)
+    least = float(values[:, :-1].min())
+    has_floor = np.isfinite(least) and values[:, -1].min() >= least  # it falls no further
+    return least if len(sources) == 1 and has_floor else -np.inf
 
 
 def _is_one_function(node: ir.Node) -> bool:

@@ -1,7 +1,11 @@
 """Behind an activation with a floor, `dynamic_row` does not search for each row's minimum."""
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 from helpers import batches, build, kernels, normal, sqnr, untimed, weights
+
+from quantizer.ops.floors import floor_of
 
 GELU = "d = Div(h, root)  e = Erf(d)  g = Add(e, one)  m = Mul(h, g)  z = Mul(m, half)"
 TANH_GELU = """p = Pow(h, three)  c = Mul(p, cubic)  s = Add(h, c)  i = Mul(s, slope)  t = Tanh(i)
@@ -44,3 +48,13 @@ def test_a_floor_that_the_rows_reach_replaces_their_minimum(activation, gain, se
     for loudness in (1,) if searches else (0.01, 1, 100):
         assert sqnr(model, result.model, [{"x": loudness * normal(32, 64, seed=99)}]) > 30
     assert result.session().run(None, {"x": normal(0, 64)})[0].shape == (0, 64)
+
+
+def test_a_function_that_keeps_falling_has_no_floor():
+    """As where 32-bit audio is scaled down, so that even a huge input gives a small value."""
+    model = build(
+        "g (float[n,512] x) => (float[n,512] y) { z = Div(x, full)  y = MatMul(z, w) }",
+        full=2.0**31,
+        w=weights(512, 512),
+    )
+    assert floor_of(ir.from_proto(model).graph[0].outputs[0]) == -np.inf
