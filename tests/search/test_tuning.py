@@ -287,3 +287,40 @@ def test_channels_that_few_rows_leave_silent_are_not_spoiled():
     rows = [normal(1, 1024, seed=i) for i in range(192)]
     feeds = [{"x": np.where(row > 2.5, 4 * row, 0.01 * row)} for row in rows]
     assert sqnr(model, tuned(model, feeds[:128]).model, feeds[128:]) > 33
+
+
+def test_a_tiny_budget_finds_the_loud_layer_among_groups(monkeypatch):
+    def counted(*arguments):
+        measure = open_sweep(*arguments)
+        return lambda groups: tried.extend(groups) or measure(groups)
+
+    tried, count, loud = [], 48, 28
+    monkeypatch.setattr("quantizer.search.sensitivity.open_sweep", counted)
+    monkeypatch.setattr("quantizer.search.sensitivity._BUDGET", 0)
+    layers = (f"[layer{i}] h{i} = MatMul(x, w{i})" for i in range(count))
+    model = build(
+        f"""g (float[n,64] x) => (float[n,64] y) {{ {" ".join(layers)}
+            rest = Sub(h{loud}, x)  gained = Mul(rest, gain)
+            y = Sum(gained, {", ".join(f"h{i}" for i in range(count) if i != loud)}) }}""",
+        **{f"w{i}": weights(64, 64, seed=i) for i in range(count)}
+        | {f"w{loud}": np.eye(64) + 0.002 * weights(64, 64), "gain": 500.0},
+    )
+    forms = {f"layer{i}": {"form": "dynamic"} for i in range(count)}
+    with pytest.raises(AccuracyError, match=rf"'layer{loud}'.*dB alone"):
+        tuned(model, batches(16, 64), effort="fast", overrides=forms)
+    assert max(map(len, tried)) > 1
+    assert len(tried) < count
+
+
+@pytest.mark.parametrize(("tails", "block"), [(0, 64), (2, 32)], ids=["even", "heavy-tailed"])
+def test_blocks_are_long_unless_that_costs_accuracy(tails, block):
+    model = build(
+        "g (float[1,512] x) => (float[1,512] y) { y = MatMul(x, w) }", w=weights(512, 512)
+    )
+    feeds = [
+        {"x": normal(1, 512, seed=i) * np.exp(tails * normal(1, 512, seed=500 + i))}
+        for i in range(64)
+    ]
+    result = tuned(model, feeds, min_sqnr_db=38)
+    assert [(op.form, op.block) for op in result.plan.ops] == [("blockwise", block)]
+    assert sqnr(model, result.model, feeds) > 35
