@@ -22,7 +22,7 @@ def vocabulary_sizes(graph: ir.Graph) -> set[int]:
 
     It counts only beside a head of its own size, since other outputs are that wide by chance.
     """
-    tables, matrices = set[tuple[int, ...]](), set[tuple[int, ...]]()
+    tables, matrices = set[Sequence[int]](), set[Sequence[int]]()
     for node in graph.all_nodes():
         shapes = (x.const_value.shape.numpy() for x in node.inputs if x and x.const_value)
         for shape in (shape for shape in shapes if len(shape) == 2):
