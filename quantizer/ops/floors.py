@@ -11,11 +11,12 @@ from ..graph.basics import MICROSOFT, Array, constant_of
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Add": np.add,
-    "Div": np.divide,
+    # Near a pole, the points would miss the lowest values.
+    "Div": lambda a, b: a / np.where(np.all(b > 0) or np.all(b < 0), b, np.nan),
     "Erf": special.erf,
     "Gelu": lambda x: x * special.ndtr(x),  # its tanh variant is within 0.001
     "Mul": np.multiply,
-    "Pow": np.power,
+    "Pow": lambda a, b: np.power(a, np.where(b < 0, np.nan, b)),
     "Relu": partial(np.maximum, 0),
     "Sigmoid": special.expit,
     "Tanh": np.tanh,
