@@ -18,6 +18,7 @@ _MOVES = ("Concat", "Gather", "GatherElements", "Pad", "Range", "Slice", "Split"
 _FUSED_SHARE = 0.5  # of the other ops without weights, which the runtime merges into others
 _LANES, _FLOAT_LANES = 16, 8  # the integers, and the floats, that a kernel takes at once
 _TILE_ROWS = 4  # an integer product takes no less time for fewer rows
+_CACHE_BYTES, _CACHED_SHARE = 8 << 20, 0.4  # a small model's weights stay in the CPU's cache
 _DENSE_CHANNELS = 4  # the values that an integer kernel multiplies and adds at once
 _ATTENTION_NODES, _SOFTMAX_PASSES = 12, 3  # what the fused kernel's set-up and Softmax amount to
 
@@ -91,6 +92,7 @@ def layer_time(
     if op.layer is LSTM and form.is_integer and not graph.mixes_samples(op, form):
         reads = uses  # it takes one sample at a time
     reading = reads * size * (1 if form.is_integer else 4) * rates.weight_byte
+    reading *= _CACHED_SHARE if graph.source.size < _CACHE_BYTES else 1
     if op.op_type in ("Conv", "ConvTranspose"):
         return reading + work.calls * rates.node + _conv_time(op, form, uses, work, rates)
     if cost.step_nodes:

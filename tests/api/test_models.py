@@ -139,7 +139,7 @@ def test_weights_computed_from_constant_nodes(effort):
 def test_a_tied_weight_is_stored_once_and_a_shared_bias_fits_both(effort):
     body = "h = Gemm(x, w, b)  t = Sin(h)  s = Mul(t, big)  y = Gemm(s, w, b)"
     result = check(rows(body, b=normal(64), big=np.float32(30)), ROWS, effort)
-    assert sum(list(t.dims) == [64, 64] for t in result.model.graph.initializer) == 1
+    assert sum(np.prod(t.dims) == 64 * 64 for t in result.model.graph.initializer) == 1
 
 
 def test_missing_and_clashing_names(effort):

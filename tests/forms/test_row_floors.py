@@ -58,3 +58,9 @@ def test_a_function_that_keeps_falling_has_no_floor():
         w=weights(512, 512),
     )
     assert floor_of(ir.from_proto(model).graph[0].outputs[0]) == -np.inf
+
+
+@pytest.mark.parametrize("body", ["d = Add(x, one)  y = Div(x, d)", "y = Pow(x, minus)"])
+def test_a_function_with_a_pole_has_no_floor(body):
+    model = build(f"g (float[n] x) => (float[n] y) {{ {body} }}", one=1.0, minus=-1.0)
+    assert floor_of(ir.from_proto(model).graph.outputs[0]) == -np.inf
