@@ -115,7 +115,17 @@ class Evaluator:
 
     def spread(self, count: int) -> "Evaluator":
         """Return an evaluator for about so many of the calls, evenly spaced."""
-        kept = self.sample.spread_indices(count)
+        return self._part(self.sample.spread_indices(count))
+
+    def worst(self, model: ir.Model, count: int) -> "Evaluator":
+        """Return an evaluator for a version's noisiest calls, unless calls follow each other."""
+        if self.task.is_stream or self.sample.has_sequences or count >= len(self.sample):
+            return self
+        session, calls = self.session(model), range(len(self.sample))
+        noises = [self._part([i]).reference.fidelity(session).noise for i in calls]
+        return self._part(sorted(sorted(calls, key=lambda i: -noises[i])[:count]))
+
+    def _part(self, kept: list[int]) -> "Evaluator":
         part, reference = self.sample.take(kept), self.reference
         if len(part) == len(self.sample):
             return self

@@ -15,7 +15,7 @@ from ..graph.basics import name_of
 from ..ops.op import Op
 from ..plan import SMOOTHING, OpPlan
 from ..planning import FloatGraph, plan_layer
-from .sensitivity import layer_sensitivity
+from .sensitivity import affordable_sweep_feeds, layer_sensitivity
 from .tuning import Tuned
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,8 @@ def fall_back(
     `check` gives a model's noise over the most that is allowed, and `excess` is that of `tuned`.
     `evaluator` has the batches on which the result failed.
     """
+    # A few batches often hold most of the noise, and the sweep may afford no more than those.
+    evaluator = evaluator.worst(tuned.model, affordable_sweep_feeds(graph, run_time))
     noises = layer_sensitivity(graph, tuned.plan, evaluator, run_time)
     tried = tuple(each._replace(chosen=False) for each in tuned.seen)
     for number in track(count(), "safer forms", graph.config.progress):

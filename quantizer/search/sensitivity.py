@@ -127,6 +127,12 @@ def _roughest(unit: Unit) -> Option:
     return next((option for option in options if option.form is Form.DYNAMIC), options[0])
 
 
+def affordable_sweep_feeds(graph: FloatGraph, run_time: float) -> int:
+    """Return on about how many feeds `layer_sensitivity` measures each layer."""
+    layers = max(len(graph.choosers), 1)
+    return max(_affordable_runs(run_time, layers) // min(layers, _MOST_TRIALS), _FEWEST_FEEDS)
+
+
 def layer_sensitivity(
     graph: FloatGraph,
     plan: Plan,

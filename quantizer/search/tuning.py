@@ -38,6 +38,7 @@ _WORTH_TRYING = 0.7  # of the last trial's expected noise
 # and 2% of the float size.
 _MARGIN_DB, _THIN_MARGIN_DB, _MARGIN_TIME, _MARGIN_SIZE = 3, 0.5, 1.03, 0.02
 _GLUE_TIME = 0.15  # of the run time, lost when the weightless ops between INT8 layers stay float
+_BEYOND_CHANCE = 0.85  # GPTQ lessens each layer's error, so only a clear loss counts against it
 _JUDGING_BUDGET = 3e9  # estimated nanoseconds of the float model, for each look at a whole plan
 _FEWEST_FEEDS = 4
 # Variants of a plan share most of their noise, so fewer feeds tell them apart.
@@ -236,14 +237,14 @@ class _Search:
         return trial
 
     def _try_without_algorithms(self, trial: _Trial) -> _Trial:
-        """Each algorithm stays only if the outputs are worse without it."""
+        """Leave out each algorithm without which the outputs are better."""
         used = {algorithm for op in trial.plan.ops for algorithm in algorithms_of(op)}
         unrounded = trial
         doubted = [algorithm for algorithm in (CORRECTED, ROUNDED) if algorithm in used]
         for algorithm in track(doubted, "try algorithms", self.graph.config.progress):
             unrounded = self._try(trial.choice, algorithm)
             logger.debug("without %s: %.1f dB", algorithm, unrounded.sqnr_db)
-            if unrounded.noise <= trial.noise:
+            if unrounded.noise <= trial.noise * (_BEYOND_CHANCE if algorithm == ROUNDED else 1):
                 trial = unrounded
                 self.skipped.add(algorithm)
         if SMOOTHED not in used:
