@@ -131,3 +131,11 @@ def test_an_evaluator_runs_the_float_model_once_whatever_it_is_asked(sessions):
     noises = [each.evaluate(int8).noise for each in (evaluator, evaluator.spread(3), evaluator)]
     assert noises[0] == noises[2] != noises[1]
     assert [each["calls"] for each in sessions] == [12, 12, 3, 12]
+
+
+def test_an_evaluator_finds_the_calls_on_which_a_result_fails():
+    model, int8 = from_proto(MODEL), from_proto(fast(min_sqnr_db=0).model)
+    task = Task(model, quantizer.QuantizerConfig(), (), (), {}, is_stream=False)
+    feeds = [{"x": feed["x"] * (30 if i in (4, 7) else 1)} for i, feed in enumerate(FEEDS)]
+    evaluator = make_evaluator(task, model, Sample(feeds, [0] * len(feeds), {0: len(feeds)}))
+    assert list(map(id, evaluator.worst(int8, 2).sample.feeds)) == [id(feeds[4]), id(feeds[7])]
