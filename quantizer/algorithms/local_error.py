@@ -70,11 +70,13 @@ def centred(product: Product, spec: FormSpec) -> Product:
 
     The median is taken, since the first token of a sequence may be thousands of times larger.
     """
+    if len(product.inputs.rows) < _FEWEST_FOR_OFFSET:
+        return product
     own, offset = product.inputs, np.median(product.inputs.rows, axis=0)
     inputs = replace(own, rows=own.rows - offset, real=own.real - offset)
     moved = replace(product, inputs=inputs, offset=offset)
     pays = product_error(moved, spec, None) < _CENTRED_ERROR * product_error(product, spec, None)
-    return moved if pays and len(own.rows) >= _FEWEST_FOR_OFFSET else product
+    return moved if pays else product
 
 
 def smoothed_inputs(product: Product, smoothing: Array | None) -> Inputs:

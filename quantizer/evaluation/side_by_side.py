@@ -93,7 +93,7 @@ def run_side_by_side(
         sessions = [opener(model, threads) for model in models]
         warm_up(sessions, calls)
     accuracy, note = scorer.verdict(sessions)
-    (timing,) = time_in_turn(sessions, calls, threads, seconds)
+    timing = time_in_turn(sessions, calls, threads, seconds)
     del sessions  # profiling opens its own
     kernels = [
         sum_runs(model, runs[-1:], [1])

@@ -39,4 +39,4 @@ def time_against(
 def _time(sessions: list[Session], calls: Sample, threads: int) -> Timing:
     if warm_up(sessions, calls) > _SECONDS:
         calls = calls.distinct()  # a slow call stands for all with its shapes
-    return time_in_turn(sessions, calls, threads, _SECONDS)[0]
+    return time_in_turn(sessions, calls, threads, _SECONDS)

@@ -48,12 +48,12 @@ def learn_subjects(
                 values[name] = scores
                 details[name] = (f"{name_of(scores)}, behind {named}", *choice_of(node))
     seen, feeds = _gather(values, masks, runs)
-    subjects = {}
+    subjects, vocabularies = {}, vocabulary_sizes(graph)
     for name, (label, axis, sign) in details.items():
         structure, own = structure_of(values[name]), seen[name]
         is_plain = not (structure.is_normalized or structure.borders.get(-1))
         picks_last = sign > 0 and all(axis in (None, -1, each.ndim - 1) for each, _ in own)
-        if is_plain and picks_last and are_class_scores(own, vocabulary_sizes(graph)):
+        if is_plain and picks_last and are_class_scores(own, vocabularies):
             subjects[name] = Subject(label, _ONE_PART, axis, is_distribution=True)
         elif (maker := values[name].producer()) and maker.op_type.endswith(_SEARCHES):
             subjects[name] = Subject(label, _UNCENTRED, axis, sign)

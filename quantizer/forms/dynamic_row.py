@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ..core.choices import Form
 from ..graph.basics import Array
+from ..graph.schemas import AXES_AS_INPUT
 from ..ops.op import Family, Op
 from ..plan import OpPlan
 from ..propagation import QuantParams
@@ -64,7 +65,7 @@ def _rounded(b: Builder, x: ir.Value, scales: ir.Value, steps: QuantParams) -> M
 
 
 def reduce_rows(b: Builder, op_type: str, x: ir.Value, axis: int) -> ir.Value:
-    if b.model.opset_imports[""] >= 18:  # the axes became an input
+    if b.model.opset_imports[""] >= AXES_AS_INPUT:
         return b.op(op_type, x, b.ints(axis))
     return b.op(op_type, x, axes=[axis])
 

@@ -8,7 +8,7 @@ from .basics import all_graphs, constant_of, content_key, is_op
 from .op_ids import inherit_ids
 
 _LARGEST_COMPARED = 16  # values of a constant, up to which equal ones count as the same
-# Those that compute sizes, masks and positions. No layer and no random op is among them.
+# Those that compute sizes, masks and positions. No product and no random op is among them.
 _MERGED = (
     *("Abs", "Add", "Cast", "Concat", "ConstantOfShape", "Equal", "Expand", "Gather", "IsInf"),
     *("Less", "Mul", "NonZero", "Not", "Pad", "Range", "ReduceMax", "Reshape", "Shape", "Slice"),

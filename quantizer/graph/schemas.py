@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 OLDEST_OPSET = 13  # the first with per-axis Q/DQ
+AXES_AS_INPUT = 18  # the opset from which a reduction's axes are an input
 NEWEST_OPSET = 27  # the last for which onnxruntime has a QuantizeLinear kernel
 
 

@@ -165,7 +165,8 @@ def _read_shape(kind: onnx.TypeProto | None, names: dict[Size, Size]) -> _Found:
     ]
 
 
-def _broadcast_shapes(*shapes: _Found) -> _Found:
+def broadcast_shapes(*shapes: _Found) -> _Found:
+    """Return the shape that results if these can be broadcast together."""
     backwards = [shape[::-1] for shape in shapes if shape is not None]
     if len(backwards) < len(shapes):
         return None
@@ -175,15 +176,15 @@ def _broadcast_shapes(*shapes: _Found) -> _Found:
     for sizes in zip_longest(*backwards, fillvalue=1):
         size = broadcast(*(size for size in sizes if size is not None))
         found.append(None if None in sizes and (size == 1 or isinstance(size, str)) else size)
-    return found[::-1]
+    return tuple(found[::-1])
 
 
 def _broadcasting(known: SymbolicShapes, node: ir.Node) -> _Found:
-    return _broadcast_shapes(*map(known.dims.get, node.inputs))
+    return broadcast_shapes(*map(known.dims.get, node.inputs))
 
 
 def _expand(known: SymbolicShapes, node: ir.Node) -> _Found:
-    return _broadcast_shapes(known.dims.get(node.inputs[0]), known.entries.get(node.inputs[1]))
+    return broadcast_shapes(known.dims.get(node.inputs[0]), known.entries.get(node.inputs[1]))
 
 
 def _mat_mul(known: SymbolicShapes, node: ir.Node) -> _Found:
@@ -191,7 +192,7 @@ def _mat_mul(known: SymbolicShapes, node: ir.Node) -> _Found:
     if not a or not b:
         return None
     columns = b[-1:] if len(b) > 1 else ()
-    return [*(_broadcast_shapes(a[:-2], b[:-2]) or ()), *a[-2:-1], *columns]
+    return [*(broadcast_shapes(a[:-2], b[:-2]) or ()), *a[-2:-1], *columns]
 
 
 def _first_by_onnx(known: SymbolicShapes, node: ir.Node) -> _Found:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from itertools import zip_longest
 
 Size = int | str  # a string is the name of an unknown size, which is never negative
 Dims = tuple[Size, ...]
@@ -62,11 +61,6 @@ def broadcast(*sizes: Size) -> Size:
     """Return the size that results if they can be broadcast together. Any unknown one may be 1."""
     numbers, names = _split(_BROADCAST, sizes)
     return next((n for n in numbers if n != 1), _combined(_BROADCAST, set(names), 1))
-
-
-def broadcast_dims(a: Dims, b: Dims) -> Dims:
-    """Return the shape that results if two shapes can be broadcast together."""
-    return tuple(broadcast(*pair) for pair in zip_longest(a[::-1], b[::-1], fillvalue=1))[::-1]
 
 
 def fits(small: Size, large: Size) -> bool:

@@ -60,12 +60,12 @@ def warm_up(sessions: Sequence[Session], calls: Sample) -> float:
 
 def time_in_turn(
     sessions: Sequence[Session], calls: Sample, threads: int, seconds: float
-) -> list[Timing]:
-    """Time each session against the first. All must have run the calls' shapes before.
+) -> Timing:
+    """Time the second of two sessions against the first. Both must have run the calls' shapes.
 
     It takes `seconds`, or up to twice that while a speedup is uncertain, and at least two rounds.
     """
-    clock, start, others = _cpu_clock(sessions, threads), perf_counter(), range(1, len(sessions))
+    clock, start = _cpu_clock(sessions, threads), perf_counter()
     rounds: list[list[list[float]]] = []  # [round, feed, session]
     latencies: list[list[list[float]]] = [[[] for _ in sessions] for _ in calls.feeds]
     while True:
@@ -79,18 +79,12 @@ def time_in_turn(
         if len(rounds) < 2 or spent < seconds:
             continue
         times = np.array(rounds)
-        doubts = {i: _doubt(times[..., [0, i]], calls) for i in others}
+        doubt = _doubt(times, calls)
         has_enough = len(rounds) * len(calls) >= _ENOUGH_TURNS
-        if spent >= (2 * seconds if has_enough else _SECONDS_FOR_TURNS) or not any(doubts.values()):
+        if spent >= (2 * seconds if has_enough else _SECONDS_FOR_TURNS) or not doubt:
             break
-    latency = [_latency(own, calls.weights) for own in zip(*latencies, strict=True)]
-    return [
-        Timing(
-            latency[0], latency[i], _speedup(pair, calls.weights), doubts[i], _by_kind(pair, calls)
-        )
-        for i in others
-        for pair in [times[..., [0, i]]]
-    ]
+    baseline, other = (_latency(own, calls.weights) for own in zip(*latencies, strict=True))
+    return Timing(baseline, other, _speedup(times, calls.weights), doubt, _by_kind(times, calls))
 
 
 def time_each(sessions: Sequence[Session], feeds: Sequence[Feed], threads: int) -> Array:

@@ -246,10 +246,10 @@ class CandidateLister:
     def _product_layers(
         self, ops: list[Op], product: Product, form: Form, smoothing: Array | None
     ) -> list[OpPlan]:
-        own, layers = spec_of(ops[0], form).input_params(smoothed_inputs(product, smoothing)), []
+        spec = spec_of(ops[0], form)
+        own, layers = spec.input_params(smoothed_inputs(product, smoothing)), []
         arrays = {} if smoothing is None else {SMOOTHING: smoothing}
         arrays |= {} if product.offset is None else {OFFSET: product.offset}
-        spec = spec_of(ops[0], form)
         is_long = (
             form is Form.BLOCKWISE
             and long_block_error(product, spec, smoothing) < _LONG_BLOCK_ERROR

@@ -103,7 +103,7 @@ def test_calls_weigh_as_often_as_the_data_has_them(monkeypatch):
     Machine(monkeypatch)
     calls = Sample([{"prompt": 1}, {"token": 1}], [0, 1], {0: 1, 1: 99})
     sessions = [lambda feed, t=t: {"prompt": t, "token": 0.01}[min(feed)] for t in (0.2, 0.05)]
-    assert clock.time_in_turn(sessions, calls, 1, 1)[0].speedup == pytest.approx(1.19 / 1.04)
+    assert clock.time_in_turn(sessions, calls, 1, 1).speedup == pytest.approx(1.19 / 1.04)
 
 
 def test_time_that_other_processes_take_does_not_count(monkeypatch):
@@ -111,14 +111,14 @@ def test_time_that_other_processes_take_does_not_count(monkeypatch):
         return 0.01
 
     Machine(monkeypatch, stolen=0.02)
-    (timing,) = clock.time_in_turn([lambda feed: 0.0106, int8], Sample([{}], [0], {0: 1}), 1, 1)
+    timing = clock.time_in_turn([lambda feed: 0.0106, int8], Sample([{}], [0], {0: 1}), 1, 1)
     assert (timing.speedup, timing.doubt) == (pytest.approx(1.06), "")
 
 
 def test_a_ratio_that_keeps_moving_is_called_unclear(monkeypatch):
     machine = Machine(monkeypatch)
     sessions = [lambda feed: 0.01, lambda feed: 0.01 * (1 + machine.wall)]
-    (timing,) = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3)
+    timing = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 0.3)
     assert "uncertain" in timing.doubt
     assert machine.wall < 0.7
 
@@ -127,7 +127,7 @@ def test_slow_calls_get_two_turns_and_the_better_one_counts(monkeypatch):
     Machine(monkeypatch)
     floats = iter([1.3, 1.0])  # the first takes its memory, which would flatter the other model
     sessions = [lambda feed: next(floats), lambda feed: 0.5]
-    (timing,) = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 1)
+    timing = clock.time_in_turn(sessions, Sample([{}], [0], {0: 1}), 1, 1)
     assert timing.speedup == pytest.approx(2)
     assert "uncertain: it is from only 2 turns (2.60x, 2.00x)" in timing.doubt
 
@@ -147,7 +147,7 @@ def test_the_final_timing_is_brief(monkeypatch, seconds, most):
 def test_every_slow_call_that_is_given_is_timed(monkeypatch):
     Machine(monkeypatch)
     calls = Sample([{"x": np.full(4, seconds)} for seconds in (0.3, 0.9)], [0, 0], {0: 2})
-    (timing,) = clock.time_in_turn([lambda feed: feed["x"][0], lambda feed: 0.3], calls, 1, 1)
+    timing = clock.time_in_turn([lambda feed: feed["x"][0], lambda feed: 0.3], calls, 1, 1)
     assert (timing.speedup, timing.baseline.p95_ms) == pytest.approx((2, 900))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from ....graph.schemas import AXES_AS_INPUT
 from ....graph.symbols import Size
 from ..site import Site
 from .matching import Mask
@@ -10,7 +11,6 @@ from .sizes import computed
 
 _HIDDEN = np.float32(-9e3)  # a bias this far below a row's highest leaves a weight of exactly 0
 _ZERO = np.float32(0)
-_AXES_AS_INPUT = 18  # the opset from which a reduction's axes are an input
 
 
 def bias_of(site: Site, masks: list[Mask]) -> ir.Value:
@@ -59,6 +59,6 @@ def for_each_query(site: Site, bias: ir.Value, queries: Size, keys: Size, groups
 
 
 def _reduced(site: Site, op_type: str, x: ir.Value, axes: list[int]) -> ir.Value:
-    if site.context.model.opset_imports[""] >= _AXES_AS_INPUT:
+    if site.context.model.opset_imports[""] >= AXES_AS_INPUT:
         return site.op(op_type, x, axes)
     return site.op(op_type, x, axes=axes)

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ....graph.basics import constant_of, is_constant, is_op, sole_consumer, upstream
-from ....graph.symbols import broadcast_dims, fits
+from ....graph.symbolic_shapes import broadcast_shapes
+from ....graph.symbols import fits
 from ..site import Site, require, required, scalar_of
 from .operands import HEADS_FIRST, Operand, factor_of, is_idle, trace_operand
 
@@ -176,7 +177,7 @@ def _narrowed(site: Site, product: Site, mask: Mask) -> Mask:
         keeps_type = is_op(node, "Expand", "Cast") and site.at(node).input(0).dtype == value.dtype
         if not keeps_type or before is None or after is None:
             break
-        if broadcast_dims(before, scores) != broadcast_dims(after, scores):
+        if broadcast_shapes(before, scores) != broadcast_shapes(after, scores):
             break
         value = site.at(node).input(0)
     return Mask(value, mask.fill, mask.hides)
